@@ -1,0 +1,1 @@
+"""Compiled loops: arrays in, arrays and a status code out. See docs/contributing.md."""

@@ -1,0 +1,158 @@
+"""Dense linear algebra at the sizes where BLAS spends its time on packing and on waking threads.
+
+A symmetric matrix is *packed* as the rows of its lower triangle: (a, b) with b <= a is at
+`triangle(a) + b`.
+"""
+
+import math
+
+from .jit import Matrix, MatrixIn, Vector, VectorIn, Window, WindowIn, inline_kernel, kernel
+from .lapack import call
+from .simd import LANES, broadcast, load, load_first, splat, store, store_first, total
+
+LAPACK_CHOLESKY_FROM = 600
+_DEPTH_BLOCK = 128  # rows of B that stay in the first-level cache under a strip of C
+
+
+@inline_kernel
+def triangle(n: int) -> int:
+    return (n * (n + 1)) >> 1
+
+
+@inline_kernel
+def fill(x: Vector, value: float) -> None:
+    for i in range(len(x)):
+        x[i] = value
+
+
+@inline_kernel
+def copy(source: VectorIn, target: Vector) -> None:
+    n = len(source)
+    for i in range(0, n, LANES):
+        store_first(target, i, load_first(source, i, n - i), n - i)
+
+
+@inline_kernel
+def dot(x: VectorIn, y: VectorIn) -> float:
+    """Over the length of x."""
+    n, partial = len(x), splat(0.0)
+    for i in range(0, n, LANES):
+        partial += load_first(x, i, n - i) * load_first(y, i, n - i)
+    return total(partial)
+
+
+@inline_kernel
+def add_scaled(scale: float, x: VectorIn, y: Vector) -> None:
+    """y += scale * x, over the length of x."""
+    n = len(x)
+    whole = n & -LANES
+    for i in range(0, whole, LANES):
+        store(y, i, load(y, i) + scale * load(x, i))
+    store_first(y, whole, load_first(y, whole, n - whole) + scale * load_first(x, whole, n - whole), n - whole)
+
+
+@kernel
+def multiply_vector(M: MatrixIn, x: VectorIn, out: Vector) -> None:
+    for a in range(len(M)):
+        out[a] = dot(M[a], x)
+
+
+@kernel
+def combine_rows(weights: VectorIn, M: MatrixIn, out: Vector) -> None:
+    """out = weights @ M."""
+    n = M.shape[1]
+    for b in range(0, n, LANES):
+        partial = splat(0.0)
+        for a in range(len(weights)):
+            partial += broadcast(weights, a) * load_first(M, (a, b), n - b)
+        store_first(out, b, partial, n - b)
+
+
+@kernel
+def add_product(C: Window, scale: float, A: WindowIn, B: WindowIn, lower: bool) -> None:
+    """C += scale * A @ B. The rows of B and C must be contiguous; A may have any strides.
+
+    With `lower`, tiles wholly above the diagonal are skipped. Each tile of 4 rows by 2 registers is
+    summed in registers.
+    """
+    rows, columns = C.shape
+    depth = A.shape[1]
+    for first in range(0, depth, _DEPTH_BLOCK):
+        last = min(first + _DEPTH_BLOCK, depth)
+        for j in range(0, columns, 2 * LANES):
+            left, right = columns - j, columns - j - LANES
+            for i0 in range(j if lower else 0, rows, 4):
+                # Past the last row, repeat it and store nothing.
+                i1, i2, i3 = min(i0 + 1, rows - 1), min(i0 + 2, rows - 1), min(i0 + 3, rows - 1)
+                p0 = p1 = p2 = p3 = q0 = q1 = q2 = q3 = splat(0.0)
+                for r in range(first, last):
+                    u, v = load_first(B, (r, j), left), load_first(B, (r, j + LANES), right)
+                    a0, a1 = broadcast(A, (i0, r)), broadcast(A, (i1, r))
+                    a2, a3 = broadcast(A, (i2, r)), broadcast(A, (i3, r))
+                    p0, p1, p2, p3 = p0 + a0 * u, p1 + a1 * u, p2 + a2 * u, p3 + a3 * u
+                    q0, q1, q2, q3 = q0 + a0 * v, q1 + a1 * v, q2 + a2 * v, q3 + a3 * v
+                for i in range(i0, i3 + 1):
+                    store_first(C, (i, j), load_first(C, (i, j), left) + scale * p0, left)
+                    store_first(C, (i, j + LANES), load_first(C, (i, j + LANES), right) + scale * q0, right)
+                    p0, p1, p2, q0, q1, q2 = p1, p2, p3, q1, q2, q3
+
+
+@kernel
+def multiply(A: WindowIn, B: WindowIn, C: Matrix) -> None:
+    """C = A @ B."""
+    for row in range(len(C)):
+        fill(C[row], 0.0)
+    add_product(C, 1.0, A, B, False)
+
+
+@kernel
+def unpack(packed: VectorIn, full: Window) -> None:
+    at = 0
+    for a in range(len(full)):
+        for b in range(a + 1):
+            full[a, b] = full[b, a] = packed[at + b]
+        at += a + 1
+
+
+@kernel
+def pack(full: MatrixIn, scale: float, packed: Vector) -> None:
+    """The lower triangle, times `scale`."""
+    for a in range(len(full)):
+        at = triangle(a)
+        for b in range(0, a + 1, LANES):
+            store_first(packed, at + b, scale * load_first(full, (a, b), a + 1 - b), a + 1 - b)
+
+
+@kernel
+def cholesky(M: Matrix, tolerance: float) -> bool:
+    """Overwrite the upper triangle of M with R, where RᵀR = M. The lower triangle is not read.
+
+    M may have further columns, which become R⁻ᵀ times themselves. False if a pivot falls to
+    `tolerance` times its diagonal entry, or is NaN.
+    """
+    n, width = M.shape
+    for first in range(0, n, 4):
+        last = min(first + 4, n)
+        floor = tolerance * min(
+            min(M[first, first], M[last - 1, last - 1]), M[(first + last) >> 1, (first + last) >> 1]
+        )
+        add_product(M[first:last, first:], -1.0, M[:first, first:last].T, M[:first, first:], False)
+        for a in range(first, last):
+            pivot = M[a, a]
+            for r in range(first, a):
+                pivot -= M[r, a] * M[r, a]
+            if not pivot > max(floor, 0.0):
+                return False
+            scale = 1.0 / math.sqrt(pivot)
+            for b in range(a, width, LANES):
+                row = load_first(M, (a, b), width - b)
+                for r in range(first, a):
+                    row -= broadcast(M, (r, a)) * load_first(M, (r, b), width - b)
+                store_first(M, (a, b), scale * row, width - b)
+    return True
+
+
+@kernel
+def symmetric_eigen(M: Matrix, values: Vector, work: Vector) -> bool:
+    """Overwrite M with its eigenvectors, one a row, by rising value. `work` needs 3n numbers."""
+    return call("dsyev", "V", "U", len(M), M, len(M), values, work, min(len(work), 64 * len(M))) == 0

@@ -1,0 +1,211 @@
+"""A register of `LANES` doubles, as a Numba type with + - * /.
+
+LLVM's vectoriser does not keep a tile of sums in registers, and its prologues cost more than the
+short loops here. These intrinsics emit portable LLVM vector code. An index is an integer or a
+tuple, is never negative, and addresses a run along the last axis, which must be contiguous.
+"""
+
+import operator
+from typing import Any
+
+import llvmlite.binding
+from llvmlite import ir
+from numba import config, types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+
+def _has_wide_registers() -> bool:
+    if config.CPU_FEATURES is not None:
+        return "+avx512f" in config.CPU_FEATURES
+    try:
+        return bool(llvmlite.binding.get_host_cpu_features().get("avx512f"))
+    except RuntimeError:  # LLVM cannot read the features of some processors
+        return False
+
+
+LANES = 8 if _has_wide_registers() else 4
+
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
+_DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
+_FLAGS = ("contract",)
+
+
+class _LanesType(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name="Lanes")
+
+
+_lanes = _LanesType()
+
+
+@register_model(_LanesType)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, front_type: Any) -> None:
+        super().__init__(manager, front_type, _DOUBLES)
+
+
+def _repeat(builder: Any, scalar: Any) -> Any:
+    one = builder.insert_element(ir.VectorType(scalar.type, LANES)(None), scalar, _I32(0))
+    return builder.shuffle_vector(one, one, ir.VectorType(_I32, LANES)(None))
+
+
+def _as_lanes(context: Any, builder: Any, value: Any, kind: Any) -> Any:
+    return value if kind == _lanes else _repeat(builder, context.cast(builder, value, kind, types.float64))
+
+
+def _call(builder: Any, name: str, returns: Any, args: list[Any], **options: Any) -> Any:
+    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(returns, [a.type for a in args]), name)
+    return builder.call(function, args, **options)
+
+
+def _define_operator(function: Any, instruction: str) -> None:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        left, right = (_as_lanes(context, builder, *pair) for pair in zip(args, signature.args))
+        return getattr(builder, instruction)(left, right, flags=_FLAGS)
+
+    type_callable(function)(lambda context: lambda left, right: _lanes if _lanes in (left, right) else None)
+    for pair in [(_LanesType, _LanesType), (_LanesType, types.Float), (types.Float, _LanesType)]:
+        lower_builtin(function, *pair)(generate)
+
+
+for _name, _instruction in [("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("truediv", "fdiv")]:
+    _define_operator(getattr(operator, _name), _instruction)
+    _define_operator(getattr(operator, f"i{_name}"), _instruction)
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any, count: Any) -> Any:
+    """A pointer to array[index]. With bounds checking on, the `count` numbers from there are checked."""
+    array_type, index_type = signature.args[:2]
+    array = context.make_array(array_type)(context, builder, args[0])
+    index = cgutils.unpack_tuple(builder, args[1]) if array_type.ndim > 1 else [args[1]]
+    kinds = index_type if array_type.ndim > 1 else [index_type]
+    index = [context.cast(builder, value, kind, types.intp) for value, kind in zip(index, kinds)]
+    if context.enable_boundscheck:
+        with builder.if_then(builder.icmp_signed(">", count, _I64(0))):
+            run = builder.select(builder.icmp_signed("<", count, _I64(LANES)), count, _I64(LANES))
+            last = builder.add(index[-1], builder.sub(run, _I64(1)))
+            sizes = cgutils.unpack_tuple(builder, array.shape)
+            for position, size in zip([*index, last], [*sizes, sizes[-1]]):
+                cgutils.do_boundscheck(context, builder, position, size)
+    shape, strides = cgutils.unpack_tuple(builder, array.shape), cgutils.unpack_tuple(builder, array.strides)
+    return cgutils.get_item_pointer2(context, builder, array.data, shape, strides, array_type.layout, index)
+
+
+def _mask(builder: Any, count: Any) -> Any:
+    return builder.icmp_signed("<", ir.VectorType(_I64, LANES)(list(range(LANES))), _repeat(builder, count))
+
+
+def _loading(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    count = args[2] if len(args) == 3 else _I64(LANES)
+    dtype = signature.args[0].dtype
+    stored = ir.VectorType(context.get_data_type(dtype), LANES)
+    pointer = builder.bitcast(_address(context, builder, signature, args, count), stored.as_pointer())
+    if len(args) == 3:
+        name = f"llvm.masked.load.v{LANES}f{dtype.bitwidth}.p0"
+        value = _call(builder, name, stored, [pointer, _I32(1), _mask(builder, count), stored(None)])
+    else:
+        value = builder.load(pointer, align=1)
+    return value if dtype == types.float64 else builder.fpext(value, _DOUBLES)
+
+
+def _storing(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    count = args[3] if len(args) == 4 else _I64(LANES)
+    pointer = builder.bitcast(_address(context, builder, signature, args, count), _DOUBLES.as_pointer())
+    if len(args) == 4:
+        name = f"llvm.masked.store.v{LANES}f64.p0"
+        _call(builder, name, ir.VoidType(), [args[2], pointer, _I32(1), _mask(builder, count)])
+    else:
+        builder.store(args[2], pointer, align=1)
+    return context.get_dummy_value()
+
+
+@intrinsic
+def load(typing_context: Any, array: Any, index: Any) -> Any:
+    """`LANES` numbers from an array of doubles or singles."""
+    return _lanes(array, index), _loading
+
+
+@intrinsic
+def load_first(typing_context: Any, array: Any, index: Any, count: Any) -> Any:
+    """At most `count` numbers; the other lanes are zero and their memory is not touched."""
+    return _lanes(array, index, types.intp), _loading
+
+
+@intrinsic
+def store(typing_context: Any, array: Any, index: Any, value: Any) -> Any:
+    return types.none(array, index, _lanes), _storing
+
+
+@intrinsic
+def store_first(typing_context: Any, array: Any, index: Any, value: Any, count: Any) -> Any:
+    return types.none(array, index, _lanes, types.intp), _storing
+
+
+@intrinsic
+def broadcast(typing_context: Any, array: Any, index: Any) -> Any:
+    """array[index] in every lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _repeat(builder, builder.load(_address(context, builder, signature, args, _I64(1))))
+
+    return _lanes(array, index), generate
+
+
+@intrinsic
+def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+    """Start bringing array[index] into the cache. Harmless past the end."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = builder.bitcast(_address(context, builder, signature, args, _I64(0)), cgutils.voidptr_t)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, _I32(0), _I32(3), _I32(1)])
+        return context.get_dummy_value()
+
+    return types.none(array, index), generate
+
+
+@intrinsic
+def splat(typing_context: Any, value: Any) -> Any:
+    return _lanes(types.float64), lambda context, builder, signature, args: _repeat(builder, args[0])
+
+
+@intrinsic
+def total(typing_context: Any, value: Any) -> Any:
+    """The sum of the lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        start = ir.DoubleType()(-0.0)
+        return _call(builder, f"llvm.vector.reduce.fadd.v{LANES}f64", start.type, [start, *args], fastmath=("reassoc",))
+
+    return types.float64(_lanes), generate
+
+
+@intrinsic
+def where_less(typing_context: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+    """Lane by lane, `then if left < right else otherwise`. Any argument may be a scalar."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        a, b, yes, no = (_as_lanes(context, builder, *pair) for pair in zip(args, signature.args))
+        return builder.select(builder.fcmp_ordered("<", a, b), yes, no)
+
+    return _lanes(left, right, then, otherwise), generate
+
+
+@intrinsic
+def nearest_integer(typing_context: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _call(builder, f"llvm.rint.v{LANES}f64", _DOUBLES, list(args))
+
+    return _lanes(_lanes), generate
+
+
+@intrinsic
+def power_of_two(typing_context: Any, exponent: Any) -> Any:
+    """2 ** exponent, for whole numbers from -1022 to 1023."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        whole = builder.sext(builder.fptosi(args[0], ir.VectorType(_I32, LANES)), ir.VectorType(_I64, LANES))
+        biased = builder.add(whole, _repeat(builder, _I64(1023)))
+        return builder.bitcast(builder.shl(biased, _repeat(builder, _I64(52))), _DOUBLES)
+
+    return _lanes(_lanes), generate
