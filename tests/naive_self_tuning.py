@@ -1,0 +1,376 @@
+"""The self-tuning model in plain NumPy, one task at a time: the oracle for the calibration kernels.
+
+    θ = m + L·s + ε,    s ~ N(0, I),    ε ~ N(0, τ·diag ψ)
+
+Tasks are (X, y, weight), already standardised, with a last column of ones. A weight counts as that many rows.
+Each pass maps over the tasks and adds up small sums; `TaskState` is all that a task carries to the next pass.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import stats
+from scipy.special import digamma, expit, polygamma
+
+PASSES = 15
+BASIS_PASS = 2  # the pass after which L is started; before it, tasks share only m
+FEW_TASKS = 64  # up to here the uncertainty of m and L is worth a second sweep in each pass
+MAX_ROUNDS = 20  # of the streaming step
+MAX_TRUST = 30.0  # most rows' worth of trust in the typical noise
+MIN_NOISE = 1e-10
+PSI_RANGE = (1e-8, 25.0)
+MIN_SIGNAL = 0.01  # a column of L stays while its signal-to-noise ratio in the average task exceeds this
+INTERCEPT_RIDGE = {"gaussian": 0.01, "logistic": 0.16, "poisson": 0.01}
+
+
+@dataclass(frozen=True)
+class Prior:
+    family: str
+    mean: np.ndarray  # (d,) m
+    basis: np.ndarray  # (d, k) L
+    psi: np.ndarray  # (d,)
+    ridges: np.ndarray  # (k + 1,) on the slopes of m, then on each column of L
+    typical: float  # log noise ~ N(log typical, 2 / trust); for counts, noise is the dispersion
+    trust: float = MAX_TRUST
+    coupling: float = 0.0  # τ = (noise / typical) ** coupling
+    pooled_dof: float = 0.0  # residual degrees of freedom of all tasks together
+    shared_cov: np.ndarray | None = None  # (d, d) uncertainty of m + L·s at a known code; only with few tasks
+
+
+@dataclass(frozen=True)
+class TaskState:
+    theta: np.ndarray  # where the likelihood is expanded
+    rss: float = 0.0  # residual sum of squares; Pearson's for counts
+    dof: float = 0.0  # residual degrees of freedom
+    blur: float = 0.0  # logistic: posterior variance of x·θ, averaged over the rows
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The log-likelihood h·θ − θᵀHθ/2, and the same in m + L·s as (D, g), with ε integrated out."""
+
+    H: np.ndarray
+    h: np.ndarray
+    D: np.ndarray
+    g: np.ndarray
+    noise: float
+    tau: float
+
+
+@dataclass(frozen=True)
+class Posterior:
+    code: np.ndarray
+    code_cov: np.ndarray
+    private: np.ndarray  # ε
+    informed: np.ndarray  # (d,) the share of each ε's prior variance that the rows removed
+    theta: np.ndarray
+    cov: np.ndarray
+
+
+# One task
+
+
+def first_state(task, family):
+    """Zero slopes and the task's own level, so that even huge counts start near their answer."""
+    X, y, weight = task
+    theta, total, rows = np.zeros(X.shape[1]), weight @ y, weight.sum()
+    if family == "logistic":
+        theta[-1] = np.log((total + 0.5) / (rows - total + 0.5))
+    elif family == "poisson":
+        theta[-1] = np.log((total + 0.5) / (rows + 0.5))
+    return TaskState(theta)
+
+
+def task_noise(state, prior):
+    """The posterior mode of the log noise. An inverse-gamma prior would inflate small tasks beside large ones."""
+    if prior.family == "logistic":
+        return 1.0
+    rss = state.rss / prior.typical
+    z = np.log((rss + prior.trust) / (state.dof + prior.trust))
+    for _ in range(5):
+        scaled = rss * np.exp(-z)
+        z += np.clip((scaled - state.dof - prior.trust * z) / (scaled + prior.trust), -2, 2)
+    return max(prior.typical * np.exp(z), 1.0 if prior.family == "poisson" else MIN_NOISE)
+
+
+def flattening(variance):
+    """The probit approximation: the sigmoid averaged over N(f, variance) is about the sigmoid of this times f."""
+    return 1 / np.sqrt(1 + np.pi * variance / 8)
+
+
+def link(f, family, blur):
+    """The cumulant function at f, then its two derivatives: the mean of y and the row's curvature."""
+    if family == "poisson":
+        rate = np.exp(np.minimum(f, 100))
+        return rate, rate, rate
+    # The sigmoid averaged over the posterior. At the bare mode, small tasks bias m and ψ toward zero.
+    c = flattening(blur)
+    p = expit(c * f)
+    return np.logaddexp(0, c * f) / c, p, c * p * expit(-c * f)
+
+
+def summarise(task, state, prior):
+    X, y, weight = task
+    noise = task_noise(state, prior)
+    if prior.family == "gaussian":
+        H, h = (X.T * weight) @ X / noise, X.T @ (weight * y) / noise
+    else:
+        _, fitted, curvature = link(X @ state.theta, prior.family, state.blur)
+        H = (X.T * (weight * curvature)) @ X / noise
+        h = X.T @ (weight * (y - fitted)) / noise + H @ state.theta
+    tau = (noise / prior.typical) ** prior.coupling
+    precision = 1 / (tau * prior.psi)
+    K = np.linalg.inv(H + np.diag(precision))
+    # Equal to H − HKH, which cancels badly when the noise is tiny.
+    D = np.diag(precision) - K * np.outer(precision, precision)
+    return Summary(H, h, (D + D.T) / 2, precision * (K @ h), noise, tau)
+
+
+def encode(summary, prior):
+    """The task's posterior. `prior.psi` must be the one that the summary was made with."""
+    L, D, variance = prior.basis, summary.D, summary.tau * prior.psi
+    code_cov = np.linalg.inv(np.eye(L.shape[1]) + L.T @ D @ L)
+    code = code_cov @ L.T @ (summary.g - D @ prior.mean)
+    shared = prior.mean + L @ code
+    private = variance * (summary.g - D @ shared)
+
+    J = np.eye(len(D)) - variance[:, None] * D  # how θ follows m + L·s
+    cov = J * variance + J @ L @ code_cov @ L.T @ J.T
+    W = D - D @ L @ code_cov @ L.T @ D  # D with the code integrated out too
+    information = np.diag(W)
+    if prior.shared_cov is not None:  # as in REML: what was spent on m and L cannot also vouch for ψ or the noise
+        G = J - J @ L @ code_cov @ L.T @ D
+        cov = cov + G @ prior.shared_cov @ G.T
+        information = information - np.diag(W @ prior.shared_cov @ W)
+    return Posterior(code, code_cov, private, np.maximum(variance * information, 0), shared + private, cov)
+
+
+def damped_step(task, state, summary, target, family):
+    """Moves toward `target`, halving until the quadratic overstates the likelihood by less than the step gains."""
+    X, _, weight = task
+    f, move = X @ state.theta, X @ (target - state.theta)
+    before, fitted, curvature = link(f, family, state.blur)
+    bend, t = weight @ (curvature * move**2), 1.0
+    for _ in range(30):
+        after = link(f + t * move, family, state.blur)[0]
+        excess = weight @ (after - before - t * move * fitted) - t**2 * bend / 2
+        if excess <= t * bend / 4 + 0.1 * summary.noise:
+            break
+        t /= 2
+    return state.theta + t * (target - state.theta)
+
+
+def next_state(task, state, summary, post, family):
+    X, y, weight = task
+    used = np.sum(summary.H * post.cov)
+    dof = max(weight.sum() - used, 0.0)
+    if family == "gaussian":
+        return TaskState(post.theta, weight @ (y - X @ post.theta) ** 2, dof)
+    theta = damped_step(task, state, summary, post.theta, family)
+    if family == "logistic":
+        blur = max(used, 0.0) / (summary.H[-1, -1] + 1e-12)
+        # A new blur must not move the fitted probabilities, or one-class tasks oscillate.
+        return TaskState(theta * flattening(state.blur) / flattening(blur), blur=blur)
+    rate = link(X @ theta, family, 0.0)[1]
+    # The floor keeps one event at a tiny rate from passing for a vast dispersion.
+    return TaskState(theta, weight @ ((y - rate) ** 2 / np.maximum(rate, 0.1)), dof)
+
+
+def fit_task(task, prior):
+    """The streaming step: the summary of a new or revisited task under a fixed prior, and its state."""
+    state = first_state(task, prior.family)
+    prior = replace(prior, shared_cov=None)  # it predates these rows, and would overcount the freedom they use
+    for done in range(1, MAX_ROUNDS + 1):
+        summary = summarise(task, state, prior)
+        before, state = state, next_state(task, state, summary, encode(summary, prior), prior.family)
+        move = state.theta - before.theta
+        # A Gaussian summary does not depend on θ, so only its noise has to settle.
+        arrived = prior.family == "gaussian" or (done > 1 and move @ summary.H @ move < 0.05)
+        if arrived and abs(np.log(task_noise(state, prior) / summary.noise)) < 0.05:
+            break
+    return summary, state
+
+
+# What the tasks share. Every use of a list below is a sum over tasks.
+
+
+def basis_terms(summary, post):
+    """The task's terms of A and b, for the unknowns m, L[:, 0], L[:, 1], ... laid end to end."""
+    code = np.r_[1.0, post.code]
+    moment = np.outer(code, code)
+    moment[1:, 1:] += post.code_cov
+    return np.kron(moment, summary.D), np.kron(code, summary.g)
+
+
+def ridge_diagonal(prior):
+    ridge = np.repeat(prior.ridges, len(prior.mean))
+    ridge[len(prior.mean) - 1] = INTERCEPT_RIDGE[prior.family]
+    return ridge
+
+
+def solve_basis(A, b, prior):
+    columns = np.linalg.solve(A + np.diag(ridge_diagonal(prior)), b).reshape(len(prior.ridges), -1)
+    return replace(prior, mean=columns[0], basis=columns[1:].T)
+
+
+def update_basis(summaries, posts, prior):
+    """New m, L and ridges, and which columns of L are worth keeping."""
+    T, d = len(posts), len(prior.mean)
+    A = b = 0
+    for summary, post in zip(summaries, posts):
+        A_term, b_term = basis_terms(summary, post)
+        A, b = A + A_term, b + b_term
+    prior = solve_basis(A, b, prior)
+    system = A + np.diag(ridge_diagonal(prior))
+    covs = np.array([np.linalg.inv(system[i : i + d, i : i + d]) for i in range(0, len(b), d)])
+
+    # Moving the codes' scale into L leaves the model as it is, and saves many passes.
+    scale = sum(post.code**2 + np.diag(post.code_cov) for post in posts) / T
+    # A column fitted to few tasks is partly noise. Its uncertainty adds informed / T to the code's precision.
+    informed = 1 - (ridge_diagonal(prior) * np.concatenate([np.diag(cov) for cov in covs])).reshape(-1, d)
+    scale = scale / (1 + informed[1:].sum(axis=1) / T)
+    L = prior.basis * np.sqrt(scale)
+    covs[1:] *= scale[:, None, None]
+
+    mean_ridge = (informed[0, :-1].sum() + 0.5) / (prior.mean[:-1] @ prior.mean[:-1] + 0.25 / d)
+    ridges = np.r_[mean_ridge, d / (np.sum(L**2, axis=0) + np.trace(covs[1:], axis1=1, axis2=2))]
+    shared_cov = covs.sum(axis=0) if T <= FEW_TASKS else None
+    keep = np.diag(L.T @ A[:d, :d] @ L) / T > MIN_SIGNAL
+    return replace(prior, basis=L, ridges=ridges, shared_cov=shared_cov), keep
+
+
+def update_psi(summaries, posts):
+    T, d = len(posts), len(posts[0].theta)
+    power = sum(post.private**2 / summary.tau for summary, post in zip(summaries, posts))
+    informed = sum(post.informed for post in posts)
+    doubt = 1 / T**2  # keeps ψ near its start where a task or two cannot tell it from m
+    pool = 0.5 + 30 / T  # few tasks cannot tell the slopes' variances apart, so they lean on a common one
+    common = (power[:-1].sum() + doubt / d) / (informed[:-1].sum() + doubt)
+    slopes = (power[:-1] + pool * common) / (informed[:-1] + pool)
+    return np.clip(np.r_[slopes, (power[-1] + doubt / 2) / (informed[-1] + doubt)], *PSI_RANGE)
+
+
+def update_coupling(summaries, posts, prior):
+    """One scoring step on whether noisier tasks also stray further: at 1, a task is a scaled copy of the others."""
+    z = np.log([summary.noise / prior.typical for summary in summaries])
+    seen = np.array([post.private**2 @ (1 / prior.psi) / summary.tau for summary, post in zip(summaries, posts)])
+    expected = np.array([post.informed.sum() for post in posts])
+    seen *= expected.sum() / (seen.sum() + 1e-100)  # the overall level is ψ's business
+    score = z @ (seen - expected) - 8 * (prior.coupling - 0.5)
+    return float(np.clip(prior.coupling + score / (z**2 @ (seen + expected) / 2 + 8), 0, 1))
+
+
+def update_noise_prior(states, prior):
+    rss, dof = np.array([(state.rss, state.dof) for state in states]).T
+    if prior.family == "gaussian":
+        # Holds the noise off zero while the rows can be interpolated, yet fades with it, so it sets no floor.
+        nudge = 0.1 * prior.typical
+        typical = max((rss.sum() + nudge) / (dof.sum() + 2 * nudge), MIN_NOISE)
+    else:
+        typical = max((rss.sum() + 1) / (dof.sum() + 1), 1.0)
+        rss = np.maximum(rss, dof)  # counts are never taken to be steadier than Poisson
+    trust = MAX_TRUST
+    usable = (dof > 2) & (rss > 1e-8 * prior.typical)
+    if usable.sum() >= 2:  # DerSimonian and Laird's estimate of how far the true log variances spread
+        half = dof[usable] / 2
+        logs, w = np.log(rss[usable] / 2) - digamma(half), 1 / polygamma(1, half)
+        excess = w @ logs**2 - (w @ logs) ** 2 / w.sum() - (len(w) - 1)
+        spread = excess / (w.sum() - w @ w / w.sum())
+        if spread > 2 / MAX_TRUST:
+            typical, trust = max(np.exp(logs.mean()), MIN_NOISE), 2 / spread
+    return replace(prior, typical=typical, trust=trust, pooled_dof=dof.sum())
+
+
+def start_basis(states, prior, max_components):
+    """L from the leading directions of the tasks' scatter about m."""
+    T, d = len(states), len(prior.mean)
+    k = min(max_components, d, T // 2)
+    if k == 0:
+        return prior
+    scatter = sum(np.outer(state.theta - prior.mean, state.theta - prior.mean) for state in states) / T
+    variances, directions = np.linalg.eigh(scatter)
+    variances = np.maximum(variances[::-1][:k], 1e-12)
+    # L now holds this variance, and counted twice it starves weak columns. Other families' ψ is still growing.
+    psi = np.maximum(prior.psi / 4, PSI_RANGE[0]) if prior.family == "gaussian" else prior.psi
+    return replace(
+        prior,
+        basis=directions[:, ::-1][:, :k] * np.sqrt(variances),
+        ridges=np.r_[prior.ridges, d / variances],
+        psi=psi,
+    )
+
+
+def rotate(prior, codes):
+    """Varimax: the same model, with codes as near to sparse as a rotation can make them."""
+    R = np.eye(codes.shape[1])
+    for _ in range(100):
+        turned = codes @ R
+        left, _, right = np.linalg.svd(codes.T @ (turned * (turned**2 - np.mean(turned**2, axis=0))))
+        R = left @ right
+    return replace(prior, basis=prior.basis @ R, ridges=np.r_[prior.ridges[0], 1 / ((1 / prior.ridges[1:]) @ R**2)])
+
+
+def calibrate(tasks, family, max_components=10, passes=PASSES):
+    """Returns the prior, and each task's summary and state. `encode(summary, prior)` gives a task's posterior."""
+    T, d = len(tasks), tasks[0][0].shape[1]
+    states = [first_state(task, family) for task in tasks]
+    gaussian = family == "gaussian"
+    prior = Prior(
+        family,
+        mean=sum(state.theta for state in states) / T,
+        basis=np.zeros((d, 0)),
+        psi=np.r_[np.full(d - 1, 1 / d), 0.5],
+        ridges=np.array([float(d)]),
+        typical=0.5 if gaussian else 1.0,
+        coupling=0.5 if gaussian else 0.0,
+    )
+    for done in range(1, passes + 1):
+        summaries = [summarise(task, state, prior) for task, state in zip(tasks, states)]
+        posts = [encode(summary, replace(prior, shared_cov=None)) for summary in summaries]
+        prior, keep = update_basis(summaries, posts, prior)
+        if T <= FEW_TASKS:  # the correction nearly cancels W, so it must come from these very summaries
+            posts = [encode(summary, prior) for summary in summaries]
+        states = [next_state(*each, family) for each in zip(tasks, states, summaries, posts)]
+        prior = replace(
+            prior,
+            basis=prior.basis[:, keep],
+            ridges=prior.ridges[np.r_[True, keep]],
+            psi=update_psi(summaries, posts),
+            coupling=update_coupling(summaries, posts, prior) if gaussian else 0.0,
+        )
+        if family != "logistic":
+            prior = update_noise_prior(states, prior)
+        if done == BASIS_PASS:
+            prior = start_basis(states, prior, max_components)
+
+    summaries = [summarise(task, state, prior) for task, state in zip(tasks, states)]
+    if prior.basis.shape[1] > 1:
+        prior = rotate(prior, np.array([encode(summary, prior).code for summary in summaries]))
+    return prior, summaries, states
+
+
+# Prediction. A task never seen is one with no rows: its summary has H = 0, so its posterior is the prior.
+
+
+def linear_predictor(X, summary, prior):
+    """The posterior mean and variance of x·θ for each row."""
+    post = encode(summary, prior)
+    return X @ post.theta, np.maximum(np.sum(X @ post.cov * X, axis=1), 0)
+
+
+def predict(X, summary, prior):
+    f, variance = linear_predictor(X, summary, prior)
+    # For counts the rate is taken as gamma with shape 1 / variance, whose mean is exp(f) with no correction.
+    return f if prior.family == "gaussian" else link(f, prior.family, variance)[1]
+
+
+def predict_interval(X, summary, state, prior, coverage=0.9):
+    """(rows, 2) bounds for a new observation: Student's t, or a negative binomial for counts."""
+    f, variance = linear_predictor(X, summary, prior)
+    tails = np.array([1 - coverage, 1 + coverage]) / 2
+    if prior.family == "gaussian":
+        dof = min(state.dof + prior.trust / 2, prior.pooled_dof + 1)
+        return f[:, None] + np.outer(np.sqrt(summary.noise + variance), stats.t.ppf(tails, max(dof, 2)))
+    rate = np.maximum(link(f, "poisson", 0.0)[1], 1e-100)
+    excess = np.maximum(summary.noise - 1 + rate * variance, 1e-6)  # variance over mean, less one
+    return stats.nbinom.ppf(tails, (rate / excess)[:, None], (1 / (1 + excess))[:, None])
