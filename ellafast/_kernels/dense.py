@@ -4,13 +4,9 @@ A symmetric matrix is *packed* as the rows of its lower triangle: (a, b) with b 
 `triangle(a) + b`.
 """
 
-import math
-
 from .jit import Matrix, MatrixIn, Vector, VectorIn, Window, WindowIn, inline_kernel, kernel
-from .lapack import call
 from .simd import LANES, broadcast, load, load_first, splat, store, store_first, total
 
-LAPACK_CHOLESKY_FROM = 600
 _DEPTH_BLOCK = 128  # rows of B that stay in the first-level cache under a strip of C
 
 
@@ -124,35 +120,25 @@ def pack(full: MatrixIn, scale: float, packed: Vector) -> None:
 
 
 @kernel
-def cholesky(M: Matrix, tolerance: float) -> bool:
-    """Overwrite the upper triangle of M with R, where RᵀR = M. The lower triangle is not read.
-
-    M may have further columns, which become R⁻ᵀ times themselves. False if a pivot falls to
-    `tolerance` times its diagonal entry, or is NaN.
-    """
-    n, width = M.shape
-    for first in range(0, n, 4):
-        last = min(first + 4, n)
-        floor = tolerance * min(
-            min(M[first, first], M[last - 1, last - 1]), M[(first + last) >> 1, (first + last) >> 1]
-        )
-        add_product(M[first:last, first:], -1.0, M[:first, first:last].T, M[:first, first:], False)
-        for a in range(first, last):
-            pivot = M[a, a]
-            for r in range(first, a):
-                pivot -= M[r, a] * M[r, a]
-            if not pivot > max(floor, 0.0):
-                return False
-            scale = 1.0 / math.sqrt(pivot)
-            for b in range(a, width, LANES):
-                row = load_first(M, (a, b), width - b)
-                for r in range(first, a):
-                    row -= broadcast(M, (r, a)) * load_first(M, (r, b), width - b)
-                store_first(M, (a, b), scale * row, width - b)
-    return True
+def multiply_packed(packed: VectorIn, x: VectorIn, out: Vector) -> None:
+    """out = M @ x over the length of `out`, for a packed symmetric M."""
+    for a in range(len(out)):
+        row = packed[triangle(a) : triangle(a + 1)]
+        out[a] = dot(row, x)
+        add_scaled(x[a], row[:a], out)
 
 
-@kernel
-def symmetric_eigen(M: Matrix, values: Vector, work: Vector) -> bool:
-    """Overwrite M with its eigenvectors, one a row, by rising value. `work` needs 3n numbers."""
-    return call("dsyev", "V", "U", len(M), M, len(M), values, work, min(len(work), 64 * len(M))) == 0
+@inline_kernel
+def largest(x: VectorIn) -> float:
+    """The largest magnitude, or NaN if there is one."""
+    top = 0.0
+    for i in range(len(x)):
+        if abs(x[i]) > top or x[i] != x[i]:
+            top = abs(x[i])
+    return top
+
+
+@inline_kernel
+def padded(n: int) -> int:
+    """n rounded up to whole registers."""
+    return (n + LANES - 1) & -LANES

@@ -21,6 +21,8 @@ from numba import config, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 
+from .linking import EntryCompiler, compile_callee
+
 Vector = Annotated[np.ndarray, types.Array(types.float64, 1, "C")]
 Matrix = Annotated[np.ndarray, types.Array(types.float64, 2, "C")]
 Integers = Annotated[np.ndarray, types.Array(types.int64, 1, "C")]
@@ -45,6 +47,8 @@ def _numba_type(annotation: Any) -> Any:
         return _SCALARS[annotation]
     if typing.get_origin(annotation) is Annotated:
         return annotation.__metadata__[0]
+    if typing.get_origin(annotation) is tuple:
+        return types.BaseTuple.from_types([_numba_type(member) for member in typing.get_args(annotation)])
     members = typing.get_type_hints(annotation, include_extras=True).values()
     return types.BaseTuple.from_types([_numba_type(member) for member in members], annotation)
 
@@ -79,7 +83,7 @@ class Kernel(CPUDispatcher):
     """A dispatcher that converts arguments to its declared signature instead of specialising."""
 
     def __init__(self, function: Any, options: dict[str, Any], files: set[Path]) -> None:
-        super().__init__(function, targetoptions=options)
+        super().__init__(function, targetoptions=options, pipeline_class=EntryCompiler)
         # Hash now, while the files on disk are still the ones that were imported.
         self.digest = _source_digest(files)
         self.files = files
@@ -89,8 +93,7 @@ class Kernel(CPUDispatcher):
         with global_compiler_lock:
             if not self._can_compile:
                 return
-            hints = typing.get_type_hints(self.py_func, include_extras=True)
-            signature = tuple(_numba_type(hints[name]) for name in inspect.signature(self.py_func).parameters)
+            signature = self._declared_signature()
             self.py_func.__qualname__ = f"{self.label}_{self.digest}"
             with contextlib.suppress(RuntimeError):  # no writable folder: compile in each process
                 self.enable_caching()
@@ -106,9 +109,15 @@ class Kernel(CPUDispatcher):
         self.ensure_compiled()
         return self
 
-    def get_call_template(self, args: Any, kws: Any) -> Any:
-        self.ensure_compiled()
-        return super().get_call_template(args, kws)
+    @functools.cached_property
+    def _numba_type_(self) -> Any:
+        """What Numba sees where another kernel names this one."""
+        with global_compiler_lock:
+            return compile_callee(self, self._declared_signature())
+
+    def _declared_signature(self) -> tuple[Any, ...]:
+        hints = typing.get_type_hints(self.py_func, include_extras=True)
+        return tuple(_numba_type(hints[name]) for name in inspect.signature(self.py_func).parameters)
 
 
 def _make(function: Function, **extra: Any) -> Function:

@@ -6,7 +6,7 @@ tuple, is never negative, and addresses a run along the last axis, which must be
 """
 
 import operator
-from typing import Any
+from typing import Annotated, Any
 
 import llvmlite.binding
 from llvmlite import ir
@@ -37,6 +37,7 @@ class _LanesType(types.Type):
 
 
 _lanes = _LanesType()
+Lanes = Annotated[Any, _lanes]
 
 
 @register_model(_LanesType)

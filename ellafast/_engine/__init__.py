@@ -1,0 +1,1 @@
+"""The learned state behind `ELLA`, and the calls into its kernels."""

@@ -1,0 +1,138 @@
+"""All that an ELLA model has learned. Each method that changes it does so whole or not at all."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from .._columns import Columns
+from .._intake import Rows, raise_for
+from .._kernels.ella import step
+from .._kernels.ella.state import PENDING, TASKS, UPDATES
+from .._kernels.jit import specialize
+from .._kernels.records import FITTED, GIVEN, KIND, MOMENTS, WEIGHT
+from .._kernels.scores import score_codes
+from .._kernels.solvers import fastest_solver
+from .._tasks import NO_EXTENTS
+from .._validation import NO_INTEGERS
+from .basis import Basis
+from .refine import refine_codes
+from .settings import Settings
+from .summarizer import Summarizer
+
+
+class Engine:
+    def __init__(
+        self, settings: Settings, columns: Columns, classes: np.ndarray | None, seed: int, solver: str | None = None
+    ) -> None:
+        self.settings, self.columns, self.classes, self.seed = settings, columns, classes, seed
+        d, k = columns.features + settings.fit_intercept, settings.k
+        solver = solver or (fastest_solver(d, k) if settings.solver == "auto" else settings.solver)
+        self.basis = Basis(d, k, solver, settings.for_kernels(columns.features, seed))
+        self.summarizer = Summarizer(settings, columns)
+        self.store = self.summarizer.new_store(np.zeros(self.basis.size), codes=k)
+        self.drops_rows = self.store.has_rows and not settings.keep_rows
+        self._step = specialize(step.step, summarize=self.summarizer.kernel, learn=self.basis.learn)
+        self._learn_tasks = specialize(step.learn_tasks, learn=self.basis.learn)
+        self._read: tuple[float, np.ndarray | None] = (-1.0, None)
+
+    def learn_one(
+        self, X: np.ndarray, y: np.ndarray, weights: np.ndarray, task: Any, key: Any, decay: float, clock: np.ndarray
+    ) -> None:
+        """The hot path: one task of a built-in learner, in one call into compiled code."""
+        store, basis = self.store, self.basis
+        try:
+            slot = store.open_one(task, key)
+            tables = store.tables
+            place, extents = (store.place_one(slot, len(y)), store.extents) if store.has_rows else (0, NO_EXTENTS)
+            code = self._step(
+                X, y, weights, decay, slot, store.shared, basis.numbers, tables["records"].array,
+                tables["codes"].array, store.arena.array, extents, place, clock, basis.work,
+            )  # fmt: skip
+            if code:
+                raise_for(code, task, {"X": X, "y": y}, self.columns.names)
+            if self.drops_rows:
+                store.drop_rows(slot)
+            store.undo = None
+        except BaseException:
+            store.rollback()
+            raise
+
+    def learn_rows(self, rows: Rows, decay: float, threads: int, clock: np.ndarray) -> None:
+        with self.store.changing(rows.groups.ids, rows.groups.keys) as slots:
+            stream = self.summarizer.stream(self.store, slots, rows, decay, threads, clock)
+            with contextlib.closing(stream):
+                self._learn_staged(stream, slots, rows.groups.ids, clock)
+            if self.drops_rows:
+                self.store.drop_rows(slots)
+
+    def learn_records(self, records: np.ndarray, ids: list[Any], keys: list[Any]) -> None:
+        """Learn finished records. They replace any earlier ones, and those tasks' rows."""
+        with self.store.changing(ids, keys) as slots:
+            if self.store.has_rows:
+                self.store.release_rows(slots)
+            self._learn_staged([(slice(0, len(ids)), records)], slots, ids, NO_INTEGERS)
+
+    def _learn_staged(
+        self, stream: Iterable[tuple[slice, np.ndarray]], slots: np.ndarray, ids: list[Any], clock: np.ndarray
+    ) -> None:
+        store, basis = self.store, self.basis
+        records, codes = store.table("records"), store.table("codes")
+        for part, staged in stream:
+            code, t = self._learn_tasks(
+                staged, slots[part], store.shared, basis.numbers, records, codes, clock, basis.work
+            )
+            if code:
+                raise_for(code, ids[part.start + t], {})
+
+    def L(self) -> np.ndarray:
+        """The up-to-date basis, a component a row. With updates pending, it is solved for on a copy."""
+        shared = self.store.shared
+        updates, L = self._read
+        if L is None or updates != shared[UPDATES]:
+            L = self.basis.solve(shared.copy()) if shared[PENDING] else self.basis.view(shared).L
+            self._read = shared[UPDATES], L.copy()
+        return L
+
+    def thetas(self) -> np.ndarray:
+        return self.store.table("codes") @ self.L()
+
+    def scorer(self) -> Callable[..., bool]:
+        return functools.partial(score_codes, self.store.table("codes"), self.L())
+
+    def _blank(self) -> "Engine":
+        return Engine(self.settings, self.columns, self.classes, self.seed, self.basis.solver)
+
+    def _rebuild(self) -> None:
+        """Derive the shared state from the records and codes alone. Only counts carry over."""
+        view = self.basis.view(self.store.shared)
+        view.L[:] = 0.0
+        view.memory[self.basis.solver == "eigen" :] = 0.0  # its first number counts repairs
+        view.counters[UPDATES] += 1
+        self.basis.rebuild(self.store.shared, self.store.table("records"), self.store.table("codes"))
+
+    def without(self, slot: int) -> "Engine":
+        engine = self._blank()
+        engine.store = self.store.without(slot)
+        engine._rebuild()
+        return engine
+
+    def refine(self) -> None:
+        if len(self.store):
+            codes = refine_codes(self.summarizer, self.store.table("records"), self.L())
+            with self.store.changing([], []):
+                self.store.replace(codes=codes)
+                self._rebuild()
+
+    def check_restored(self) -> None:
+        """Refuse a state that no sequence of calls could have led to."""
+        records, view = self.store.table("records"), self.basis.view(self.store.shared)
+        fitted = MOMENTS if self.settings.learner == "linear" else FITTED
+        if not (np.isin(records[:, KIND], (fitted, GIVEN)).all() and (records[:, WEIGHT] > 0).all()):
+            raise ValueError("a task's record is invalid")
+        users = np.count_nonzero(self.store.table("codes"), axis=0)
+        counts_hold = view.counters[TASKS] == len(records) and ((view.counters >= 0) & (view.counters < 2**53)).all()
+        if not (counts_hold and np.array_equal(view.users, users)):
+            raise ValueError("its counts do not match its tasks")

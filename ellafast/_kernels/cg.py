@@ -1,0 +1,80 @@
+"""The basis by preconditioned conjugate gradients, started from the last one: d²k² an iteration."""
+
+from .block_product import gather_diagonals, multiply_blocks
+from .cholesky import solve_cholesky
+from .dense import add_scaled, copy, dot, fill, padded
+from .interrupt import CHECK_EVERY, check_interrupt
+from .jit import Matrix, MatrixIn, Vector, kernel
+from .preconditioner import DUE, precondition, prepare
+from .workspace import flat, take_matrix
+
+TOLERANCE = 1e-9
+
+
+def work_size(d: int, k: int) -> int:
+    return (k * k + 20 * k + 2 * d + 32) * (d + 8)
+
+
+@kernel
+def iterate(blocks: MatrixIn, b: MatrixIn, ridge: MatrixIn, L: Matrix, memory: Vector, work: Vector) -> bool:
+    """Improve L until the residual is small. False, with L as it was, if that takes too long.
+
+    The residual must be small both plainly and through the preconditioner: plainly, it overlooks
+    features of small scale.
+    """
+    k, d = b.shape
+    width = padded(d)
+    diagonals, work = take_matrix(work, len(blocks), width)
+    F, work = take_matrix(work, len(blocks), width)
+    Q, work = take_matrix(work, d, width)
+    Qt, work = take_matrix(work, d, width)
+    vectors, work = take_matrix(work, 7 * k + 1, width)
+    fill(flat(vectors), 0.0)
+    x, target, shift, residual = vectors[:k], vectors[k : 2 * k], vectors[2 * k : 3 * k], vectors[3 * k : 4 * k]
+    z, direction, image = vectors[4 * k : 5 * k], vectors[5 * k : 6 * k], vectors[6 * k :]
+    for i in range(k):
+        copy(L[i], x[i])
+        copy(b[i], target[i])
+        copy(ridge[i], shift[i])
+    gather_diagonals(blocks, d, diagonals)
+    prepare(blocks, diagonals, ridge, memory, Q, Qt, F, work)
+    r, p, q = flat(residual), flat(direction), flat(image[:k])
+    size = dot(flat(target), flat(target))
+    copy(flat(x), p)
+    energy = 0.0
+    for iteration in range(60 + d * k // 8):
+        multiply_blocks(blocks, diagonals, d, direction, image, work)
+        for a in range(len(q)):
+            q[a] += flat(shift)[a] * p[a]
+        if iteration == 0:
+            copy(flat(target), r)
+            add_scaled(-1.0, q, r)
+            if not dot(r, r) < size:  # the last basis is worse than none
+                copy(flat(target), r)
+                fill(flat(x), 0.0)
+        else:
+            curvature = dot(p, q)
+            if not curvature > 0.0:
+                return False
+            add_scaled(energy / curvature, p, flat(x))
+            add_scaled(-energy / curvature, q, r)
+        precondition(Q, Qt, F, residual, z, work)
+        earlier, energy = energy, dot(r, flat(z))
+        if dot(r, r) <= TOLERANCE**2 * size < 1e280 and energy <= 100.0 * TOLERANCE**2 * dot(flat(x), flat(target)):
+            for i in range(k):
+                copy(x[i, :d], L[i])
+            return True
+        keep = energy / earlier if iteration else 0.0
+        for a in range(len(p)):
+            p[a] = flat(z)[a] + keep * p[a] if iteration else flat(z)[a]
+        if 20.0 * blocks.size > CHECK_EVERY:
+            check_interrupt()
+    return False
+
+
+@kernel
+def solve_cg(blocks: MatrixIn, b: MatrixIn, ridge: MatrixIn, L: Matrix, memory: Vector, work: Vector) -> bool:
+    if iterate(blocks, b, ridge, L, memory, work):
+        return True
+    memory[DUE] = 0.0
+    return solve_cholesky(blocks, b, ridge, L, memory, work)

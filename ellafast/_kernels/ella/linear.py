@@ -1,0 +1,31 @@
+"""The linear base learner: a task is its moments."""
+
+from ..jit import Integers, Matrix, Vector, VectorIn, kernel
+from ..moments import Batch, add_rows
+from ..records import WEIGHT
+from ..status import NOT_FINITE, OK
+from ..workspace import take
+from .state import D_SIZE, RIDGE
+from .summary import single_task_fit
+
+
+@kernel
+def summarize_linear(
+    record: Vector,
+    batch: Batch,
+    span: tuple[int, int],
+    decay: float,
+    settings: VectorIn,
+    arena: Matrix,
+    extent: Integers,
+    place: int,
+    work: Vector,
+) -> int:
+    """Take a span of rows into a record. It stores no rows, so it leaves the arena alone."""
+    record[WEIGHT] *= decay
+    if not add_rows(record, batch, span[0], span[1], work):
+        return NOT_FINITE
+    if settings[RIDGE] > 0.0:
+        return OK
+    theta, work = take(work, int(settings[D_SIZE]))
+    return single_task_fit(record, settings, theta, work)

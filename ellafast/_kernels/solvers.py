@@ -1,0 +1,37 @@
+"""The basis solvers, and the rule that chooses between them."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from . import cg, cholesky, preconditioner
+
+CG_FROM = 150  # unknowns; measured by bench/solvers.py
+
+
+class Solver(NamedTuple):
+    """`solve(blocks, b, ridge, L, memory, work)` sets L. `track` follows each change of A, if given."""
+
+    solve: Any
+    memory_size: Callable[[int, int], int]
+    work_size: Callable[[int, int], int]
+    track: Any = None
+
+
+def fastest_solver(d: int, k: int) -> str:
+    # With one component the preconditioner's eigendecomposition costs more than factoring A.
+    return "cg" if d * k >= CG_FROM and k > 1 else "cholesky"
+
+
+@functools.cache
+def find_solver(name: str) -> Solver:
+    if name == "cholesky":
+        return Solver(cholesky.solve_cholesky, cholesky.memory_size, cholesky.work_size)
+    return Solver(
+        cg.solve_cg, preconditioner.memory_size, lambda d, k: max(cg.work_size(d, k), cholesky.work_size(d, k))
+    )
+
+
+def task_work_size(d: int, k: int) -> int:
+    """Enough scratch for all that is done to one task, the basis solve apart."""
+    return (d + 16) * (10 * d + 6 * k + 400) + 8 * (k + 8) ** 2

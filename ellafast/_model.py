@@ -1,0 +1,70 @@
+"""What every model shares: one lock around its learned state, and a place for the profiler's clock."""
+
+import os
+import threading
+import weakref
+from typing import Any, Self
+
+import numpy as np
+
+from ._errors import NotFittedError
+from ._validation import NO_INTEGERS
+
+_models: weakref.WeakSet["Model"] = weakref.WeakSet()
+
+
+class Model:
+    """All that is learned lives in `_state`, which has a `store` and `columns`. It is None until then."""
+
+    _lock: Any
+    _state: Any = None
+    _clock: np.ndarray = NO_INTEGERS
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        model = super().__new__(cls)
+        model._lock = threading.RLock()
+        _models.add(model)
+        return model
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def _current(self) -> Any:
+        """The state, or None. Call with the lock held."""
+        state = self._state
+        if state is not None and state.store.undo is not None:
+            raise RuntimeError("the model was used from inside its own update, by a signal handler or a learner")
+        return state
+
+    def _learned(self) -> Any:
+        state = self._current()
+        if state is None:
+            raise self._not_fitted(f"this {type(self).__name__} has learned no task yet: call fit or partial_fit first")
+        return state
+
+    def _not_fitted(self, message: str) -> Exception:
+        return NotFittedError(message)
+
+    @property
+    def tasks_(self) -> list[Any]:
+        """The ids of the learned tasks, in order of first appearance."""
+        with self._lock:
+            return list(self._learned().store.index.ids)
+
+    def _after_fork(self) -> None:
+        if self._lock.acquire(blocking=False):
+            self._lock.release()
+            return
+        # The thread that held the lock does not exist in this process, so its update never ends.
+        self._lock = threading.RLock()
+        if self._state is not None:
+            self._state.store.rollback()
+
+
+def _repair_after_fork() -> None:
+    for model in _models:
+        model._after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_repair_after_fork)

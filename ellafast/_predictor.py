@@ -1,0 +1,108 @@
+"""Prediction for ELLA and the baselines: a linear score a task, and what the learner makes of it."""
+
+from typing import Any
+
+import numpy as np
+
+from ._columns import Columns, read_cells
+from ._errors import UnknownTaskError
+from ._intake import check_has_rows
+from ._labels import check_same_classes, encode_labels, find_classes
+from ._model import Model
+from ._threads import row_chunks, run_all
+from ._validation import NO_NUMBERS, as_vector, check_finite, count_threads, read_numbers, read_weights
+
+
+class Predictor(Model):
+    """A state here also has `classes`, `thetas()` and `scorer()`.
+
+    `scorer()` gives a function of (X, slots, out) that returns False if X is not finite.
+    """
+
+    learner: Any
+    n_jobs: int | None = None
+
+    def _describe_data(self, X: Any, y: Any, sample_weight: Any, classes: Any) -> tuple[Columns, np.ndarray | None]:
+        """The columns and classes of a new model."""
+        cells = read_cells(X)
+        rows = check_has_rows(cells.data)
+        columns = Columns.of(cells)
+        if self.learner != "logistic":
+            return columns, None
+        labels, weights = as_vector(y, "y", rows), read_weights(sample_weight, rows)
+        return columns, find_classes(labels[weights > 0] if len(weights) else labels, classes, most=2)
+
+    def _read(
+        self, columns: Columns, known: np.ndarray | None, X: Any, y: Any, sample_weight: Any, classes: Any
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """X, y and weights as the kernels take them. Whether they are finite is left to the kernels."""
+        X = columns.read(X, "the model")
+        rows = len(X) or check_has_rows(X)
+        weights = NO_NUMBERS if sample_weight is None else read_weights(sample_weight, rows)
+        if classes is not None:
+            check_same_classes(known, classes)
+        if known is None:
+            return X, read_numbers(y, "y", rows), weights
+        return X, encode_labels(y, known, rows, weights), weights
+
+    def _scores(self, X: Any, task: Any) -> tuple[np.ndarray, np.ndarray | None]:
+        with self._lock:
+            state = self._learned()
+            X = state.columns.read(X, "the model")
+            slots, unknown = state.store.index.find(task, len(X) or check_has_rows(X))
+            if unknown:
+                raise UnknownTaskError(state.store.index.describe_unknown(unknown))
+            score, scores, threads = state.scorer(), np.empty(len(X)), count_threads(self.n_jobs)
+            parts = row_chunks(len(X), threads)
+            if len(parts) == 1:
+                finite = score(X, slots, scores)
+            else:
+
+                def score_part(part: slice, _: np.ndarray) -> bool:
+                    return score(X[part], slots[part] if len(slots) > 1 else slots, scores[part])
+
+                finite = all(run_all(score_part, parts, threads, NO_NUMBERS))
+            if not finite:
+                check_finite(X, "X", state.columns.names)
+            return scores, state.classes
+
+    def decision_function(self, X: Any, task: Any) -> np.ndarray:
+        """The score x · θ of each row. `task` is one id, or one a row."""
+        return self._scores(X, task)[0]
+
+    def predict(self, X: Any, task: Any) -> np.ndarray:
+        """Predicted values or labels. `task` is one id, or one a row."""
+        scores, classes = self._scores(X, task)
+        if classes is not None:
+            return classes[(scores > 0).astype(np.intp)]
+        return scores if isinstance(self.learner, str) else np.asarray(self.learner.predict(scores))
+
+    def predict_proba(self, X: Any, task: Any) -> np.ndarray:
+        """The probability of each of `classes_`, as (rows, 2). Only for the logistic learner."""
+        if self.learner != "logistic":
+            raise AttributeError("predict_proba needs learner='logistic'")
+        scores = self.decision_function(X, task)
+        return np.exp(-np.logaddexp(0.0, np.column_stack([scores, -scores])))
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The two labels, sorted. Scores are log odds of the second."""
+        with self._lock:
+            classes = self._learned().classes
+        if classes is None:
+            raise AttributeError("classes_ needs learner='logistic'")
+        return classes.copy()
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """Each task's coefficients, as (tasks, features)."""
+        with self._lock:
+            state = self._learned()
+            return state.thetas()[:, : state.columns.features].copy()
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        """Each task's intercept, or zeros if none is fitted."""
+        with self._lock:
+            state = self._learned()
+            return state.thetas()[:, state.columns.features :].sum(axis=1)

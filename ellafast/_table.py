@@ -1,0 +1,77 @@
+"""An array that grows by rows without ever holding two copies of itself."""
+
+import contextlib
+import mmap
+import sys
+from typing import Any
+
+import numpy as np
+
+from ._limits import check_memory
+
+_MAP_FROM = 1 << 20  # bytes
+
+
+class _Mapping(mmap.mmap):
+    """Private zeroed pages. They count as memory only once written, and Linux remaps them to grow."""
+
+
+def zeros(shape: tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
+    """Zeros that a `Table` can take over and grow in place."""
+    size = int(np.prod(shape, dtype=object)) * np.dtype(dtype).itemsize
+    if size < _MAP_FROM or sys.platform != "linux":
+        return np.zeros(shape, dtype)
+    try:
+        mapping = _Mapping(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    except OSError as error:
+        raise MemoryError(f"cannot allocate {size:,} bytes") from error
+    with contextlib.suppress(OSError):
+        mapping.madvise(mmap.MADV_HUGEPAGE)
+    return _over(mapping, shape, dtype)
+
+
+def _over(mapping: _Mapping, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    # Unlike the ndarray constructor, frombuffer pins the mapping: it cannot move under a live view.
+    return np.frombuffer(mapping, dtype).reshape(-1, *shape[1:])
+
+
+def _mapping_of(array: Any) -> _Mapping | None:
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return array.obj if isinstance(array, memoryview) and isinstance(array.obj, _Mapping) else None
+
+
+def scratch(size: int) -> np.ndarray:
+    """Uninitialised doubles that start on a cache line."""
+    buffer = np.empty(size + 8)
+    start = -buffer.ctypes.data % 64 // 8
+    return buffer[start : start + size]
+
+
+class Table:
+    """Rows of zeros until written. The owner keeps count of those in use, and zeroes what it gives up."""
+
+    __slots__ = ("array",)
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = array
+
+    def reserve(self, rows: int) -> None:
+        if rows <= len(self.array):
+            return
+        (capacity, width), dtype = self.array.shape, self.array.dtype
+        if rows * width * 8 > _MAP_FROM:
+            check_memory(rows * width, f"storage for {rows:,} tasks or rows", "use fewer features or keep_rows=False")
+        shape = (max(rows, capacity + capacity // 2, 16), width)
+        mapping = _mapping_of(self.array)
+        if mapping is not None:
+            try:
+                self.array = np.zeros((0, width), dtype)
+                with contextlib.suppress(BufferError, OSError):  # a view is still alive: copy instead
+                    mapping.resize(shape[0] * width * dtype.itemsize)
+            finally:
+                self.array = _over(mapping, shape, dtype)
+        if rows > len(self.array):
+            larger = zeros(shape, dtype)
+            larger[:capacity] = self.array
+            self.array = larger

@@ -1,0 +1,169 @@
+"""ELLA: Algorithm 1 of Ruvolo and Eaton (2013)."""
+
+import dataclasses
+from typing import Any, Self
+
+import numpy as np
+
+from ._columns import Columns
+from ._engine.engine import Engine
+from ._engine.settings import Settings
+from ._ids import is_one_id, one_id
+from ._intake import gather_rows
+from ._labels import check_same_classes, find_classes
+from ._learners import Learner
+from ._predictor import Predictor
+from ._validation import as_array, check_number, count_threads, draw_seed
+
+
+def _setting(name: str) -> Any:
+    def refuse(model: "ELLA", value: Any) -> None:
+        raise AttributeError(f"{name} is fixed when an ELLA is made: make a new one")
+
+    return property(lambda model: getattr(model._settings, name), refuse)
+
+
+class ELLA(Predictor):
+    """Lifelong learning with a shared basis L and a sparse code s for each task.
+
+    It keeps mean(μ‖s‖₁ + ‖θ - Ls‖²_D) + λ‖L‖² low over the tasks seen so far, where (θ, D) summarises
+    a task's loss. Each update costs the same however many tasks came before. It scales nothing and
+    tunes nothing: for that, use `ELLARegressor` or `ELLAClassifier`.
+
+    Parameters
+    ----------
+    k : the number of components in the basis.
+    mu : the L1 penalty on codes.
+    lam : the L2 penalty on the basis.
+    ridge : the L2 penalty of each single-task fit, the intercept included.
+    learner : "linear", "logistic", or an object with `summarize` and `predict` (docs/learners.md).
+    fit_intercept : whether a constant 1 is added as the last feature.
+    solver : "auto", "cholesky", "cg" or "eigen". All give the same basis.
+    init : whether an unused component becomes the next task's θ ("tasks") or is drawn ("random").
+    refresh : solve for the basis only once the updates since the last solve exceed this fraction of
+        the tasks. Predictions always use an up-to-date basis.
+    keep_rows : if False, a task's summary stands in for its earlier rows. "linear" never keeps rows.
+    n_jobs : threads for single-task fits and prediction. Results do not depend on it.
+    random_state : the seed for `init="random"`.
+
+    >>> model = ELLA(k=2).partial_fit([[0.0], [1.0], [2.0]], [1.0, 3.0, 5.0], task="north")
+    >>> model.predict([[3.0]], task="north").round(1)
+    array([7.])
+    """
+
+    k, mu, lam, ridge, learner, fit_intercept, solver, init, refresh, keep_rows = (
+        _setting(field.name) for field in dataclasses.fields(Settings)
+    )
+
+    def __init__(
+        self,
+        k: int = 5,
+        *,
+        mu: float = 1e-4,
+        lam: float = 1e-4,
+        ridge: float = 1e-2,
+        learner: str | Learner = "linear",
+        fit_intercept: bool = True,
+        solver: str = "auto",
+        init: str = "tasks",
+        refresh: float = 0.0,
+        keep_rows: bool = True,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self._settings = Settings(k, mu, lam, ridge, learner, fit_intercept, solver, init, refresh, keep_rows)
+        count_threads(n_jobs)
+        self.n_jobs, self.random_state = n_jobs, random_state
+        self._seed = draw_seed(random_state) if init == "random" or random_state is not None else 0
+
+    def fit(self, X: Any, y: Any, task: Any, *, sample_weight: Any = None, classes: Any = None) -> Self:
+        """`partial_fit` from an empty model."""
+        with self._lock:
+            self._current()
+            self._learn(None, X, y, task, sample_weight, classes, 1.0)
+        return self
+
+    def partial_fit(
+        self, X: Any, y: Any, task: Any, *, sample_weight: Any = None, classes: Any = None, decay: float = 1.0
+    ) -> Self:
+        """Learn new tasks, or more rows of known ones, in order of first appearance.
+
+        `task` is one id, or one a row. `decay` first multiplies the weight of these tasks' earlier
+        rows. `classes` names both labels, for a first call that does not show them. A call that
+        fails changes nothing.
+        """
+        if decay != 1.0:
+            decay = check_number("decay", decay, most=1.0)
+        with self._lock:
+            self._learn(self._current(), X, y, task, sample_weight, classes, decay)
+        return self
+
+    def _learn(self, engine: Any, X: Any, y: Any, task: Any, sample_weight: Any, classes: Any, decay: float) -> None:
+        if engine is None:
+            engine = Engine(self._settings, *self._describe_data(X, y, sample_weight, classes), self._seed)
+        X, y, weights = self._read(engine.columns, engine.classes, X, y, sample_weight, classes)
+        plain = type(task) is int or type(task) is str
+        if (plain or is_one_id(task)) and engine.summarizer.built_in and (sample_weight is None or weights.all()):
+            task, key = (task, task) if plain else one_id(task)
+            engine.learn_one(X, y, weights, task, key, decay, self._clock)
+        else:
+            rows = gather_rows(X, y, weights, task, engine.columns.names)
+            engine.learn_rows(rows, decay, count_threads(self.n_jobs), self._clock)
+        self._state = engine
+
+    def partial_fit_summary(self, theta: Any, D: Any, task: Any, *, classes: Any = None) -> Self:
+        """Learn one task from its summary. θ ends in the intercept, and `D=None` is the identity.
+
+        It replaces a known task's summary, and later rows for that task are an error. A logistic
+        model that starts from a summary has the classes 0 and 1 unless `classes` says otherwise.
+        """
+        given, key = one_id(task)
+        with self._lock:
+            engine = self._current()
+            if engine is None:
+                features = as_array(theta, "theta").size - self.fit_intercept
+                if features < 1:
+                    raise ValueError("theta needs at least one coefficient besides the intercept")
+                pair = (
+                    find_classes(None, [0, 1] if classes is None else classes, 2)
+                    if self.learner == "logistic"
+                    else None
+                )
+                engine = Engine(self._settings, Columns(features, None), pair, self._seed)
+            if classes is not None:
+                check_same_classes(engine.classes, classes)
+            engine.learn_records(engine.summarizer.record_of(theta, D, given)[None], [given], [key])
+            self._state = engine
+        return self
+
+    def encode(self, X: Any, y: Any, *, sample_weight: Any = None) -> np.ndarray:
+        """The code of a task with these rows on today's basis. Nothing is learned."""
+        with self._lock:
+            engine = self._learned()
+            read = self._read(engine.columns, engine.classes, X, y, sample_weight, None)
+            store = engine.summarizer.summarize(gather_rows(*read, "to encode", engine.columns.names))
+            return engine.basis.encode(engine.L(), store.table("records"))[0][0]
+
+    def encode_summary(self, theta: Any, D: Any = None) -> np.ndarray:
+        """The code of a task with this summary on today's basis. Nothing is learned."""
+        with self._lock:
+            engine = self._learned()
+            return engine.basis.encode(engine.L(), engine.summarizer.record_of(theta, D, "to encode")[None])[0][0]
+
+    def summary(self, task: Any) -> tuple[np.ndarray, np.ndarray]:
+        """A task's single-task fit θ, and D, half the Hessian of its loss there."""
+        with self._lock:
+            engine = self._learned()
+            return engine.summarizer.summary(engine.store.table("records")[engine.store.index.slot_of(task)])
+
+    @property
+    def basis_(self) -> np.ndarray:
+        """L, as (d, k). The intercept is the last row."""
+        with self._lock:
+            return self._learned().L().T.copy()
+
+    @property
+    def codes_(self) -> np.ndarray:
+        """Each task's code, as (tasks, k)."""
+        with self._lock:
+            return self._learned().store.table("codes").copy()
