@@ -43,6 +43,15 @@ def read_cells(X: Any) -> Cells:
     return Cells(array, None)
 
 
+def take_rows(values: Any, rows: np.ndarray) -> Any:
+    """Rows of a list, an array, a series or a frame, as the same kind of thing. One id stays itself."""
+    if isinstance(values, list | range):
+        return [values[row] for row in rows.tolist()]
+    if hasattr(values, "iloc"):
+        return values.iloc[rows]
+    return values[rows] if getattr(values, "shape", ()) else values
+
+
 def _is_declared_categorical(column: Any) -> bool:
     return type(column.dtype).__name__ in ("CategoricalDtype", "Categorical", "Enum")
 
@@ -139,8 +148,8 @@ class Columns:
             levels[c] = known + sorted(new, key=lambda level: (type(level).__name__, level))
             if len(levels[c]) > MAX_D:
                 raise ValueError(
-                    f"X, column {self.name(c)!r} has {len(levels[c]):,} levels, and each is a feature (at most {MAX_D}): "
-                    "if it holds ids, make it the task_column or drop it"
+                    f"X, column {self.name(c)!r} has {len(levels[c]):,} levels, and each is a feature "
+                    f"(at most {MAX_D}): if it holds ids, make it the task_column or drop it"
                 )
         return self if levels == self.levels else dataclasses.replace(self, levels=levels)
 

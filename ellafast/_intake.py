@@ -7,6 +7,7 @@ import numpy as np
 
 from ._ids import Groups, group_codes, group_rows
 from ._kernels import status
+from ._kernels.moments import Batch
 from ._validation import check_finite
 
 
@@ -17,7 +18,7 @@ class Rows(NamedTuple):
     groups: Groups
 
     @property
-    def batch(self) -> tuple[np.ndarray, ...]:
+    def batch(self) -> Batch:
         return self.X, self.y, self.weights, self.groups.order
 
 

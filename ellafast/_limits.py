@@ -38,7 +38,8 @@ def check_memory(numbers: int, what: str, advice: str) -> None:
     needed, allowed = 8 * numbers, 0.8 * memory_limit()
     if needed > allowed:
         raise TooLargeError(
-            f"{what} would need {needed / 1e9:,.1f} GB of memory, and the limit here is {allowed / 1e9:,.1f} GB; {advice}"
+            f"{what} would need {needed / 1e9:,.1f} GB of memory, "
+            f"and the limit here is {allowed / 1e9:,.1f} GB; {advice}"
         )
 
 

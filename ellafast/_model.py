@@ -51,6 +51,11 @@ class Model:
         with self._lock:
             return list(self._learned().store.index.ids)
 
+    def _summary_of_state(self) -> str:
+        """What a repr adds once the model has learned."""
+        state = self._state
+        return "" if state is None else f" <tasks: {len(state.store):,}, features: {state.columns.features}>"
+
     def _after_fork(self) -> None:
         if self._lock.acquire(blocking=False):
             self._lock.release()

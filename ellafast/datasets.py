@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ._columns import take_rows
 from ._ids import group_rows
 from ._validation import check_choice, check_integer, check_number, draw_seed
 
@@ -98,16 +99,10 @@ def split_tasks(X: Any, y: Any, task: Any, *, test_size: float = 0.5, random_sta
     shuffled = np.lexsort((rng.random(len(X)), groups.spread(np.arange(len(sizes)))))
     is_test = np.empty(len(X), bool)
     is_test[shuffled] = np.arange(len(X)) < np.repeat(groups.starts[:-1] + held_out, sizes)
-    train, test = (tuple(_take(part, np.flatnonzero(rows)) for part in (X, y, task)) for rows in (~is_test, is_test))
+    train, test = (
+        tuple(take_rows(part, np.flatnonzero(rows)) for part in (X, y, task)) for rows in (~is_test, is_test)
+    )
     return train, test
-
-
-def _take(values: Any, rows: np.ndarray) -> Any:
-    if isinstance(values, list | range):
-        return [values[row] for row in rows.tolist()]
-    if hasattr(values, "iloc"):
-        return values.iloc[rows]
-    return values[rows] if getattr(values, "shape", ()) else values
 
 
 def _read(source: _Source) -> TaskSet:

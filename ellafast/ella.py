@@ -13,7 +13,8 @@ from ._intake import gather_rows
 from ._labels import check_same_classes, find_classes
 from ._learners import Learner
 from ._predictor import Predictor
-from ._validation import as_array, check_number, count_threads, draw_seed
+from ._storage.persistent import Persistent
+from ._validation import as_array, check_choice, check_integer, check_number, count_threads, draw_seed
 
 
 def _setting(name: str) -> Any:
@@ -23,7 +24,7 @@ def _setting(name: str) -> Any:
     return property(lambda model: getattr(model._settings, name), refuse)
 
 
-class ELLA(Predictor):
+class ELLA(Predictor, Persistent):
     """Lifelong learning with a shared basis L and a sparse code s for each task.
 
     It keeps mean(μ‖s‖₁ + ‖θ - Ls‖²_D) + λ‖L‖² low over the tasks seen so far, where (θ, D) summarises
@@ -51,6 +52,7 @@ class ELLA(Predictor):
     array([7.])
     """
 
+    _kind = "ELLA"
     k, mu, lam, ridge, learner, fit_intercept, solver, init, refresh, keep_rows = (
         _setting(field.name) for field in dataclasses.fields(Settings)
     )
@@ -74,7 +76,11 @@ class ELLA(Predictor):
         self._settings = Settings(k, mu, lam, ridge, learner, fit_intercept, solver, init, refresh, keep_rows)
         count_threads(n_jobs)
         self.n_jobs, self.random_state = n_jobs, random_state
-        self._seed = draw_seed(random_state) if init == "random" or random_state is not None else 0
+        if not isinstance(random_state, np.random.Generator | np.random.RandomState | None):
+            draw_seed(random_state)  # to refuse a bad one now
+
+    def _new_engine(self, columns: Columns, classes: np.ndarray | None) -> Engine:
+        return Engine(self._settings, columns, classes, draw_seed(self.random_state) if self.init == "random" else 0)
 
     def fit(self, X: Any, y: Any, task: Any, *, sample_weight: Any = None, classes: Any = None) -> Self:
         """`partial_fit` from an empty model."""
@@ -100,7 +106,7 @@ class ELLA(Predictor):
 
     def _learn(self, engine: Any, X: Any, y: Any, task: Any, sample_weight: Any, classes: Any, decay: float) -> None:
         if engine is None:
-            engine = Engine(self._settings, *self._describe_data(X, y, sample_weight, classes), self._seed)
+            engine = self._new_engine(*self._describe_data(X, y, sample_weight, classes))
         X, y, weights = self._read(engine.columns, engine.classes, X, y, sample_weight, classes)
         plain = type(task) is int or type(task) is str
         if (plain or is_one_id(task)) and engine.summarizer.built_in and (sample_weight is None or weights.all()):
@@ -129,11 +135,17 @@ class ELLA(Predictor):
                     if self.learner == "logistic"
                     else None
                 )
-                engine = Engine(self._settings, Columns(features, None), pair, self._seed)
+                engine = self._new_engine(Columns(features, None), pair)
             if classes is not None:
                 check_same_classes(engine.classes, classes)
             engine.learn_records(engine.summarizer.record_of(theta, D, given)[None], [given], [key])
             self._state = engine
+        return self
+
+    def refine(self) -> Self:
+        """Refit the basis and every code from the summaries, to convergence. Its cost grows with the tasks."""
+        with self._lock:
+            self._learned().refine()
         return self
 
     def encode(self, X: Any, y: Any, *, sample_weight: Any = None) -> np.ndarray:
@@ -167,3 +179,25 @@ class ELLA(Predictor):
         """Each task's code, as (tasks, k)."""
         with self._lock:
             return self._learned().store.table("codes").copy()
+
+    def __repr__(self) -> str:
+        defaults = vars(Settings()) | {"k": None, "n_jobs": None, "random_state": None}
+        changed = [f"{name}={value!r}" for name, value in self._parameters().items() if value != defaults[name]]
+        return f"{type(self).__name__}({', '.join(changed)}){self._summary_of_state()}"
+
+    def _first_call(self, X: Any, y: Any, task: Any) -> tuple[Any, dict[str, Any]]:
+        """For a stream of these rows: their ids, and the keywords that its first call needs."""
+        needs_classes = self.learner == "logistic" and self._state is None
+        return task, {"classes": find_classes(as_array(y, "y").ravel(), None, 2)} if needs_classes else {}
+
+    def _parameters(self) -> dict[str, Any]:
+        return vars(self._settings) | {"n_jobs": self.n_jobs, "random_state": self.random_state}
+
+    def _from_parameters(self, parameters: dict[str, Any]) -> None:
+        ELLA.__init__(self, **parameters)
+
+    def _blank_state(self, columns: Columns, classes: np.ndarray | None, details: dict[str, Any], size: int) -> Engine:
+        if (self.k * columns.count) ** 2 > 4 * size or columns.levels or columns.task is not None:
+            raise ValueError("its sizes do not match its arrays")
+        solver = check_choice("solver", details["solver"], ("cholesky", "cg", "eigen"))
+        return Engine(self._settings, columns, classes, check_integer("seed", details["seed"], 0), solver)

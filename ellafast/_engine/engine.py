@@ -126,8 +126,13 @@ class Engine:
                 self.store.replace(codes=codes)
                 self._rebuild()
 
+    def describe(self) -> dict[str, Any]:
+        return {"solver": self.basis.solver, "seed": self.seed}
+
     def check_restored(self) -> None:
         """Refuse a state that no sequence of calls could have led to."""
+        if (2 if self.settings.learner == "logistic" else 0) != (0 if self.classes is None else len(self.classes)):
+            raise ValueError("its classes do not match its learner")
         records, view = self.store.table("records"), self.basis.view(self.store.shared)
         fitted = MOMENTS if self.settings.learner == "linear" else FITTED
         if not (np.isin(records[:, KIND], (fitted, GIVEN)).all() and (records[:, WEIGHT] > 0).all()):

@@ -62,7 +62,8 @@ class Summarizer:
                     self._ask_learner(record, store, slots[t], places[t], rows, t, decay)
                 return part, staged
             code, t = specialize(summarize_tasks, summarize=self.kernel)(
-                rows.batch, starts[part.start :], slots[part], decay, self.numbers, staged, arena, extents, places[part], work
+                rows.batch, starts[part.start :], slots[part], decay, self.numbers, staged,
+                arena, extents, places[part], work,
             )  # fmt: skip
             if code:
                 raise_for(code, rows.groups.ids[part.start + t], {"X": rows.X, "y": rows.y}, self.columns.names)

@@ -1,0 +1,40 @@
+"""Turning measurements into the tables and pictures of the docs."""
+
+import contextlib
+import os
+import platform
+import re
+from collections.abc import Iterable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from ellafast._figures import new_axes, save_figure
+
+__all__ = ["DOCS", "hardware", "markdown_table", "new_axes", "publish", "save_figure"]
+
+DOCS = Path(__file__).resolve().parents[1] / "docs"
+
+
+def markdown_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+
+
+def publish(page: Path, name: str, text: str) -> None:
+    """Replace what stands between `<!-- name -->` and `<!-- /name -->`, or append such a block."""
+    block = f"<!-- {name} -->\n{text.strip()}\n<!-- /{name} -->"
+    old = page.read_text(encoding="utf-8") if page.exists() else ""
+    new, found = re.subn(rf"<!-- {re.escape(name)} -->.*?<!-- /{re.escape(name)} -->", lambda _: block, old, flags=re.S)
+    page.parent.mkdir(parents=True, exist_ok=True)
+    page.write_text(new if found else f"{old}\n{block}\n", encoding="utf-8")
+
+
+def hardware() -> str:
+    processor = platform.processor() or platform.machine()
+    with contextlib.suppress(OSError, IndexError):
+        processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
+    processor = re.sub(r"\((R|TM)\)| Processor| CPU", "", processor)
+    return (
+        f"{processor}, {os.cpu_count()} cores, {platform.system()}; Python {platform.python_version()}, "
+        f"NumPy {version('numpy')}, Numba {version('numba')}"
+    )
