@@ -1,0 +1,97 @@
+"""What the baselines share: fixed settings, a `fit` that is all or nothing, and the form of its result."""
+
+import dataclasses
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from .._columns import Columns
+from .._engine.summarizer import Summarizer
+from .._ids import Groups, TaskIndex
+from .._intake import Rows, gather_rows, raise_for
+from .._kernels.rows import store_rows
+from .._kernels.scores import score_coefficients
+from .._kernels.status import NOT_FINITE
+from .._predictor import Predictor
+from .._tasks import TaskStore
+from .._validation import NO_NUMBERS, check_finite
+
+
+@dataclasses.dataclass
+class Fit:
+    columns: Columns
+    classes: np.ndarray | None
+    index: TaskIndex
+    coefficients: np.ndarray
+
+    def __post_init__(self) -> None:
+        self.store = TaskStore(NO_NUMBERS, {}, None)
+        self.store.index = self.index
+
+    def thetas(self) -> np.ndarray:
+        return self.coefficients
+
+    def scorer(self) -> Callable[..., bool]:
+        return functools.partial(score_coefficients, self.coefficients)
+
+
+def index_of(groups: Groups) -> TaskIndex:
+    index = TaskIndex()
+    index.admit(groups.ids, groups.keys, np.full(len(groups.ids), -1))
+    return index
+
+
+def single_task_fits(summarizer: Summarizer, store: TaskStore) -> np.ndarray:
+    thetas = summarizer.thetas(store.table("records"))
+    usable = np.abs(thetas) < 1e150
+    if not usable.all():
+        raise_for(NOT_FINITE, store.index.ids[usable.all(axis=1).argmin()], {})
+    return thetas
+
+
+def stored_rows(rows: Rows, columns: Columns) -> np.ndarray:
+    """Features, target and weight side by side, task after task."""
+    count = int(rows.groups.starts[-1])
+    stored = np.empty((count, columns.features + 2))
+    if math.isnan(store_rows(stored, np.zeros(2, np.int64), 0, rows.batch, 0, count, 1.0)):
+        check_finite(rows.X, "X", columns.names)
+        raise ValueError("the values of X are so large that their sums overflow: rescale them")
+    return stored
+
+
+class Baseline(Predictor):
+    """A subclass keeps each argument of its constructor, checked, under the same name."""
+
+    def fit(self, X: Any, y: Any, task: Any, *, sample_weight: Any = None, classes: Any = None) -> Self:
+        """Learn these tasks, in place of any earlier ones. A call that fails changes nothing.
+
+        `task` is one id, or one a row. `classes` names both labels, where y does not show them.
+        """
+        with self._lock:
+            columns, pair = self._describe_data(X, y, sample_weight, classes)
+            read = self._read(columns, pair, X, y, sample_weight, classes)
+            self._state = self._fit(gather_rows(*read, task, columns.names), columns, pair)
+        return self
+
+    def _fit(self, rows: Rows, columns: Columns, classes: np.ndarray | None) -> Fit:
+        raise NotImplementedError
+
+    @classmethod
+    @functools.cache
+    def _defaults(cls) -> dict[str, Any]:
+        _, *settings = inspect.signature(cls.__init__).parameters.values()
+        return {setting.name: setting.default for setting in settings}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self) and name in self._defaults():
+            raise AttributeError(f"{name} is fixed when {type(self).__name__} is made: make a new one")
+        super().__setattr__(name, value)
+
+    def __repr__(self) -> str:
+        values = {name: getattr(self, name) for name in self._defaults()}
+        changed = [f"{name}={value!r}" for name, value in values.items() if value != self._defaults()[name]]
+        return f"{type(self).__name__}({', '.join(changed)}){self._summary_of_state()}"
