@@ -1,0 +1,62 @@
+"""Use the decomposition, check it, and rebuild it."""
+
+import math
+
+from ..dense import add_scaled, copy, dot, fill
+from ..jit import Matrix, MatrixIn, Vector, VectorIn, kernel
+from ..lapack import call
+from ..workspace import take, take_integers
+
+_EPSILON = 2.0**-52
+_TINY = 1e-300
+_MODULUS, _MULTIPLIER = 2**31 - 1, 48271  # Lehmer's random numbers
+
+
+@kernel
+def solve_shifted(vectors: MatrixIn, values: VectorIn, b: VectorIn, shift: float, out: Vector, work: Vector) -> None:
+    """out = (A + shift·I)⁻¹ b, by Eqs. 11 and 12, for a semidefinite A. `out` may be `b`.
+
+    Directions in which A + shift·I is no more than rounding error are left out, as by a pseudo-inverse.
+    """
+    n = len(values)
+    right_side, work = take(work, n)
+    copy(b, right_side)
+    noise, relative = _TINY, 4.0 * math.sqrt(n) * _EPSILON
+    for value in values:
+        # A negative eigenvalue can only be error, and so measures it.
+        noise = max(noise, relative * value, -2.0 * value)
+    fill(out, 0.0)
+    for row in range(n):
+        shifted = max(values[row], 0.0) + shift
+        if shifted > noise:
+            add_scaled(dot(vectors[row], right_side) / shifted, vectors[row], out)
+
+
+@kernel
+def orthogonality_error(vectors: MatrixIn, seed: int, work: Vector) -> float:
+    """An estimate of the Frobenius norm of UᵀU − I, from its product with one random vector."""
+    n = len(vectors)
+    probe, work = take(work, n)
+    error, work = take(work, n)
+    state = 1 + seed % (_MODULUS - 1)
+    for j in range(-2, n):  # the first draws from a small seed are small
+        state = state * _MULTIPLIER % _MODULUS
+        probe[max(j, 0)] = state / _MODULUS - 0.5
+    fill(error, 0.0)
+    for row in range(n):
+        add_scaled(dot(vectors[row], probe), vectors[row], error)
+    add_scaled(-1.0, probe, error)
+    return math.sqrt(n * dot(error, error) / dot(probe, probe))
+
+
+@kernel
+def decompose(full_A: Matrix, values: Vector, work: Vector) -> bool:
+    """Overwrite a symmetric matrix with its eigenvectors, one a row, at O(N³). False on failure."""
+    n = len(values)
+    for row in range(n):
+        for entry in full_A[row]:
+            if not math.isfinite(entry):
+                return False
+    integers, work = take_integers(work, 3 + 5 * n)
+    room = 1 + 6 * n + 2 * n * n  # exactly, since LAPACK picks its blocking, and so its rounding, by the room it has
+    return call("dsyevd", "V", "U", n, full_A, n, values, take(work, room)[0], room, integers, len(integers)) == 0
