@@ -37,8 +37,8 @@ WindowIn = Annotated[np.ndarray, types.Array(types.float64, 2, "A", readonly=Tru
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
-# No "nnan" or "ninf": kernels must still see a NaN to report it.
-_FAST_MATH = frozenset({"contract", "reassoc", "nsz"})
+# Fused multiply-adds and nothing else. Even "reassoc" lets LLVM fold math.isfinite to True.
+_FAST_MATH = frozenset({"contract"})
 _RELATIVE_IMPORT = re.compile(r"^from (\.+)([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
@@ -126,7 +126,7 @@ def _make(function: Function, **extra: Any) -> Function:
 
 
 def kernel(function: Function) -> Function:
-    """Compile with sums free to be reordered, so that they vectorise."""
+    """Compile with multiplications and additions free to fuse."""
     return _make(function, fastmath=set(_FAST_MATH))
 
 
