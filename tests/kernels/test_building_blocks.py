@@ -1,0 +1,135 @@
+"""Each shared kernel against NumPy, at sizes on both sides of every tile edge."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import expit
+
+from ellafast._kernels import cg, dense, glm
+from ellafast._kernels.accumulate import accumulate
+from ellafast._kernels.lasso import encode
+from ellafast._kernels.moments import add_rows
+from ellafast._kernels.records import HEADER, WEIGHT, record_width
+from ellafast._kernels.solvers import find_solver, task_work_size
+from tests import naive
+
+seeds = st.integers(0, 2**31)
+NONE, IN_ORDER = np.zeros(0), np.zeros(0, np.int64)
+
+
+def packed(M):
+    return M[np.tril_indices(len(M))]
+
+
+def work(d, k=1, extra=0):
+    return np.full(task_work_size(d, k) + extra, np.nan)  # no kernel may count on its scratch
+
+
+def random_curvature(rng, d, rank=None):
+    R = rng.normal(size=(rank or 2 * d, d))
+    return R.T @ R / len(R)
+
+
+@given(seeds, st.integers(1, 21), st.integers(1, 35), st.sampled_from([1, 3, 127, 130]))
+def test_product(seed, rows, columns, depth):
+    rng = np.random.default_rng(seed)
+    A, B, C = rng.normal(size=(depth, rows)).T, rng.normal(size=(depth, columns)), rng.normal(size=(rows, columns))
+    expected = C - 2 * A @ B
+    dense.add_product(C, -2.0, A, B, False)
+    np.testing.assert_allclose(C, expected, atol=1e-11)
+
+
+@given(seeds, st.integers(1, 19), st.integers(1, 300), st.booleans(), st.sampled_from([0.0, 1e9]))
+def test_moments_merge_to_those_of_all_rows(seed, p, rows, weighted, offset):
+    rng = np.random.default_rng(seed)
+    Z, order = rng.normal(size=(rows, p + 1)) + offset, rng.permutation(rows)
+    weights = np.exp(2 * rng.normal(size=rows)) if weighted else NONE
+    record, batch = np.zeros(record_width(p)), (Z[:, :p].copy(), Z[:, p].copy(), weights, order)
+    for first, last in [(0, rows // 3), (rows // 3, rows)]:
+        assert add_rows(record, batch, first, last, work(p + 1))
+    w, Z = weights if weighted else np.ones(rows), Z - offset
+    assert record[WEIGHT] == pytest.approx(w.sum())
+    np.testing.assert_allclose(record[HEADER:][: p + 1] - offset, w @ Z / w.sum(), atol=1e-12 + 1e-15 * offset)
+    covariance = np.cov(Z.T, aweights=w, ddof=0)
+    np.testing.assert_allclose(record[HEADER + p + 1 :], packed(covariance), atol=1e-11 + 2e-15 * offset)
+
+
+@given(seeds, st.integers(1, 18), st.integers(1, 300), st.booleans(), st.sampled_from([0.1, 1.0, 30.0]))
+def test_expansion_of_the_loss(seed, p, n, counts, size):
+    rng = np.random.default_rng(seed)
+    X, y, w = rng.normal(size=(n, p)), rng.integers(2, size=n), rng.random(n)
+    centre, scale, theta = rng.normal(size=p), rng.uniform(0.5, 1, p), size * rng.normal(size=p + 1) / np.sqrt(p)
+    Z = naive.with_constant((X - centre) * scale)
+    f = Z @ theta
+    loss, fitted, curvature = (np.exp(f),) * 3 if counts else (np.logaddexp(0, f), expit(f), expit(f) * expit(-f))
+    gradient, hessian = np.empty(p + 1), np.empty((p + 1) * (p + 2) // 2)
+    design = (glm.POISSON if counts else 1.0, centre, scale)
+    total = glm.expand(np.c_[X, y, w], design, theta, gradient, hessian, work(p + 1))
+    assert total == pytest.approx(w @ (loss - y * f), rel=1e-11, abs=1e-12)
+    for got, expected in [(gradient, Z.T @ (w * (fitted - y))), (hessian, packed((Z.T * w * curvature) @ Z))]:
+        np.testing.assert_allclose(got, expected, atol=1e-11 * np.abs(expected).max() + 1e-14)
+
+
+def code_of(L, theta, D, mu):
+    s = np.full(L.shape[1], np.nan)
+    encode(np.ascontiguousarray(L.T), packed(D), D @ theta, mu, s, work(*L.shape))
+    return s
+
+
+@given(seeds, st.integers(1, 20), st.integers(1, 14), st.sampled_from([-12, -6, -1]), st.sampled_from([1, 1e-2, 1e-5]))
+def test_codes_are_optimal_also_on_nearly_parallel_columns(seed, d, k, log_mu, spread):
+    rng = np.random.default_rng(seed)
+    L = rng.normal(size=(d, 1)) + spread * rng.normal(size=(d, k))
+    theta, D, mu = L @ rng.normal(size=k) + spread * rng.normal(size=d), random_curvature(rng, d), np.exp(log_mu)
+    assert naive.lasso_violation(L, theta, D, mu, code_of(L, theta, D, mu)) < 1e-6
+
+
+@given(seeds)
+def test_codes_with_equal_and_zero_columns_and_a_singular_curvature(seed):
+    rng = np.random.default_rng(seed)
+    L, theta, D = rng.normal(size=(5, 6)), rng.normal(size=5), random_curvature(rng, 5, rank=3)
+    L[:, 1], L[:, 2] = L[:, 0], 0
+    assert naive.lasso_violation(L, theta, D, 1e-4, code_of(L, theta, D, 1e-4)) < 1e-6
+
+
+@given(seeds, st.sampled_from([1e-3, 0.3]))
+def test_codes_agree_with_the_oracle(seed, mu):
+    rng = np.random.default_rng(seed)
+    L, theta, D = rng.normal(size=(6, 3)), rng.normal(size=6), random_curvature(rng, 6)
+    np.testing.assert_allclose(code_of(L, theta, D, mu), naive.lasso(L, theta, D, mu), atol=1e-9)
+
+
+def random_system(rng, d, k, tasks):
+    blocks, b, A = np.zeros((k * (k + 1) // 2, d * (d + 1) // 2)), np.zeros((k, d)), np.zeros((d * k, d * k))
+    expected_b = np.zeros(d * k)
+    for t in range(tasks):
+        s, D, g = rng.normal(size=k) * (rng.random(k) < 0.7), random_curvature(rng, d), rng.normal(size=d)
+        spread = 0.1 * random_curvature(rng, k) * (t % 2)
+        accumulate(blocks, b, s, packed(spread) if t % 2 else NONE, packed(D), g, 1.0)
+        A += np.kron(np.outer(s, s) + spread, D)
+        expected_b += np.kron(s, g)
+    np.testing.assert_allclose(b.ravel(), expected_b, atol=1e-12)
+    return blocks, b, A
+
+
+def residual_after(solve, name, rng, d, k, tasks):
+    blocks, b, A = random_system(rng, d, k, tasks)
+    ridge, L, solver = np.repeat(rng.uniform(1e-3, 1, (k, 1)), d, axis=1), rng.normal(size=(k, d)), find_solver(name)
+    ridge[0, -1] = 0.01
+    assert solve(blocks, b, ridge, L, np.zeros(solver.memory_size(d, k)), np.full(solver.work_size(d, k), np.nan))
+    return np.linalg.norm(A @ L.ravel() + (ridge * L - b).ravel()) / max(np.linalg.norm(b), 1e-300)
+
+
+@pytest.mark.parametrize("name", ["cholesky", "cg"])
+@given(seeds, st.integers(1, 19), st.integers(1, 7), st.integers(1, 12))
+def test_solvers_solve_the_kronecker_system(name, seed, d, k, tasks):
+    assert residual_after(find_solver(name).solve, name, np.random.default_rng(seed), d, k, tasks) < 1e-8
+
+
+def test_cholesky_at_a_size_that_goes_to_lapack():
+    assert residual_after(find_solver("cholesky").solve, "cholesky", np.random.default_rng(0), 131, 5, 6) < 1e-12
+
+
+def test_cg_converges_without_its_fallback():
+    assert residual_after(cg.iterate, "cg", np.random.default_rng(0), 29, 9, 40) < 1e-8

@@ -1,0 +1,204 @@
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression, Ridge
+
+from ellafast import ELLA
+from tests import naive
+from tests.streams import RidgeLearner, fingerprint, make_stream, stacked, train
+
+PENALTIES = {"mu": 1e-2, "lam": 1e-3, "ridge": 1e-2}
+close = np.testing.assert_allclose
+
+
+@pytest.mark.parametrize(
+    ("learner", "solver", "options"),
+    [
+        ("linear", "cholesky", {}),
+        ("linear", "cholesky", {"fit_intercept": False}),
+        ("linear", "cholesky", {"refresh": 0.3}),
+        ("linear", "cg", {}),
+        ("linear", "eigen", {}),
+        ("logistic", "cholesky", {}),
+        ("logistic", "cholesky", {"fit_intercept": False}),
+    ],
+)
+def test_a_stream_with_revisits_weights_and_decay_agrees_with_the_oracle(learner, solver, options):
+    model = ELLA(3, learner=learner, solver=solver, **PENALTIES, **options)
+    oracle, rng = naive.NaiveELLA(3, learner=learner, **PENALTIES, **options), np.random.default_rng(1)
+    for call, (X, y, task) in enumerate(make_stream(learner)):
+        extras = {"sample_weight": rng.random(len(y)) if call % 2 else None, "decay": 0.5 if call % 3 == 0 else 1.0}
+        model.partial_fit(X, y, task, **extras)
+        oracle.partial_fit(X, y, task, **extras)
+        close(model.basis_, oracle.basis_, atol=2e-6)
+        assert naive.basis_residual(model) < 1e-8
+    close(model.codes_, oracle.codes_, atol=2e-6)
+    close(
+        model.decision_function(X, task),
+        oracle.rows[task][0][-len(y) :] @ oracle.basis_ @ oracle.codes[task],
+        atol=1e-5,
+    )
+
+
+@pytest.mark.parametrize("learner", ["linear", "logistic"])
+@pytest.mark.parametrize("ridge", [1e-2, 1e-6, 0.0])
+def test_theta_agrees_with_scikit_learn(learner, ridge):
+    ((X, y, _),) = make_stream(learner, calls=1, features=11, rows=400)
+    weights = np.random.default_rng(0).random(400)
+    theta, _ = ELLA(2, learner=learner, ridge=ridge).fit(X, y, 0, sample_weight=weights).summary(0)
+    penalty = max(ridge * weights.sum(), 1e-12)
+    logistic = LogisticRegression(C=1 / penalty, fit_intercept=False, solver="newton-cholesky", tol=1e-12)
+    reference = Ridge(penalty, fit_intercept=False) if learner == "linear" else logistic
+    close(theta, reference.fit(naive.with_constant(X), y, weights).coef_.ravel(), atol=1e-7)
+
+
+@pytest.mark.parametrize("learner", ["linear", "logistic"])
+def test_fit_is_one_call_a_task_in_order_of_first_appearance(learner):
+    X, y, task = stacked(make_stream(learner))
+    shuffled = np.random.default_rng(0).permutation(len(y))
+    X, y, task = X[shuffled], y[shuffled], task[shuffled]
+    order = list(dict.fromkeys(task.tolist()))
+    one_by_one = train(ELLA(3, learner=learner), [(X[task == t], y[task == t], t) for t in order])
+    model = ELLA(3, learner=learner).fit(X[:50], y[:50], "replaced").fit(X, y, task)
+    assert model.tasks_ == order
+    close(model.coef_, one_by_one.coef_, atol=1e-9)
+    slots = [order.index(t) for t in task]
+    close(model.decision_function(X, task), (X * model.coef_[slots]).sum(1) + model.intercept_[slots], atol=1e-12)
+
+
+def test_probabilities_and_labels_follow_the_scores():
+    X, y, task = stacked(make_stream("logistic"))
+    model = ELLA(3, learner="logistic").fit(X, np.where(y, "yes", "no"), task)
+    scores, probabilities = model.decision_function(X, task), model.predict_proba(X, task)
+    close(probabilities, np.c_[1 / (1 + np.exp(scores)), 1 / (1 + np.exp(-scores))])
+    assert model.predict(X, task).tolist() == np.where(scores > 0, "yes", "no").tolist()
+    assert model.classes_.tolist() == ["no", "yes"]
+
+
+@pytest.mark.parametrize("keep_rows", [True, False])
+def test_an_own_learner_takes_the_same_path(keep_rows):
+    model = train(ELLA(3, learner=RidgeLearner(), keep_rows=keep_rows, **PENALTIES), make_stream())
+    close(model.coef_, train(ELLA(3, **PENALTIES), make_stream()).coef_, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("summary", "message"),
+    [
+        ((np.zeros(2), np.eye(5)), "theta has shape"),
+        ((np.full(5, np.nan), np.eye(5)), "theta, row 0 is NaN"),
+        ((np.ones(5), -np.eye(5)), "semidefinite"),
+        ((np.ones(5), np.triu(np.ones((5, 5)))), "symmetric"),
+    ],
+)
+def test_a_bad_summary_is_refused_by_task(summary, message):
+    model = train(ELLA(3), make_stream())
+    before = fingerprint(model)
+    with pytest.raises(ValueError, match=f"'odd'.*{message}"):
+        model.partial_fit_summary(*summary, "odd")
+    assert fingerprint(model) == before
+
+
+def test_summaries_stand_for_rows():
+    source, model = train(ELLA(3), make_stream(calls=10)), ELLA(3)
+    for task in source.tasks_:
+        model.partial_fit_summary(*source.summary(task), task)
+    close(model.basis_, source.basis_, atol=1e-8)
+    source.partial_fit_summary(np.arange(5.0), None, 4)
+    close(source.summary(4)[1], np.eye(5))
+    assert naive.basis_residual(source) < 1e-10
+    with pytest.raises(ValueError, match="task 4 was given as a summary"):
+        source.partial_fit(np.ones((2, 4)), np.ones(2), 4)
+
+
+def test_encode_learns_nothing_and_gives_the_code_that_learning_would():
+    *earlier, (X, y, task) = make_stream(calls=10)
+    model = train(ELLA(3), earlier)
+    before, code = fingerprint(model), model.encode(X, y)
+    close(model.encode_summary(*ELLA().fit(X, y, 0).summary(0)), code, atol=1e-9)
+    assert fingerprint(model) == before
+    close(model.partial_fit(X, y, task).codes_[-1], code)
+
+
+def test_a_component_that_loses_its_last_user_is_revived():
+    model = ELLA(2, fit_intercept=False, mu=0.1)
+    for task, theta in [("a", [1.0, 0.0]), ("b", [0.0, 1.0]), ("b", [0.0, 0.0]), ("zero", [0.0, 0.0])]:
+        model.partial_fit_summary(theta, None, task)
+    assert not model.basis_[:, 1].any()
+    assert model.partial_fit_summary([3.0, 4.0], None, "c").codes_.tolist() == [[1, 0], [0, 0], [0, 0], [0, 1]]
+    close(model.basis_[:, 1], [3, 4], rtol=1e-3)
+
+
+def test_random_components_follow_the_seed():
+    first, same, other = (train(ELLA(3, init="random", random_state=seed), make_stream()) for seed in (0, 0, 1))
+    assert fingerprint(first) == fingerprint(same)
+    assert not np.allclose(first.basis_, other.basis_)
+    assert naive.basis_residual(first) < 1e-10 and first.codes_.any(axis=0).all()
+
+
+def test_reading_never_changes_what_is_learned():
+    read, unread = (ELLA(3, refresh=0.5, solver="cg") for _ in range(2))
+    for X, y, task in make_stream():
+        unread.partial_fit(X, y, task)
+        read.partial_fit(X, y, task).predict(X, task)
+        for array in (read.basis_, read.codes_, read.coef_, read.intercept_, *read.summary(task)):
+            array[...] = 0
+        read.tasks_.clear()
+    assert fingerprint(read) == fingerprint(unread)
+
+
+def test_a_linear_model_keeps_no_rows():
+    few, many = (train(ELLA(3), make_stream(rows=rows)) for rows in (10, 500))
+    assert len(fingerprint(few)[1]) == len(fingerprint(many)[1])
+
+
+@pytest.mark.parametrize("solver", ["cholesky", "cg", "eigen"])
+def test_no_penalty_on_the_basis(solver):
+    model = ELLA(6, lam=0.0, solver=solver)
+    for X, y, task in make_stream():
+        assert naive.basis_residual(model.partial_fit(X, y, task)) < 1e-8
+
+
+@pytest.mark.parametrize("solver", ["cg", "eigen"])
+def test_solvers_do_not_overlook_features_of_small_scale(solver):
+    X, y, task = stacked(make_stream())
+    X *= [1e-3, 1e4, 1, 1]
+    exact, model = (ELLA(2, ridge=1e-12, lam=1e-12, solver=name).fit(X, y, task) for name in ("cholesky", solver))
+    close(model.predict(X, task), exact.predict(X, task), atol=1e-4)
+
+
+@pytest.mark.parametrize("solver", ["cholesky", "eigen"])
+def test_basis_path_solves_for_each_penalty(solver):
+    model, lams = train(ELLA(3, solver=solver), make_stream()), [1e-8, 1e-4, 10.0]
+    before, summaries = fingerprint(model), [model.summary(task) for task in model.tasks_]
+    for lam, basis in zip(lams, model.basis_path(lams), strict=True):
+        close(basis.T.ravel(), np.linalg.solve(*naive.system(summaries, model.codes_, lam)), atol=1e-8)
+    assert fingerprint(model) == before
+    with pytest.raises(ValueError, match="lams"):
+        model.basis_path([1.0, -1.0])
+
+
+def test_the_decomposition_stays_accurate_over_a_long_stream_without_repair():
+    model, rng = ELLA(6, solver="eigen"), np.random.default_rng(0)
+    batches = list(make_stream(tasks=1334, calls=2000, features=12, rows=20))
+    train(model, [batches[call] for call in rng.permutation(2000)])
+    memory = model._state.basis.view(model._state.store.shared).memory
+    U, values = memory[-78 * 79 : -78].reshape(78, 78).T, memory[-78:]
+    A = 1334 * naive.system([model.summary(task) for task in model.tasks_], model.codes_, 0.0)[0]
+    assert model.n_repairs_ == 0
+    assert np.linalg.norm(U.T @ U - np.eye(78)) < 1e-9
+    assert np.linalg.norm(U * values @ U.T - A) < 1e-9 * np.linalg.norm(A)
+    assert naive.basis_residual(model) < 1e-8
+
+
+def test_a_damaged_decomposition_is_repaired_and_counted():
+    *earlier, last = make_stream()
+    model = train(ELLA(3, solver="eigen"), earlier)
+    model._state.store.shared[-40] += 1e-3
+    assert naive.basis_residual(model.partial_fit(*last)) < 1e-8
+    assert model.n_repairs_ == 1
+
+
+def test_settings_are_fixed_and_shown():
+    model = ELLA(3, mu=0.5)
+    with pytest.raises(AttributeError, match="mu is fixed"):
+        model.mu = 1.0
+    assert repr(train(model, make_stream())) == "ELLA(k=3, mu=0.5) <tasks: 10, features: 4>"
