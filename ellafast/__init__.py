@@ -8,14 +8,21 @@ from .ella import ELLA
 
 if TYPE_CHECKING:
     from . import baselines, datasets
+    from .estimators import ELLAClassifier, ELLARegressor
     from .profiling import profile
+    from .selection import rank_tasks
 
 __version__ = "0.1.0"
-__all__ = ["ELLA", "baselines", "datasets", "load", "profile"]
+__all__ = ["ELLA", "ELLAClassifier", "ELLARegressor", "baselines", "datasets", "load", "profile", "rank_tasks"]
 
 # Imported on first use, so that `import ellafast` stays quick and brings in no scikit-learn.
-_HOMES = {"profile": "profiling"}
-_MODULES = ("baselines", "datasets")
+_HOMES = {
+    "ELLAClassifier": "estimators",
+    "ELLARegressor": "estimators",
+    "profile": "profiling",
+    "rank_tasks": "selection",
+}
+_MODULES = ("baselines", "dask", "datasets", "plot")
 
 
 def __getattr__(name: str) -> Any:

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import warnings
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,6 +51,12 @@ def take_rows(values: Any, rows: np.ndarray) -> Any:
     if hasattr(values, "iloc"):
         return values.iloc[rows]
     return values[rows] if getattr(values, "shape", ()) else values
+
+
+def sorted_levels(levels: Iterable[Any]) -> list[Any]:
+    return sorted(
+        levels, key=lambda level: (type(level).__name__, level if isinstance(level, int | float) else str(level))
+    )
 
 
 def _is_declared_categorical(column: Any) -> bool:
@@ -145,7 +152,7 @@ class Columns:
             seen = set(known)
             present = range(len(found)) if rows is None else np.unique(codes[rows]).tolist()
             new = [found[code] for code in present if found[code] not in seen]
-            levels[c] = known + sorted(new, key=lambda level: (type(level).__name__, level))
+            levels[c] = known + sorted_levels(new)
             if len(levels[c]) > MAX_D:
                 raise ValueError(
                     f"X, column {self.name(c)!r} has {len(levels[c]):,} levels, and each is a feature "
@@ -208,9 +215,9 @@ class Columns:
             )
 
     def read(self, X: Any, model: str) -> np.ndarray:
-        """The features of an X that has no id column."""
+        """The features of X."""
         is_array = type(X) is np.ndarray and X.dtype is FLOAT and X.ndim == 2
-        if is_array and X.shape[1] == self.count and X.flags.carray and not self.levels:
+        if is_array and X.shape[1] == self.count and X.flags.carray and not self.levels and self.task is None:
             return X
         cells = read_cells(X)
         return self.matrix(cells, self.positions(cells, model))

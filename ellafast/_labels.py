@@ -44,6 +44,12 @@ def find_classes(y: Any, classes: Any, most: int | None = None) -> np.ndarray:
     return found
 
 
+def first_classes(y: Any, weights: np.ndarray, rows: int, classes: Any, most: int | None = None) -> np.ndarray:
+    """`find_classes` for the y of a first call. Rows of weight zero do not count."""
+    labels = as_vector(y, "y", rows)
+    return find_classes(labels[weights > 0] if len(weights) else labels, classes, most)
+
+
 def check_same_classes(known: np.ndarray | None, classes: Any) -> None:
     if known is None:
         raise ValueError("classes= is only for learner='logistic'")

@@ -56,6 +56,12 @@ class Model:
         state = self._state
         return "" if state is None else f" <tasks: {len(state.store):,}, features: {state.columns.features}>"
 
+    @property
+    def feature_names_(self) -> list[str]:
+        """What each column of `coef_` stands for. A level of a categorical column reads "column=level"."""
+        with self._lock:
+            return self._learned().columns.feature_names()
+
     def _after_fork(self) -> None:
         if self._lock.acquire(blocking=False):
             self._lock.release()

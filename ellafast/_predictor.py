@@ -7,10 +7,10 @@ import numpy as np
 from ._columns import Columns, read_cells
 from ._errors import UnknownTaskError
 from ._intake import check_has_rows
-from ._labels import check_same_classes, encode_labels, find_classes
+from ._labels import check_same_classes, encode_labels, first_classes
 from ._model import Model
 from ._threads import row_chunks, run_all
-from ._validation import NO_NUMBERS, as_vector, check_finite, count_threads, read_numbers, read_weights
+from ._validation import NO_NUMBERS, check_finite, count_threads, read_numbers, read_weights
 
 
 class Predictor(Model):
@@ -29,8 +29,7 @@ class Predictor(Model):
         columns = Columns.of(cells)
         if self.learner != "logistic":
             return columns, None
-        labels, weights = as_vector(y, "y", rows), read_weights(sample_weight, rows)
-        return columns, find_classes(labels[weights > 0] if len(weights) else labels, classes, most=2)
+        return columns, first_classes(y, read_weights(sample_weight, rows), rows, classes, most=2)
 
     def _read(
         self, columns: Columns, known: np.ndarray | None, X: Any, y: Any, sample_weight: Any, classes: Any

@@ -1,6 +1,7 @@
 """An array that grows by rows without ever holding two copies of itself."""
 
 import contextlib
+import math
 import mmap
 import sys
 from typing import Any
@@ -18,7 +19,7 @@ class _Mapping(mmap.mmap):
 
 def zeros(shape: tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
     """Zeros that a `Table` can take over and grow in place."""
-    size = int(np.prod(shape, dtype=object)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     if size < _MAP_FROM or sys.platform != "linux":
         return np.zeros(shape, dtype)
     try:
@@ -46,6 +47,15 @@ def scratch(size: int) -> np.ndarray:
     buffer = np.empty(size + 8)
     start = -buffer.ctypes.data % 64 // 8
     return buffer[start : start + size]
+
+
+def split_flat(flat: np.ndarray, shapes: list[tuple[int, ...]]) -> list[np.ndarray]:
+    """Views of consecutive stretches of a vector."""
+    parts, at = [], 0
+    for shape in shapes:
+        parts.append(flat[at : at + math.prod(shape)].reshape(shape))
+        at += parts[-1].size
+    return parts
 
 
 class Table:

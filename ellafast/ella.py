@@ -9,6 +9,7 @@ from ._columns import Columns
 from ._engine.engine import Engine
 from ._engine.settings import Settings
 from ._ids import is_one_id, one_id
+from ._inspection import Inspectable
 from ._intake import gather_rows
 from ._labels import check_same_classes, find_classes
 from ._learners import Learner
@@ -24,7 +25,7 @@ def _setting(name: str) -> Any:
     return property(lambda model: getattr(model._settings, name), refuse)
 
 
-class ELLA(Predictor, Persistent):
+class ELLA(Predictor, Persistent, Inspectable):
     """Lifelong learning with a shared basis L and a sparse code s for each task.
 
     It keeps mean(μ‖s‖₁ + ‖θ - Ls‖²_D) + λ‖L‖² low over the tasks seen so far, where (θ, D) summarises
@@ -174,6 +175,25 @@ class ELLA(Predictor, Persistent):
         with self._lock:
             return self._learned().L().T.copy()
 
+    def basis_path(self, lams: Any) -> np.ndarray:
+        """The basis that the stored codes would give under each λ, as (lams, d, k). Nothing is learned.
+
+        Each λ costs O(d²k²). Solvers other than "eigen" first pay for one eigendecomposition.
+        """
+        if np.ndim(lams) != 1:
+            raise ValueError(f"lams must be a sequence of numbers, but has shape {np.shape(lams)}")
+        checked = [check_number("each of lams", lam) for lam in lams]
+        with self._lock:
+            engine = self._learned()
+            return engine.basis.path(engine.store.shared, checked)
+
+    @property
+    def n_repairs_(self) -> int:
+        """How often the "eigen" solver has had to decompose A afresh. Zero for the other solvers."""
+        with self._lock:
+            engine = self._learned()
+            return int(engine.basis.view(engine.store.shared).memory[0]) if self.solver == "eigen" else 0
+
     @property
     def codes_(self) -> np.ndarray:
         """Each task's code, as (tasks, k)."""
@@ -190,14 +210,19 @@ class ELLA(Predictor, Persistent):
         needs_classes = self.learner == "logistic" and self._state is None
         return task, {"classes": find_classes(as_array(y, "y").ravel(), None, 2)} if needs_classes else {}
 
+    def _read_candidate(self, engine: Engine, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+        return self._read(engine.columns, engine.classes, X, y, None, None)[:2]
+
     def _parameters(self) -> dict[str, Any]:
         return vars(self._settings) | {"n_jobs": self.n_jobs, "random_state": self.random_state}
 
     def _from_parameters(self, parameters: dict[str, Any]) -> None:
         ELLA.__init__(self, **parameters)
 
-    def _blank_state(self, columns: Columns, classes: np.ndarray | None, details: dict[str, Any], size: int) -> Engine:
-        if (self.k * columns.count) ** 2 > 4 * size or columns.levels or columns.task is not None:
+    def _blank_state(
+        self, columns: Columns, classes: np.ndarray | None, details: dict[str, Any], shared: np.ndarray
+    ) -> Engine:
+        if (self.k * columns.count) ** 2 > 4 * shared.size or columns.levels or columns.task is not None:
             raise ValueError("its sizes do not match its arrays")
         solver = check_choice("solver", details["solver"], ("cholesky", "cg", "eigen"))
         return Engine(self._settings, columns, classes, check_integer("seed", details["seed"], 0), solver)

@@ -6,11 +6,11 @@ import numpy as np
 
 from .._kernels.ella import learn
 from .._kernels.ella.recode import encode_tasks
-from .._kernels.ella.state import State, state_shapes
+from .._kernels.ella.state import LAM, State, state_shapes
 from .._kernels.jit import specialize
 from .._kernels.solvers import find_solver, task_work_size
 from .._limits import check_sizes
-from .._table import scratch
+from .._table import scratch, split_flat
 
 
 class Basis:
@@ -31,11 +31,7 @@ class Basis:
         self.learn = specialize(learn.learn, solve_basis=self._solve, **tracking)
 
     def view(self, shared: np.ndarray) -> State:
-        parts, at = [], 0
-        for shape in self.shapes:
-            parts.append(shared[at : at + math.prod(shape)].reshape(shape))
-            at += parts[-1].size
-        return State(*parts)
+        return State(*split_flat(shared, self.shapes))
 
     def solve(self, shared: np.ndarray) -> np.ndarray:
         """Bring the basis up to date and return it, a component a row."""
@@ -43,10 +39,29 @@ class Basis:
             raise ValueError("the basis overflows: rescale the data or raise lam")
         return self.view(shared).L
 
+    def sum_afresh(self, shared: np.ndarray, records: np.ndarray, codes: np.ndarray) -> None:
+        learn.sum_afresh(shared, self.numbers, records, codes, self.work)
+
     def rebuild(self, shared: np.ndarray, records: np.ndarray, codes: np.ndarray) -> np.ndarray:
         """Sum A and b afresh, and solve."""
-        learn.sum_afresh(shared, self.numbers, records, codes, self.work)
+        self.sum_afresh(shared, records, codes)
         return self.solve(shared)
+
+    def path(self, shared: np.ndarray, lams: list[float]) -> np.ndarray:
+        """The basis for each λ, as (lams, d, k), from one eigendecomposition. `shared` is not changed."""
+        from .._kernels.eigen.solver import BROKEN, CONDITION
+
+        eigen = Basis(self.d, self.k, "eigen", self.numbers.copy())
+        own = np.zeros(eigen.size)
+        kept = len(shared) - (0 if self.solver == "eigen" else len(self.view(shared).memory))
+        own[:kept] = shared[:kept]
+        if self.solver != "eigen":
+            eigen.view(own).memory[CONDITION] = BROKEN
+        bases = np.empty((len(lams), self.d, self.k))
+        for basis, lam in zip(bases, lams):
+            eigen.numbers[LAM] = lam
+            basis[:] = eigen.solve(own).T
+        return bases
 
     def encode(self, L: np.ndarray, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Codes, and each task's ‖θ - Ls‖²_D less θᵀDθ."""

@@ -1,6 +1,7 @@
 """All that an ELLA model has learned. Each method that changes it does so whole or not at all."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -8,14 +9,17 @@ from typing import Any
 import numpy as np
 
 from .._columns import Columns
+from .._inspection import Facts
 from .._intake import Rows, raise_for
+from .._kernels.dense import unpack
 from .._kernels.ella import step
 from .._kernels.ella.state import PENDING, TASKS, UPDATES
 from .._kernels.jit import specialize
-from .._kernels.records import FITTED, GIVEN, KIND, MOMENTS, WEIGHT
+from .._kernels.records import FITTED, GIVEN, KIND, MOMENTS, ROWS, WEIGHT
 from .._kernels.scores import score_codes
 from .._kernels.solvers import fastest_solver
 from .._tasks import NO_EXTENTS
+from .._trial import Trial
 from .._validation import NO_INTEGERS
 from .basis import Basis
 from .refine import refine_codes
@@ -101,6 +105,32 @@ class Engine:
 
     def scorer(self) -> Callable[..., bool]:
         return functools.partial(score_codes, self.store.table("codes"), self.L())
+
+    def rows_seen(self) -> np.ndarray:
+        return self.store.table("records")[:, ROWS].astype(np.int64)
+
+    def facts(self) -> list[Facts]:
+        records, thetas = self.store.table("records"), self.thetas()
+        misfits = records[:, WEIGHT] * self.summarizer.distances(records, thetas)
+        return [Facts(None, thetas, None, self.store.table("codes").copy(), misfits, None, self.L().T.copy())]
+
+    def score_gaps(self, slot: int) -> np.ndarray:
+        """Each task's mean squared difference from one task's scores, under the mean of the tasks' 2D."""
+        d, thetas = self.basis.d, self.thetas()
+        pooled = Basis(d, 1, "cholesky", dataclasses.replace(self.settings, k=1).for_kernels(self.columns.features))
+        shared, D, gaps = np.zeros(pooled.size), np.empty((d, d)), thetas - thetas[slot]
+        pooled.sum_afresh(shared, self.store.table("records"), np.ones((len(thetas), 1)))
+        unpack(pooled.view(shared).blocks[0], D)
+        return 2 * ((gaps @ D) * gaps).sum(axis=1) / len(thetas)
+
+    def try_out(self, rows: Rows) -> list[Trial]:
+        records, L = self.summarizer.summarize(rows).table("records"), self.L()
+        codes, ridge = self.basis.encode(L, records)[0], np.full(L.shape, (len(self.store) + 1) * self.settings.lam)
+        curvatures, blocks = (
+            np.array([*map(self.summarizer.curvature, records)]),
+            self.basis.view(self.store.shared).blocks,
+        )
+        return [Trial(curvatures, codes, self.summarizer.distances(records, codes @ L), blocks, ridge)]
 
     def _blank(self) -> "Engine":
         return Engine(self.settings, self.columns, self.classes, self.seed, self.basis.solver)

@@ -12,7 +12,7 @@ from .._kernels.dense import unpack
 from .._kernels.ella.linear import summarize_linear
 from .._kernels.ella.logistic import summarize_logistic
 from .._kernels.ella.step import summarize_tasks
-from .._kernels.ella.summary import distances, quadratic, single_task_fits, take_summary
+from .._kernels.ella.summary import distances, quadratic, single_task_fit, single_task_fits, take_summary
 from .._kernels.jit import specialize
 from .._kernels.records import FITTED, GIVEN, KIND, ROWS, WEIGHT, record_width
 from .._kernels.rows import store_rows
@@ -122,6 +122,19 @@ class Summarizer:
             raise_for(code, task, dict(zip(names, (theta, matrix))))
         return record
 
+    def check_unique(self, records: np.ndarray, ids: list[Any]) -> None:
+        """For moments that were merged elsewhere, what a linear fit would have refused."""
+        theta = np.empty(self.d)
+        for task, record in zip(ids, records) if self.settings.ridge == 0 else ():
+            if code := single_task_fit(record, self.numbers, theta, self.work):
+                raise_for(code, task, {})
+
+    def curvature(self, record: np.ndarray) -> np.ndarray:
+        """Packed D."""
+        packed = np.empty(self.d * (self.d + 1) // 2)
+        quadratic(record, self.numbers, packed, np.empty(self.d))
+        return packed
+
     def thetas(self, records: np.ndarray) -> np.ndarray:
         """The single-task fits."""
         thetas = np.empty((len(records), self.d))
@@ -135,7 +148,6 @@ class Summarizer:
         return out
 
     def summary(self, record: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        packed, D = np.empty(self.d * (self.d + 1) // 2), np.empty((self.d, self.d))
-        quadratic(record, self.numbers, packed, np.empty(self.d))
-        unpack(packed, D)
+        D = np.empty((self.d, self.d))
+        unpack(self.curvature(record), D)
         return self.thetas(record[None])[0], D

@@ -2,9 +2,10 @@
 
 import math
 
-from .dense import add_product, add_scaled, dot, triangle
+from .dense import add_product, add_scaled, copy, dot, fill, multiply, padded, triangle
 from .jit import Matrix, MatrixIn, Vector, VectorIn, kernel
 from .simd import LANES, broadcast, load_first, store_first
+from .workspace import flat, take_matrix
 
 # Fractions of the diagonal that are added, in turn, to a matrix that rounding has made indefinite.
 JITTERS = (0.0, 1e-14, 1e-12, 1e-10, 1e-8, 1e-5, 1e-2)
@@ -80,3 +81,21 @@ def factor_packed(packed: VectorIn, R: Matrix) -> float:
                 smallest = min(smallest, R[a, a] * R[a, a] / packed[triangle(a) + a])
             return smallest
     return -math.inf
+
+
+@kernel
+def invert(M: Matrix, work: Vector) -> None:
+    """Overwrite a positive definite matrix with its inverse, or with NaN if no jitter makes it one."""
+    n = len(M)
+    beside = padded(n)
+    both, work = take_matrix(work, n, 2 * beside)
+    for jitter in JITTERS:
+        fill(flat(both), 0.0)
+        for a in range(n):
+            copy(M[a], both[a])
+            both[a, a], both[a, beside + a] = M[a, a] * (1.0 + jitter), 1.0
+        if cholesky(both, n, beside + n):
+            root = both[:, beside : beside + n]
+            multiply(root.T, root, M)
+            return
+    fill(flat(M), math.nan)

@@ -27,9 +27,19 @@ def fastest_solver(d: int, k: int) -> str:
 def find_solver(name: str) -> Solver:
     if name == "cholesky":
         return Solver(cholesky.solve_cholesky, cholesky.memory_size, cholesky.work_size)
-    return Solver(
-        cg.solve_cg, preconditioner.memory_size, lambda d, k: max(cg.work_size(d, k), cholesky.work_size(d, k))
-    )
+    if name == "cg":
+        return Solver(cg.solve_cg, preconditioner.memory_size, _iterative_work_size)
+    from .eigen import solver, update
+
+    def work_size(d: int, k: int) -> int:
+        return max(update.work_size(d, k) + cg.work_size(d, k), _iterative_work_size(d, k))
+
+    return Solver(solver.solve_eigen, solver.memory_size, work_size, solver.track_eigen)
+
+
+def _iterative_work_size(d: int, k: int) -> int:
+    """With room to fall back on Cholesky. Pages that are never touched cost no memory."""
+    return max(cg.work_size(d, k), cholesky.work_size(d, k))
 
 
 def task_work_size(d: int, k: int) -> int:

@@ -23,8 +23,10 @@ class Persistent(Model):
         """The keywords that make this model anew."""
         raise NotImplementedError
 
-    def _blank_state(self, columns: Columns, classes: np.ndarray | None, details: dict[str, Any], size: int) -> Any:
-        """A state with no tasks, as `describe()` told. Its shared array should have `size` numbers."""
+    def _blank_state(
+        self, columns: Columns, classes: np.ndarray | None, details: dict[str, Any], shared: np.ndarray
+    ) -> Any:
+        """A state with no tasks, as `describe()` told. `shared` is the array that it must be able to take."""
         raise NotImplementedError
 
     def _export(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -52,9 +54,7 @@ class Persistent(Model):
         classes = learned["classes"]
         if classes is not None and not (classes.ndim == 1 and len(set(classes.tolist())) == len(classes) > 1):
             raise ValueError("its classes are invalid")
-        state = self._blank_state(
-            _checked_columns(**learned["columns"]), classes, learned["details"], arrays["shared"].size
-        )
+        state = self._blank_state(_checked_columns(**learned["columns"]), classes, learned["details"], arrays["shared"])
         state.store.restore(list(learned["tasks"]), arrays)
         state.check_restored()
         self._state = state
@@ -81,8 +81,11 @@ class Persistent(Model):
         """Remove a task's terms, summary and rows. Other tasks' codes keep their past until `refine`."""
         with self._lock:
             state = self._learned()
-            self._state = state.without(state.store.index.slot_of(task))
+            self._state = self._without(state, state.store.index.slot_of(task))
         return self
+
+    def _without(self, state: Any, slot: int) -> Any:
+        return state.without(slot)
 
     def __getstate__(self) -> dict[str, Any]:
         with self._lock:

@@ -1,0 +1,55 @@
+"""How the self-tuning kernels' arguments are laid out."""
+
+from ..dense import triangle
+from ..jit import Matrix, MatrixIn, Vector, VectorIn, inline_kernel
+from ..rows import Extents
+from ..workspace import cut
+
+GAUSSIAN, LOGISTIC, COUNTS = range(3)
+MIN_NOISE = 1e-10  # of the standardised target's variance
+
+# The prior's scalars. A task's log noise is N(log TYPICAL, 2 / TRUST), and τ = (noise / TYPICAL) ** COUPLING.
+FAMILY, POSITIVE, TYPICAL, TRUST, COUPLING, POOLED_DOF = range(6)
+SCALARS = 6
+
+# The scalars; the centre and scale of (x, y); ψ; m and then L, a component a row; and the covariance of
+# m + Ls at a known code, or an empty matrix.
+Prior = tuple[VectorIn, VectorIn, VectorIn, VectorIn, MatrixIn, MatrixIn]
+
+# Raw moments, stored rows and their extents, and stand-ins for rows that were not kept. All but the
+# first may be empty.
+Data = tuple[Matrix, Matrix, Extents, Matrix]
+
+# A task's state in calibration: three scalars and then θ, where its likelihood is expanded. BLUR is the
+# posterior variance of a logistic score, averaged over the rows.
+RSS, DOF, BLUR = range(3)
+THETA = 3
+
+# A task's terms, which are all that prediction and A and b need: three scalars and then `open_terms`.
+NOISE, TAU, FREEDOM = range(3)
+
+
+def terms_width(d: int, k: int) -> int:
+    return 3 + d * (d + 3) // 2 + (k + 1) * (k + 4) // 2
+
+
+def stand_in_width(features: int) -> int:
+    return 1 + 2 * features + (features + 1) * (features + 4) // 2
+
+
+@inline_kernel
+def open_terms(terms: Vector, d: int, k: int) -> tuple[Vector, Vector, Vector, Vector]:
+    """g and packed D; the code with a 1 in front for m, and its packed covariance."""
+    g, terms = cut(terms[3:], d)
+    D, terms = cut(terms, triangle(d))
+    code, terms = cut(terms, k + 1)
+    return g, D, code, terms
+
+
+@inline_kernel
+def open_stand_in(stand_in: Vector, p: int) -> tuple[Vector, Vector, Vector, Vector]:
+    """After a leading Pearson sum: the centre and scale in which it was made, h and packed H."""
+    centre, stand_in = cut(stand_in[1:], p)
+    scale, stand_in = cut(stand_in, p)
+    h, stand_in = cut(stand_in, p + 1)
+    return centre, scale, h, stand_in

@@ -1,0 +1,1 @@
+"""The learned state behind `ELLARegressor` and `ELLAClassifier`. It needs no scikit-learn."""

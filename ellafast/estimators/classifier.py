@@ -1,0 +1,97 @@
+"""`ELLAClassifier`."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import log_expit, softmax
+from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
+
+from .._kernels.tuning.layout import LOGISTIC
+from .._labels import check_same_classes, encode_labels, first_classes
+from .._tuning.state import State
+from ._base import SelfTuning
+
+
+class ELLAClassifier(ClassifierMixin, SelfTuning):
+    """A logistic model for each task, which borrows from all the others, with nothing to tune.
+
+    The model and the parameters are those of `ELLARegressor`, without `loss`. With more than two
+    classes, each is learned against the rest. Probabilities take in how little is known of a task.
+
+    >>> X, y = [[-2.0], [-1.0], [1.0], [2.0]] * 2, ["no", "no", "yes", "yes"] * 2
+    >>> ELLAClassifier().fit(X, y, task=[1] * 4 + [2] * 4).predict([[3.0]], task=2).tolist()
+    ['yes']
+    """
+
+    _kind = "ELLAClassifier"
+
+    def __init__(
+        self,
+        task_column: Any = None,
+        *,
+        max_components: int = 10,
+        unknown_task: str = "warn",
+        auto_refine: bool = True,
+        keep_rows: bool = True,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self.task_column, self.max_components = task_column, max_components
+        self.unknown_task, self.auto_refine, self.keep_rows = unknown_task, auto_refine, keep_rows
+        self.n_jobs, self.verbose, self.random_state = n_jobs, verbose, random_state
+
+    def fit(self, X: Any, y: Any, task: Any = None, *, sample_weight: Any = None, classes: Any = None) -> Self:
+        """Learn all tasks from scratch. `task` is one id, or one a row. A weight of 2 is the row twice."""
+        return self._learn(True, X, y, task, sample_weight, classes, 1.0)
+
+    def partial_fit(
+        self, X: Any, y: Any, task: Any = None, *, sample_weight: Any = None, classes: Any = None, decay: float = 1.0
+    ) -> Self:
+        """Learn new tasks, or more rows of known ones. `decay` first multiplies the weight of their earlier rows.
+
+        `classes` names all labels, for a first call that does not show them all.
+        """
+        return self._learn(False, X, y, task, sample_weight, classes, decay)
+
+    def _log_odds(self, X: Any, task: Any) -> tuple[np.ndarray, np.ndarray]:
+        """As (rows, classes), with the classes. The probit approximation averages over a task's posterior."""
+        heads, state = self._scores(X, task, with_variances=True)
+        odds = [head.means / np.sqrt(1 + np.pi * head.variances / 8) for head in heads]
+        return np.column_stack(odds if len(odds) > 1 else [-odds[0], odds[0]]), np.asarray(state.classes)
+
+    def decision_function(self, X: Any, task: Any = None) -> np.ndarray:
+        """Log odds of the second class, or of each class against the rest, drawn toward zero where uncertain."""
+        odds = self._log_odds(X, task)[0]
+        return odds if odds.shape[1] > 2 else odds[:, 1].copy()
+
+    def predict_proba(self, X: Any, task: Any = None) -> np.ndarray:
+        """The probability of each of `classes_`."""
+        return softmax(log_expit(self._log_odds(X, task)[0]), axis=1)
+
+    def predict(self, X: Any, task: Any = None) -> np.ndarray:
+        """The likeliest label of each row."""
+        odds, classes = self._log_odds(X, task)
+        return classes[odds.argmax(axis=1)]
+
+    def score(self, X: Any, y: Any, task: Any = None, *, sample_weight: Any = None) -> float:
+        """The share of rows that are labelled right."""
+        return accuracy_score(y, self.predict(X, task), sample_weight=sample_weight)
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The labels, sorted."""
+        with self._lock:
+            return self._learned().classes.copy()
+
+    def _family(self) -> int:
+        return LOGISTIC
+
+    def _find_classes(self, y: Any, weights: np.ndarray, rows: int, classes: Any) -> np.ndarray:
+        return first_classes(y, weights, rows, classes)
+
+    def _read_target(self, state: State, y: Any, rows: int, weights: np.ndarray, classes: Any) -> np.ndarray:
+        if classes is not None:
+            check_same_classes(state.classes, classes)
+        return encode_labels(y, np.asarray(state.classes), rows, weights)

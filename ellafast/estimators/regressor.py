@@ -1,0 +1,104 @@
+"""`ELLARegressor`."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import stdtrit
+from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
+
+from .._kernels.tuning.layout import COUNTS, GAUSSIAN
+from .._tuning.state import State
+from .._validation import check_choice, check_number, read_target
+from ._base import SelfTuning
+
+
+def _rate(scores: np.ndarray) -> np.ndarray:
+    return np.exp(np.clip(scores, -230, 100))
+
+
+class ELLARegressor(RegressorMixin, SelfTuning):
+    """A linear model for each task, which borrows from all the others, with nothing to tune.
+
+    A task's coefficients are the population's, plus a few shared components, plus a part of its own.
+    The number of components, every penalty, the scaling and each task's noise come from the data.
+
+    Parameters
+    ----------
+    task_column : the name or position of the column of X that holds the task's id. Without it, pass `task=`.
+    loss : "squared_error", or "poisson" for counts.
+    max_components : the most shared components; the data may choose fewer.
+    unknown_task : a task never seen gets the population's model with a warning ("warn"), silently
+        ("population"), or an error ("error").
+    auto_refine : whether `partial_fit` calibrates again each time that the tasks or the rows have doubled.
+    keep_rows : if False, a quadratic stands in for the earlier rows of counts. Squared error never keeps rows.
+    n_jobs : threads for fits, calibration and prediction. Results do not depend on it.
+    verbose : whether to show a progress bar.
+    random_state : the seed of the sample on which thousands of tasks are calibrated. None is a fixed seed.
+
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0]] * 2, [1, 3, 5, 7, 2, 4, 6, 8]
+    >>> model = ELLARegressor().fit(X, y, task=["north"] * 4 + ["south"] * 4)
+    >>> model.predict([[4.0]], task="south").round(1)
+    array([10.])
+    """
+
+    _kind = "ELLARegressor"
+
+    def __init__(
+        self,
+        task_column: Any = None,
+        *,
+        loss: str = "squared_error",
+        max_components: int = 10,
+        unknown_task: str = "warn",
+        auto_refine: bool = True,
+        keep_rows: bool = True,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self.task_column, self.loss, self.max_components = task_column, loss, max_components
+        self.unknown_task, self.auto_refine, self.keep_rows = unknown_task, auto_refine, keep_rows
+        self.n_jobs, self.verbose, self.random_state = n_jobs, verbose, random_state
+
+    def fit(self, X: Any, y: Any, task: Any = None, *, sample_weight: Any = None) -> Self:
+        """Learn all tasks from scratch. `task` is one id, or one a row. A weight of 2 is the row twice."""
+        return self._learn(True, X, y, task, sample_weight, None, 1.0)
+
+    def partial_fit(self, X: Any, y: Any, task: Any = None, *, sample_weight: Any = None, decay: float = 1.0) -> Self:
+        """Learn new tasks, or more rows of known ones. `decay` first multiplies the weight of their earlier rows."""
+        return self._learn(False, X, y, task, sample_weight, None, decay)
+
+    def predict(self, X: Any, task: Any = None) -> np.ndarray:
+        """The expected y of each row."""
+        (scores,), state = self._scores(X, task, with_variances=False)
+        return scores.means if state.family == GAUSSIAN else _rate(scores.means)
+
+    def predict_interval(self, X: Any, task: Any = None, *, coverage: float = 0.9) -> np.ndarray:
+        """Lower and upper bounds for a new observation, as (rows, 2). Student's t, or for counts negative binomial."""
+        if not 0 < check_number("coverage", coverage, most=1.0) < 1:
+            raise ValueError(f"coverage must be strictly between 0 and 1, not {coverage!r}")
+        ((means, variances, groups, noises, freedom),), state = self._scores(X, task, with_variances=True)
+        if state.family == GAUSSIAN:
+            reach = np.sqrt(groups.spread(noises) + variances) * groups.spread(stdtrit(freedom, (1 + coverage) / 2))
+            return np.column_stack([means - reach, means + reach])
+        from scipy.stats import nbinom
+
+        rate = _rate(means)
+        excess = np.maximum(groups.spread(noises) - 1 + rate * variances, 1e-6)  # variance over mean, less one
+        return nbinom.ppf([(1 - coverage) / 2, (1 + coverage) / 2], (rate / excess)[:, None], 1 / (1 + excess[:, None]))
+
+    def score(self, X: Any, y: Any, task: Any = None, *, sample_weight: Any = None) -> float:
+        """R² over all rows."""
+        return r2_score(y, self.predict(X, task), sample_weight=sample_weight)
+
+    def _family(self) -> int:
+        return COUNTS if check_choice("loss", self.loss, ("squared_error", "poisson")) == "poisson" else GAUSSIAN
+
+    def _read_target(self, state: State, y: Any, rows: int, weights: np.ndarray, classes: Any) -> np.ndarray:
+        return read_target(y, rows, counts=state.family == COUNTS)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self.loss == "poisson"
+        return tags
