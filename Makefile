@@ -1,21 +1,72 @@
 # Each target installs what it needs into .venv, so Python and make are all that it takes.
 PYTHON ?= python3
 VENV ?= .venv
+BASE ?= HEAD^
 BIN = $(VENV)/bin
+PYTEST = -m pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+ASV = PATH="$(abspath $(BIN)):$$PATH" asv
 
-.PHONY: demo test lint
+.PHONY: demo test lint test-bounds test-oldest test-3.13 test-long test-install
+.PHONY: micro bench bench-compare bench-pages bench-smoke figures paper
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-core
 	$(BIN)/ellafast demo
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(BIN)/python $(PYTEST)
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+test-bounds: $(VENV)/.has-test
+	NUMBA_BOUNDSCHECK=1 $(BIN)/python $(PYTEST)
+
+test-oldest: $(VENV)/.has-uv
+	$(BIN)/uv venv --quiet --clear --python 3.11 .venv-oldest
+	$(BIN)/uv pip install --quiet --python .venv-oldest --resolution lowest-direct --editable ".[test]"
+	NUMBA_CACHE_DIR=.venv-oldest/kernels .venv-oldest/bin/python $(PYTEST)
+
+test-3.13:
+	$(MAKE) test PYTHON=python3.13 VENV=.venv-3.13
+
+test-long: $(VENV)/.has-test
+	ELLAFAST_KILLS=200 ELLAFAST_REVISITS=1000000 $(BIN)/python -m pytest -k "kills_in_mid_save or many_revisits"
+
+test-install:
+	PYTHON=$(PYTHON) tests/check_install.sh
+
+micro: $(VENV)/.has-test
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest bench/micro --benchmark-columns=min,median $(ARGS)
+
+bench: $(VENV)/.has-bench
+	$(ASV) machine --yes
+	$(ASV) run --show-stderr $(ARGS) "HEAD^!"
+
+bench-compare: $(VENV)/.has-bench
+	$(ASV) machine --yes
+	$(ASV) continuous --factor 1.25 $(ARGS) $(BASE) HEAD
+
+bench-pages: $(VENV)/.has-bench
+	$(ASV) publish
+
+bench-smoke: export ELLAFAST_BENCH_SMALL = 1
+bench-smoke: $(VENV)/.has-test $(VENV)/.has-bench
+	$(BIN)/python -m bench.smoke
+	$(BIN)/python -m bench all --out build/smoke > /dev/null
+	$(BIN)/python -m pytest --quiet bench/micro --benchmark-disable
+
+figures: $(VENV)/.has-test $(VENV)/.has-bench
+	$(BIN)/python -m bench $(or $(ARGS),all)
+
+paper: $(VENV)/.has-plot
+	$(BIN)/python -m bench.paper $(ARGS)
+
+$(VENV)/.has-uv: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet uv
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

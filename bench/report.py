@@ -1,16 +1,18 @@
 """Turning measurements into the tables and pictures of the docs."""
 
 import contextlib
+import dataclasses
 import os
 import platform
 import re
 from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from ellafast._figures import new_axes, save_figure
 
-__all__ = ["DOCS", "hardware", "markdown_table", "new_axes", "publish", "save_figure"]
+__all__ = ["DOCS", "Page", "hardware", "markdown_table", "new_axes", "publish", "save_figure"]
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 
@@ -38,3 +40,22 @@ def hardware() -> str:
         f"{processor}, {os.cpu_count()} cores, {platform.system()}; Python {platform.python_version()}, "
         f"NumPy {version('numpy')}, Numba {version('numba')}"
     )
+
+
+@dataclasses.dataclass
+class Page:
+    """Where one command's results go. Each table is printed, and published with the command and the hardware."""
+
+    folder: Path
+    command: str
+
+    def table(
+        self, file: str, name: str, header: Sequence[object], rows: Iterable[Sequence[object]], note: str = ""
+    ) -> None:
+        text = f"{markdown_table(header, rows)}\n\n{note + ' ' if note else ''}`{self.command}` on {hardware()}."
+        print(text, end="\n\n", flush=True)
+        publish(self.folder / file, name, text)
+
+    def picture(self, figure: Any, name: str) -> None:
+        (self.folder / "images").mkdir(parents=True, exist_ok=True)
+        save_figure(figure, self.folder / "images" / name)

@@ -20,7 +20,7 @@ def tuned_ella(name: str, **options: Any) -> ELLA:
     k, *logs = _SETTINGS[name]
     mu, lam, ridge = (float(f"{math.exp(log):.3g}") for log in logs)
     learner = "logistic" if name == "landmine" else "linear"
-    return ELLA(**{"k": k, "mu": mu, "lam": lam, "ridge": ridge, "learner": learner} | options)
+    return ELLA(options.pop("k", k), mu=mu, lam=lam, ridge=ridge, learner=learner, **options)
 
 
 def load_standardised(name: str, seed: int = 0) -> datasets.TaskSet:
@@ -39,6 +39,7 @@ def run(name: str) -> None:
 
     (X, y, task), (X_test, y_test, task_test) = datasets.split_tasks(*load_standardised(name), random_state=0)
     ella, classes = tuned_ella(name), name == "landmine"
+    labels: dict[str, Any] = {"classes": [0, 1]} if classes else {}
     estimator = ELLAClassifier() if classes else ELLARegressor()
     print(
         f"{name}: {len(set(task))} tasks, one at a time; {len(y):,} rows to learn and {len(y_test):,} held out",
@@ -58,6 +59,6 @@ def run(name: str) -> None:
     for title, model in [("ELLA, settings given", ella), (f"{type(estimator).__name__}, self-tuning", estimator)]:
         latency, learned = np.median(profile(model, X, y, task).latencies), copy.deepcopy(model)
         for t in dict.fromkeys(task.tolist()):
-            learned.partial_fit(X[task == t], y[task == t], t, **({"classes": [0, 1]} if classes else {}))
+            learned.partial_fit(X[task == t], y[task == t], t, **labels)
         lines.append(f"{title:32}{quality(learned):10.3f}{latency * 1e6:20.0f} us")
     print("\n".join(lines))

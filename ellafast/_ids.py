@@ -84,7 +84,7 @@ def one_id(task: Any, row: int | None = None, name: str = "task") -> tuple[Any, 
 def is_one_id(task: Any) -> bool:
     if type(task) in _PLAIN:
         return True
-    return not isinstance(task, list | range) and not (hasattr(task, "__array__") and getattr(task, "shape", (0,)))
+    return not (isinstance(task, list | range) or (hasattr(task, "__array__") and getattr(task, "shape", None) != ()))
 
 
 def _as_column(task: Any, rows: int, name: str) -> Any:

@@ -49,7 +49,7 @@ def as_floats(array: np.ndarray, name: str) -> np.ndarray:
     """Numbers as contiguous doubles. Text is refused even where it would parse."""
     if array.dtype.kind in "fiub":
         with np.errstate(over="ignore"):
-            return np.require(array, FLOAT, "CAE")
+            return np.require(array, FLOAT, ["C", "A", "E"])
     if array.dtype.kind not in "OUST":
         raise InputTypeError(f"{name} has dtype {array.dtype}, not numbers: convert it first")
     cells = array.astype(object)
@@ -156,7 +156,7 @@ def count_threads(n_jobs: Any) -> int:
     if isinstance(n_jobs, bool) or not isinstance(n_jobs, numbers.Integral) or n_jobs == 0:
         raise InputTypeError(f"n_jobs must be None, a positive integer, or -1 for all cores, not {n_jobs!r}")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return int(n_jobs) if n_jobs > 0 else max(1, cores + 1 + int(n_jobs))
+    return int(n_jobs) if int(n_jobs) > 0 else max(1, cores + 1 + int(n_jobs))
 
 
 def draw_seed(random_state: Any) -> int:

@@ -59,7 +59,7 @@ def _profile(options: argparse.Namespace) -> None:
             raise ValueError(f"--{next(iter(given))} describes a shape, so it cannot go with --data")
         data, model = _demo.load_standardised(options.data), _demo.tuned_ella(options.data, **settings)
     else:
-        model = ELLA(**{"k": 6, "mu": 1e-3, "learner": options.learner or "linear"} | settings)
+        model = ELLA(settings.pop("k", 6), mu=1e-3, learner=options.learner or "linear", **settings)
         kind = "classification" if model.learner == "logistic" else "regression"
         tasks, rows, features = (given.get(name, default) for name, default in _SHAPE.items())
         data = datasets.make_synthetic(tasks, rows, features, model.k, kind=kind, random_state=0)

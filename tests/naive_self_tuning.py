@@ -165,7 +165,8 @@ def next_state(task, state, summary, post, family):
     used = np.sum(summary.H * post.cov)
     dof = max(weight.sum() - used, 0.0)
     if family == "gaussian":
-        return TaskState(post.theta, weight @ (y - X @ post.theta) ** 2, dof)
+        least = 1e-6 * weight @ (y - np.average(y, weights=weight)) ** 2 * (weight.sum() < 4 * X.shape[1])
+        return TaskState(post.theta, max(weight @ (y - X @ post.theta) ** 2, least), dof)
     theta = damped_step(task, state, summary, post.theta, family)
     if family == "logistic":
         blur = max(used, 0.0) / (summary.H[-1, -1] + 1e-12)

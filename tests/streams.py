@@ -56,3 +56,6 @@ class RidgeLearner:
 
     def predict(self, scores):
         return scores
+
+    def __repr__(self):
+        return f"RidgeLearner({self.ridge})"

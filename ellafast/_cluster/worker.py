@@ -109,4 +109,4 @@ def predict(partition: Any, model: Any, names: list[Any], task: Any, empty: Any)
 
 def _own(array: np.ndarray) -> np.ndarray:
     """What came over the wire or from disk may be read-only or unaligned."""
-    return np.require(array, requirements="CAW")
+    return np.require(array, requirements=["C", "A", "W"])

@@ -5,7 +5,7 @@ from .cholesky import solve_cholesky
 from .dense import add_scaled, copy, dot, fill, padded
 from .interrupt import CHECK_EVERY, check_interrupt
 from .jit import Matrix, MatrixIn, Vector, kernel
-from .preconditioner import DUE, precondition, prepare
+from .preconditioner import DUE, ITERATIONS, precondition, prepare
 from .workspace import flat, take_matrix
 
 TOLERANCE = 1e-9
@@ -43,6 +43,7 @@ def iterate(blocks: MatrixIn, b: MatrixIn, ridge: MatrixIn, L: Matrix, memory: V
     copy(flat(x), p)
     energy = 0.0
     for iteration in range(60 + d * k // 8):
+        memory[ITERATIONS] += 1.0
         multiply_blocks(blocks, diagonals, d, direction, image, work)
         for a in range(len(q)):
             q[a] += flat(shift)[a] * p[a]

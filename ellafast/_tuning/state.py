@@ -125,7 +125,7 @@ class State:
         """Returns how far the rows strain the scaling."""
         store, starts = self.store, rows.groups.starts
         places = store.place_many(slots, rows.groups)
-        data, scaling = self.data(0), tuple(self._scaling(store.shared))
+        data, scaling = self.data(0), self._scaling(store.shared)[:]
 
         def take_part(part: slice, work: np.ndarray) -> float:
             t, strain = take_in(rows.batch, starts[part.start :], slots[part], places[part], decay, data, scaling, work)
@@ -176,7 +176,8 @@ class State:
         """Replace all but the tasks' data. The store must be open. `remote` holds the rows, if they are not here."""
         self.check_sizes(options.max_components)
         store, count, d = self.store, len(self.store), self.d
-        scaling, priors, tables = Scaling.of(store.table("records"), d - 1), [], {}
+        scaling, priors = Scaling.of(store.table("records"), d - 1), []
+        tables: dict[str, np.ndarray] = {}
         with options.progress() as tick:
 
             def tick_one(share: float) -> None:

@@ -53,10 +53,9 @@ class SelfTuning(Persistent, Inspectable, BaseEstimator):
     def _options(self, delay: float = 0.0) -> Options:
         """Check the settings. A progress bar shows only once `delay` seconds have passed."""
         check_choice("unknown_task", self.unknown_task, ("warn", "population", "error"))
-        most, auto_refine = check_integer("max_components", self.max_components, 0), self.auto_refine
-        return Options(
-            most, check_flag("auto_refine", auto_refine), count_threads(self.n_jobs), lambda: self._progress(delay), self._clock
-        )  # fmt: skip
+        most = check_integer("max_components", self.max_components, 0)
+        auto_refine, threads = check_flag("auto_refine", self.auto_refine), count_threads(self.n_jobs)
+        return Options(most, auto_refine, threads, lambda: self._progress(delay), self._clock)
 
     @contextlib.contextmanager
     def _progress(self, delay: float) -> Iterator[Callable[[float], Any]]:
@@ -257,9 +256,7 @@ class SelfTuning(Persistent, Inspectable, BaseEstimator):
         return self.get_params(deep=False)
 
     def _from_parameters(self, parameters: dict[str, Any]) -> None:
-        if not parameters.keys() >= set(self._get_param_names()) or any(name.startswith("_") for name in parameters):
-            raise ValueError("its parameters are invalid")
-        vars(self).update(parameters)
+        self.__init__(**parameters)  # type: ignore[misc]
 
     def _blank_state(self, columns: Columns, classes: Any, details: dict[str, Any], shared: np.ndarray) -> State:
         family, seed = check_integer("family", details["family"], 0), check_integer("seed", details["seed"], 0)

@@ -53,4 +53,6 @@ def advance_gaussian(
         offset += raw[a] * (mean[a] - centre[a])
     multiply_packed(covariance, raw, pull)
     copy(target, state[THETA:])
-    state[RSS] = record[WEIGHT] * (max(dot(raw, pull), 0.0) + offset * offset)
+    # A few rows that fit exactly are no proof of so little noise, and rounding would then decide θ where they do not.
+    least = 1e-6 * covariance[triangle(p) + p] * scale[p] * scale[p] if record[WEIGHT] < 4 * (p + 1) else 0.0
+    state[RSS] = record[WEIGHT] * max(max(dot(raw, pull), 0.0) + offset * offset, least)

@@ -1,0 +1,27 @@
+"""`python -m bench NAME ...` measures and rewrites that part of the docs."""
+
+import argparse
+import importlib
+import os
+from pathlib import Path
+
+FIGURES = ("step", "startup", "solvers", "eigen", "scale", "cluster", "compare", "lifelong", "selection")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m bench", description=__doc__)
+    parser.add_argument("names", nargs="+", choices=[*FIGURES, "all"])
+    parser.add_argument("--out", type=Path, help="write here, in place of docs/")
+    options = parser.parse_args()
+    # Before NumPy loads: one thread for all, and OpenBLAS's own choice of kernels.
+    os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(name, None)
+    from .report import DOCS, Page
+
+    for name in FIGURES if "all" in options.names else options.names:
+        importlib.import_module(f"bench.figures.{name}").write(Page(options.out or DOCS, f"python -m bench {name}"))
+
+
+if __name__ == "__main__":
+    main()

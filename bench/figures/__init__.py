@@ -1,0 +1,1 @@
+"""The measurements that the docs publish. Each module has `write(page)`."""

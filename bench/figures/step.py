@@ -1,0 +1,107 @@
+"""One task: beside a textbook ELLA, beside the hardware's limit, and with default threads."""
+
+import warnings
+
+import numpy as np
+
+from ellafast import ELLA, profile
+from ellafast._kernels.solvers import fastest_solver
+
+from ..measure import SMALL, correlated_tasks, duration, in_new_process, seconds, step_times
+from ..report import Page, new_axes
+
+PENALTIES = {"mu": 1e-3, "lam": 1e-4, "ridge": 1e-2}
+SHAPES = {  # learner, d, k, rows, tasks
+    "synthetic": ("linear", 13, 6, 50, 200),
+    "land mine": ("logistic", 10, 2, 256, 120),
+    "schools": ("linear", 28, 10, 55, 140),
+    "faces": ("logistic", 101, 5, 350, 40),
+    "wide": ("linear", 100, 20, 200, 60),
+}
+if SMALL:
+    SHAPES = {"tiny": ("linear", 5, 2, 20, 8)}
+
+
+def mean_step(name: str, textbook: bool = False) -> float:
+    """Over the second half of a stream, so that amortised work counts. The best of some streams."""
+    from ..textbook import TextbookELLA
+
+    learner, d, k, rows, count = SHAPES[name]
+    tasks, times = correlated_tasks(learner, d, k, rows, count), []
+    for _ in range(1 if textbook and d * k > 1000 else 5):
+        model = TextbookELLA(d, k, learner, **PENALTIES) if textbook else ELLA(k, learner=learner, **PENALTIES)
+        with warnings.catch_warnings(action="ignore"):
+            times.append(step_times(model, tasks)[count // 2 :].mean())
+    return min(times)
+
+
+def machine_rates() -> tuple[float, float]:
+    """Floating-point operations a second in dgemm, and bytes a second in reading 8 MB again and again."""
+    A, x = np.ones((1000, 1000)), np.ones(1000)
+    return 2e9 / seconds(lambda: A @ A, 7), A.nbytes / seconds(lambda: A @ x, 30)
+
+
+def least_work(name: str) -> tuple[float, float]:
+    """Operations, and bytes from beyond the second-level cache, of the method as it runs on this shape."""
+    learner, d, k, rows, count = SHAPES[name]
+    stored = k * (k + 1) * d * (d + 1) / 4
+    fit = rows * d * d if learner == "linear" else 3 * (rows * d * d + d**3 / 3) + 6 * 4 * rows * d
+    operations, passes = fit + 2 * k * d * d + 2 * stored, 2.0
+    if fastest_solver(d, k) == "cholesky":
+        operations += (d * k) ** 3 / 3
+    else:
+        iterations = _cg_iterations(learner, d, k, rows, count)
+        operations, passes = operations + iterations * (2 * (d * k) ** 2 + 4 * k * d * d), passes + iterations
+    return operations, passes * 8 * stored * (8 * stored > 2**20)
+
+
+def _cg_iterations(learner: str, d: int, k: int, rows: int, count: int) -> float:
+    from ellafast._kernels.preconditioner import ITERATIONS
+
+    model, done = ELLA(k, learner=learner, **PENALTIES), []
+    for t, (X, y) in enumerate(correlated_tasks(learner, d, k, rows, count)):
+        engine = model.partial_fit(X, y, t)._state
+        done.append(engine.basis.view(engine.store.shared).memory[ITERATIONS])
+    return float(np.diff(done[count // 2 - 1 :]).mean())
+
+
+def _with_threads(name: str, threads: str | None) -> float:
+    code = f"from bench.figures.step import mean_step; print(mean_step({name!r}))"
+    return float(in_new_process(code, OPENBLAS_NUM_THREADS=threads, OMP_NUM_THREADS=threads)[1])
+
+
+def write(page: Page) -> None:
+    (flops, bandwidth), table, parts, pairs = machine_rates(), [], [], []
+    for name, (learner, d, k, rows, count) in SHAPES.items():
+        slow, fast, (operations, traffic) = mean_step(name, textbook=True), mean_step(name), least_work(name)
+        limit, bound = max((operations / flops, "arithmetic"), (traffic / bandwidth, "memory"))
+        default, single = _with_threads(name, None), _with_threads(name, "1")
+        shape, limit_text = f"{learner}, {d} × {k}, {rows} rows", f"{duration(limit)} ({bound})"
+        table.append(
+            [name, shape, duration(slow), duration(fast), f"{slow / fast:.0f}×", limit_text, f"{default / single:.2f}"]
+        )
+        pairs.append((name, slow, fast))
+        Xs, ys = zip(*correlated_tasks(learner, d, k, rows, count))
+        report = profile(
+            ELLA(k, learner=learner, **PENALTIES), np.vstack(Xs), np.concatenate(ys), np.arange(count).repeat(rows)
+        )
+        shares = [spent / report.latencies.sum() for spent in report.parts.values()]
+        parts.append([name, *(f"{share:.0%}" for share in (*shares, sum(shares)))])
+    header = ["shape", "learner, d × k", "textbook", "ellafast", "speedup", "limit", "default threads / one"]
+    note = f"Measured here: dgemm {flops / 1e9:.0f} GFLOP/s, reading {bandwidth / 1e9:.0f} GB/s."
+    page.table("performance.md", "step", header, table, note)
+    page.table("performance.md", "parts", ["shape", *report.parts, "sum"], parts)
+    figure, (ax,) = new_axes(width=6.5, height=3)
+    for offset, column, label in [(-0.2, 1, "textbook ELLA"), (0.2, 2, "ellafast")]:
+        bars = ax.barh(
+            np.arange(len(pairs)) + offset,
+            [1e6 * pair[column] for pair in pairs],
+            0.38,
+            label=label,
+            color="0.7" if column == 1 else "C0",
+        )
+        ax.bar_label(bars, [duration(pair[column]) for pair in pairs], padding=3, fontsize=8)
+    ax.set_yticks(range(len(pairs)), [f"{name}, {SHAPES[name][1]} × {SHAPES[name][2]}" for name, *_ in pairs])
+    ax.set(xscale="log", xlabel="time per new task (µs)", xlim=(5, 5e6), ylim=(len(pairs) - 0.5, -0.5))
+    ax.legend(frameon=False)
+    page.picture(figure, "step.png")

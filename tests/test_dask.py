@@ -1,0 +1,108 @@
+"""On a real cluster of worker processes on loopback, reading Parquet."""
+
+import os
+import signal
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+
+import ellafast
+import ellafast.dask
+from ellafast import ELLA, ELLAClassifier, ELLARegressor
+from tests.models import KINDS, for_kinds, same
+from tests.streams import fingerprint
+
+TOLERANCE = 1e-6
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": None, "silence_logs": 60}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
+        yield client
+
+
+def tables(kind, folder, tasks=12, rows=30, partitions=4):
+    """The same rows in pandas and in Dask, shuffled so that each task spans the partitions."""
+    X, y, task = kind.data(tasks=tasks, calls=tasks, rows=rows)
+    table = pd.DataFrame(X, columns=[*"abcd"]).assign(store=[f"s{t}" for t in task], y=y)
+    table = table.sample(frac=1, random_state=0).reset_index(drop=True)
+    if not kind.is_ella:
+        table["region"] = np.where(table.index > len(table) - 20, "late", np.where(table.index % 2, "odd", "even"))
+    dd.from_pandas(table, partitions).to_parquet(folder)
+    return table, dd.read_parquet(folder)
+
+
+def compare(kind, model, table):
+    X = table.drop(columns=["store", "y"])
+    local = kind.new(keep_rows=False).fit(X, table.y, table.store)
+    assert model.tasks_ == local.tasks_
+    same(kind.output(model, X, table.store), kind.output(local, X, table.store), TOLERANCE)
+    return X, local
+
+
+def fit_with_kernels_ready(kind, table, frame):
+    """A local fit first fills the cache, so that the workers do not each compile."""
+    kind.new(keep_rows=False).fit(table.drop(columns=["store", "y"]), table.y, table.store)
+    return ellafast.dask.fit(kind.new(keep_rows=False), frame, y="y", task="store")
+
+
+@for_kinds(lambda kind: kind.name not in ("eigen", "logistic"))
+def test_it_matches_the_local_fit_and_trains_on(kind, client, tmp_path):
+    table, frame = tables(kind, tmp_path / "data")
+    model = fit_with_kernels_ready(kind, table, frame)
+    X, local = compare(kind, model, table)
+    predicted = ellafast.dask.predict(model, frame, task="store").compute()
+    same(predicted.loc[table.index], model.predict(X, table.store))
+    model.save(tmp_path / "model")
+    model = ellafast.load(tmp_path / "model", learner=getattr(model, "learner", None))
+    for each in (model, local):
+        each.partial_fit(X[:40], table.y[:40], table.store[:40])
+    same(kind.output(model, X, "s0"), kind.output(local, X, "s0"), 10 * TOLERANCE)
+
+
+def test_a_sample_of_remote_tasks_and_empty_partitions(client, tmp_path, monkeypatch):
+    monkeypatch.setattr("ellafast._tuning.calibration.SAMPLE", 70)
+    table, frame = tables(KINDS[8], tmp_path, tasks=90, rows=8)
+    compare(KINDS[8], fit_with_kernels_ready(KINDS[8], table, dd.concat([frame[frame.a > 99], frame])), table)
+
+
+def test_a_task_column_stays_a_column(client, tmp_path):
+    table, frame = tables(KINDS[6], tmp_path)
+    model, X = ellafast.dask.fit(ELLARegressor("store"), frame, y="y", task="store"), table.drop(columns="y")
+    same(ellafast.dask.predict(model, frame, task="store").compute(), ELLARegressor("store").fit(X, table.y).predict(X))
+
+
+def test_refusals(client, tmp_path):
+    _, frame = tables(KINDS[0], tmp_path)
+    for model, data, y, message in [
+        (ELLAClassifier(), frame, "y", "keep_rows=False"),
+        (ELLA(learner="logistic"), frame, "y", "keep_rows=False"),
+        (ELLA(), frame, "sales", "y='sales' is not a column"),
+        (ELLA(), frame.assign(b=np.nan), "y", "column 'b' is NaN"),
+        (ELLA(ridge=0.0), frame.assign(b=frame.a), "y", "no unique fit"),
+    ]:
+        before = fingerprint(model)
+        with pytest.raises(ValueError, match=message):
+            ellafast.dask.fit(model, data, y=y, task="store")
+        assert fingerprint(model) == before
+
+
+def test_it_survives_the_loss_of_a_worker_in_mid_calibration(client, tmp_path, monkeypatch):
+    kind, passes = KINDS[8], []
+    table, frame = tables(kind, tmp_path)
+    original = ellafast.dask.RemoteTasks.map
+
+    def map_and_kill(tasks, *arguments):
+        passes.append(None)
+        if len(passes) == 5:
+            holder = max(client.has_what().items(), key=lambda item: len(item[1]))[0]
+            os.kill(client.run(os.getpid, workers=[holder])[holder], signal.SIGKILL)
+        return original(tasks, *arguments)
+
+    monkeypatch.setattr(ellafast.dask.RemoteTasks, "map", map_and_kill)
+    compare(kind, fit_with_kernels_ready(kind, table, frame), table)
+    assert len(passes) > 5
