@@ -10,7 +10,8 @@ import numpy as np
 
 from ._limits import check_memory
 
-_MAP_FROM = 1 << 20  # bytes
+_MAP_FROM = 1 << 18  # bytes
+_HUGE_PAGE = 1 << 21  # a mapping of whole ones is aligned to them, and takes one page fault for each
 
 
 class _Mapping(mmap.mmap):
@@ -23,17 +24,22 @@ def zeros(shape: tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
     if size < _MAP_FROM or sys.platform != "linux":
         return np.zeros(shape, dtype)
     try:
-        mapping = _Mapping(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        mapping = _Mapping(-1, _whole_pages(size), flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     except OSError as error:
         raise MemoryError(f"cannot allocate {size:,} bytes") from error
     with contextlib.suppress(OSError):
         mapping.madvise(mmap.MADV_HUGEPAGE)
-    return _over(mapping, shape, dtype)
+    return _over(mapping, shape[1:], dtype)[: shape[0]]
 
 
-def _over(mapping: _Mapping, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    # Unlike the ndarray constructor, frombuffer pins the mapping: it cannot move under a live view.
-    return np.frombuffer(mapping, dtype).reshape(-1, *shape[1:])
+def _whole_pages(size: int) -> int:
+    return -(-size // _HUGE_PAGE) * _HUGE_PAGE
+
+
+def _over(mapping: _Mapping, row: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """As many rows as fit. Unlike the ndarray constructor, frombuffer pins the mapping under a live view."""
+    numbers = np.frombuffer(mapping, dtype)
+    return numbers[: len(numbers) - len(numbers) % math.prod(row)].reshape(-1, *row)
 
 
 def _mapping_of(array: Any) -> _Mapping | None:
@@ -78,10 +84,11 @@ class Table:
             try:
                 self.array = np.zeros((0, width), dtype)
                 with contextlib.suppress(BufferError, OSError):  # a view is still alive: copy instead
-                    mapping.resize(shape[0] * width * dtype.itemsize)
+                    mapping.resize(_whole_pages(shape[0] * width * dtype.itemsize))
             finally:
-                self.array = _over(mapping, shape, dtype)
+                self.array = _over(mapping, (width,), dtype)
         if rows > len(self.array):
             larger = zeros(shape, dtype)
-            larger[:capacity] = self.array
-            self.array = larger
+            larger[: len(self.array)] = self.array
+            mapping = _mapping_of(larger)
+            self.array = larger if mapping is None else _over(mapping, (width,), dtype)

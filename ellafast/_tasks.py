@@ -109,8 +109,9 @@ class TaskStore:
 
     def place_one(self, slot: int, rows: int) -> int:
         """Make room at the end of the arena for a task's earlier rows and new ones."""
-        place, earlier = self.used, int(self.extents[slot, COUNT])
-        self.arena.reserve(place + earlier + rows)
+        place, earlier = self.used, self.tables["extents"].array.item(slot, COUNT)
+        if place + earlier + rows > len(self.arena.array):
+            self.arena.reserve(place + earlier + rows)
         self.used, self.garbage = place + earlier + rows, self.garbage + earlier
         return place
 

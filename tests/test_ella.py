@@ -1,8 +1,12 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import expit
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from ellafast import ELLA
+from ellafast._kernels.preconditioner import ITERATIONS
 from tests import naive
 from tests.streams import RidgeLearner, fingerprint, make_stream, stacked, train
 
@@ -41,8 +45,10 @@ def test_a_stream_with_revisits_weights_and_decay_agrees_with_the_oracle(learner
 
 @pytest.mark.parametrize("learner", ["linear", "logistic"])
 @pytest.mark.parametrize("ridge", [1e-2, 1e-6, 0.0])
-def test_theta_agrees_with_scikit_learn(learner, ridge):
-    ((X, y, _),) = make_stream(learner, calls=1, features=11, rows=400)
+@pytest.mark.parametrize("features", [11, 40])
+def test_theta_agrees_with_scikit_learn(learner, ridge, features):
+    ((X, y, _),) = make_stream(learner, calls=1, features=features, rows=400)
+    y[::9] = 1 - y[::9]  # never separable
     weights = np.random.default_rng(0).random(400)
     theta, _ = ELLA(2, learner=learner, ridge=ridge).fit(X, y, 0, sample_weight=weights).summary(0)
     penalty = max(ridge * weights.sum(), 1e-12)
@@ -63,6 +69,22 @@ def test_fit_is_one_call_a_task_in_order_of_first_appearance(learner):
     close(model.coef_, one_by_one.coef_, atol=1e-9)
     slots = [order.index(t) for t in task]
     close(model.decision_function(X, task), (X * model.coef_[slots]).sum(1) + model.intercept_[slots], atol=1e-12)
+
+
+@given(
+    st.integers(0, 999),
+    st.sampled_from([3, 30]),
+    st.sampled_from([5, 60]),
+    st.sampled_from([1e-8, 1e-3]),
+    st.booleans(),
+)
+def test_the_logistic_fit_is_stationary_also_on_separable_and_badly_scaled_rows(seed, features, rows, ridge, scaled):
+    ((X, y, _),) = make_stream("logistic", calls=1, features=features, rows=rows, seed=seed)
+    X = X * np.logspace(-2, 3, features) if scaled else X
+    theta, D = ELLA(1, learner="logistic", ridge=ridge).fit(X, y, 0, classes=[0, 1]).summary(0)
+    X, signs = naive.with_constant(X), 2 * y - 1
+    gradient = ridge * theta - X.T @ (signs * expit(-signs * (X @ theta))) / rows
+    assert np.linalg.norm(np.linalg.solve(2 * D, gradient)) < 1e-6 * max(np.linalg.norm(theta), 1)
 
 
 def test_probabilities_and_labels_follow_the_scores():
@@ -143,6 +165,14 @@ def test_reading_never_changes_what_is_learned():
             array[...] = 0
         read.tasks_.clear()
     assert fingerprint(read) == fingerprint(unread)
+
+
+def test_cg_on_the_tasks_own_terms_and_then_on_the_blocks():
+    model = ELLA(7, solver="cg")
+    for batch in make_stream(tasks=12, calls=20, features=10):
+        assert naive.basis_residual(model.partial_fit(*batch)) < 1e-8
+    assert naive.basis_residual(model.partial_fit(*stacked(make_stream(tasks=30, calls=30, features=10)))) < 1e-8
+    assert model._state.basis.view(model._state.store.shared).memory[ITERATIONS] < 50 * 30  # it never stalled
 
 
 def test_a_linear_model_keeps_no_rows():

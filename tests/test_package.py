@@ -54,7 +54,10 @@ print(sorted({"sklearn", "pandas", "polars", "matplotlib", "dask", "pooch", "tqd
 print([k.label for k in gc.get_objects() if type(k).__name__ == "Kernel" and k.overloads])
 """
     ellafast.ELLA(2).partial_fit([[1.0]], [1.0], 0)
-    assert python(code).splitlines() == ["[]", "['step_summarize_linear_learn_solve_basis_solve_cholesky']"]
+    assert python(code).splitlines() == [
+        "[]",
+        "['step_summarize_linear_learn_solve_basis_solve_system_solve_cholesky']",
+    ]
 
 
 @pytest.mark.parametrize(("extra", "library"), [("plot", "matplotlib"), ("dask", "dask")])

@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 
-from .._kernels.ella import learn
+from .._kernels.ella import learn, solve
 from .._kernels.ella.recode import encode_tasks
 from .._kernels.ella.state import LAM, State, state_shapes
 from .._kernels.jit import specialize
 from .._kernels.solvers import find_solver, task_work_size
 from .._limits import check_sizes
 from .._table import scratch, split_flat
+from .._tasks import NO_ROWS
 
 
 class Basis:
@@ -24,7 +25,8 @@ class Basis:
         work_size = task_work_size(d, k) + kernels.work_size(d, k)
         check_sizes(d, k, 3 * self.size + work_size)
         self.work = scratch(work_size)
-        self._solve = specialize(learn.solve_basis, solve=kernels.solve)
+        system = solve.solve_system_by_cg if solver == "cg" else specialize(solve.solve_system, solve=kernels.solve)
+        self._solve = specialize(solve.solve_basis, solve_system=system)
         tracking = {}
         if kernels.track is not None:
             tracking = {"track": kernels.track, "withdraw": specialize(learn.withdraw, track=kernels.track)}
@@ -35,7 +37,7 @@ class Basis:
 
     def solve(self, shared: np.ndarray) -> np.ndarray:
         """Bring the basis up to date and return it, a component a row."""
-        if self._solve(shared, self.numbers, self.work):
+        if self._solve(shared, self.numbers, NO_ROWS, NO_ROWS, self.work):
             raise ValueError("the basis overflows: rescale the data or raise lam")
         return self.view(shared).L
 

@@ -1,9 +1,12 @@
 """A times a vector, reading each packed block once for all four places where it stands in A."""
 
-from .dense import fill, triangle
-from .jit import Matrix, MatrixIn, Vector, VectorIn, inline_kernel, kernel
-from .simd import LANES, broadcast, load, load_first, store, total
+from .dense import add_scaled, dot, fill, multiply, triangle
+from .jit import Matrix, MatrixIn, Vector, inline_kernel, kernel
+from .simd import LANES, broadcast, load, load_first, prefetch, splat, store, total
 from .workspace import flat, take_matrix
+
+# The codes and packed curvatures of all the tasks that A is the sum of, or two empty matrices.
+Terms = tuple[MatrixIn, MatrixIn]
 
 
 @kernel
@@ -15,59 +18,88 @@ def gather_diagonals(blocks: MatrixIn, d: int, diagonals: Matrix) -> None:
 
 
 @inline_kernel
-def apply_block(B: VectorIn, diagonal: VectorIn, d: int, x: Matrix, i: int, j: int, y: Matrix, dots: Matrix) -> None:
-    """y[i] += B @ x[j] and y[j] += B @ x[i], four rows of B at a time.
+def _apply_panel(blocks: MatrixIn, i: int, a: int, x: Matrix, y: Matrix, dots: Matrix) -> None:
+    """Rows a to a + 3, left of the diagonal, of each block B = (i, j): y[i] += B @ x[j] and y[j] += B @ x[i].
 
-    For a block on A's diagonal the second product goes to the spare last row of y.
-    Each stored entry acts below the diagonal, where a row's products are left unsummed in a
-    register's worth of `dots`, and above it, where it is added to y directly.
+    Each stored entry acts above the diagonal, where it is added to y directly, and below it, where a row's
+    products are left unsummed in a register's worth of `dots`. For j = i the second product goes to the spare row.
     """
-    mirror = j if j != i else len(y) - 1
-    for a in range(0, d, 4):
-        # Past the last row, repeat it: x is zero there.
-        r0, r1 = triangle(a), triangle(min(a + 1, d - 1))
-        r2, r3 = triangle(min(a + 2, d - 1)), triangle(min(a + 3, d - 1))
-        u0, u1 = broadcast(x, (j, a)), broadcast(x, (j, a + 1))
-        u2, u3 = broadcast(x, (j, a + 2)), broadcast(x, (j, a + 3))
-        v0, v1 = broadcast(x, (i, a)), broadcast(x, (i, a + 1))
-        v2, v3 = broadcast(x, (i, a + 2)), broadcast(x, (i, a + 3))
-        at = a * LANES
-        p0, p1 = load(dots, (i, at)), load(dots, (i, at + LANES))
-        p2, p3 = load(dots, (i, at + 2 * LANES)), load(dots, (i, at + 3 * LANES))
-        q0, q1 = load(dots, (mirror, at)), load(dots, (mirror, at + LANES))
-        q2, q3 = load(dots, (mirror, at + 2 * LANES)), load(dots, (mirror, at + 3 * LANES))
-        whole = a & -LANES
-        for b in range(0, whole + 1, LANES):
-            if b < whole:
-                m0, m1, m2, m3 = load(B, r0 + b), load(B, r1 + b), load(B, r2 + b), load(B, r3 + b)
-            else:
-                m0, m1 = load_first(B, r0 + b, a - b), load_first(B, r1 + b, min(a + 1, d) - b)
-                m2, m3 = load_first(B, r2 + b, min(a + 2, d) - b), load_first(B, r3 + b, min(a + 3, d) - b)
-            u, v = load(x, (j, b)), load(x, (i, b))
+    r0 = triangle(a)
+    r1, r2, r3, whole, at = r0 + a + 1, r0 + 2 * a + 3, r0 + 3 * a + 6, a & -LANES, a * LANES
+    xi, yi = x[i], y[i]
+    v0, v1, v2, v3 = broadcast(xi, a), broadcast(xi, a + 1), broadcast(xi, a + 2), broadcast(xi, a + 3)
+    p0 = p1 = p2 = p3 = splat(0.0)
+    for j in range(i + 1):
+        mirror = j if j < i else len(x)
+        B, xj, yj, sums = blocks[triangle(i) + j], x[j], y[mirror], dots[mirror]
+        u0, u1, u2, u3 = broadcast(xj, a), broadcast(xj, a + 1), broadcast(xj, a + 2), broadcast(xj, a + 3)
+        q0, q1 = load(sums, at), load(sums, at + LANES)
+        q2, q3 = load(sums, at + 2 * LANES), load(sums, at + 3 * LANES)
+        b, rest = whole, a - whole
+        m0, m1 = load_first(B, r0 + b, rest), load_first(B, r1 + b, rest + 1)
+        m2, m3 = load_first(B, r2 + b, rest + 2), load_first(B, r3 + b, rest + 3)
+        following = 0
+        while True:  # the ragged end first, and then the whole registers
+            ahead = len(B) + r0 + 4 * b  # this panel of the next block, a jump that the processor cannot foresee
+            prefetch(B, ahead)
+            prefetch(B, ahead + LANES)
+            prefetch(B, ahead + 2 * LANES)
+            prefetch(B, ahead + 3 * LANES)
+            u, v = load(xj, b), load(xi, b)
             p0, p1, p2, p3 = p0 + m0 * u, p1 + m1 * u, p2 + m2 * u, p3 + m3 * u
             q0, q1, q2, q3 = q0 + m0 * v, q1 + m1 * v, q2 + m2 * v, q3 + m3 * v
-            store(y, (i, b), load(y, (i, b)) + m0 * u0 + m1 * u1 + m2 * u2 + m3 * u3)
-            store(y, (mirror, b), load(y, (mirror, b)) + m0 * v0 + m1 * v1 + m2 * v2 + m3 * v3)
-        for row, sums in ((i, (p0, p1, p2, p3)), (mirror, (q0, q1, q2, q3))):
-            store(dots, (row, at), sums[0])
-            store(dots, (row, at + LANES), sums[1])
-            store(dots, (row, at + 2 * LANES), sums[2])
-            store(dots, (row, at + 3 * LANES), sums[3])
-    for b in range(0, d, LANES):
-        store(y, (i, b), load(y, (i, b)) + load(diagonal, b) * load(x, (j, b)))
-        store(y, (mirror, b), load(y, (mirror, b)) + load(diagonal, b) * load(x, (i, b)))
+            store(yi, b, load(yi, b) + m0 * u0 + m1 * u1 + m2 * u2 + m3 * u3)
+            store(yj, b, load(yj, b) + m0 * v0 + m1 * v1 + m2 * v2 + m3 * v3)
+            if following == whole:
+                break
+            b, following = following, following + LANES
+            m0, m1, m2, m3 = load(B, r0 + b), load(B, r1 + b), load(B, r2 + b), load(B, r3 + b)
+        store(sums, at, q0)
+        store(sums, at + LANES, q1)
+        store(sums, at + 2 * LANES, q2)
+        store(sums, at + 3 * LANES, q3)
+    # No later i has added to this row of `dots` yet.
+    store(dots, (i, at), p0)
+    store(dots, (i, at + LANES), p1)
+    store(dots, (i, at + 2 * LANES), p2)
+    store(dots, (i, at + 3 * LANES), p3)
 
 
 @kernel
 def multiply_blocks(blocks: MatrixIn, diagonals: MatrixIn, d: int, x: Matrix, y: Matrix, work: Vector) -> None:
     """y = A @ x. Both have rows padded like `diagonals`, and y has one more row, for scratch."""
     k, width = x.shape
+    panelled = d & -4
     dots, work = take_matrix(work, k + 1, width * LANES)
-    fill(flat(dots), 0.0)
+    fill(dots[k], 0.0)
     fill(flat(y), 0.0)
     for i in range(k):
+        for a in range(0, panelled, 4):
+            _apply_panel(blocks, i, a, x, y, dots)
         for j in range(i + 1):
-            apply_block(blocks[triangle(i) + j], diagonals[triangle(i) + j], d, x, i, j, y, dots)
+            pair, mirror = triangle(i) + j, j if j < i else k
+            for b in range(0, d, LANES):
+                store(y, (i, b), load(y, (i, b)) + load(diagonals, (pair, b)) * load(x, (j, b)))
+                store(y, (mirror, b), load(y, (mirror, b)) + load(diagonals, (pair, b)) * load(x, (i, b)))
+            for a in range(panelled, d):
+                row = blocks[pair, triangle(a) : triangle(a) + a]
+                y[i, a] += dot(row, x[j])
+                y[mirror, a] += dot(row, x[i])
+                add_scaled(x[j, a], row, y[i])
+                add_scaled(x[i, a], row, y[mirror])
     for i in range(k):
-        for a in range(d):
+        for a in range(panelled):
             y[i, a] += total(load(dots, (i, a * LANES)))
+
+
+@kernel
+def multiply_terms(terms: Terms, diagonals: MatrixIn, d: int, x: Matrix, y: Matrix, work: Vector) -> None:
+    """y = A @ x as Σ s ⊗ D(xᵀs), which reads less than the blocks do while the tasks are few."""
+    codes, curvatures = terms
+    count, width = len(codes), x.shape[1]
+    thetas, work = take_matrix(work, count, width)
+    pulls, work = take_matrix(work, count + 1, width)
+    multiply(codes, x, thetas)
+    for t in range(count):
+        multiply_blocks(curvatures[t : t + 1], diagonals[t : t + 1], d, thetas[t : t + 1], pulls[t : t + 2], work)
+    multiply(codes.T, pulls[:count], y[: len(x)])

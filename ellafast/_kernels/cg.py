@@ -1,6 +1,6 @@
 """The basis by preconditioned conjugate gradients, started from the last one: d²k² an iteration."""
 
-from .block_product import gather_diagonals, multiply_blocks
+from .block_product import Terms, gather_diagonals, multiply_blocks, multiply_terms
 from .cholesky import solve_cholesky
 from .dense import add_scaled, copy, dot, fill, padded
 from .interrupt import CHECK_EVERY, check_interrupt
@@ -8,15 +8,17 @@ from .jit import Matrix, MatrixIn, Vector, kernel
 from .preconditioner import DUE, ITERATIONS, precondition, prepare
 from .workspace import flat, take_matrix
 
-TOLERANCE = 1e-9
+TOLERANCE = 7e-9
 
 
 def work_size(d: int, k: int) -> int:
-    return (k * k + 20 * k + 2 * d + 32) * (d + 8)
+    return (2 * k * k + 20 * k + 5 * d + 64) * (d + 8)
 
 
 @kernel
-def iterate(blocks: MatrixIn, b: MatrixIn, ridge: MatrixIn, L: Matrix, memory: Vector, work: Vector) -> bool:
+def iterate(
+    terms: Terms, blocks: MatrixIn, b: MatrixIn, ridge: MatrixIn, L: Matrix, memory: Vector, work: Vector
+) -> bool:
     """Improve L until the residual is small. False, with L as it was, if that takes too long.
 
     The residual must be small both plainly and through the preconditioner: plainly, it overlooks
@@ -37,6 +39,8 @@ def iterate(blocks: MatrixIn, b: MatrixIn, ridge: MatrixIn, L: Matrix, memory: V
         copy(b[i], target[i])
         copy(ridge[i], shift[i])
     gather_diagonals(blocks, d, diagonals)
+    term_diagonals, work = take_matrix(work, len(terms[0]), width)
+    gather_diagonals(terms[1], d, term_diagonals)
     prepare(blocks, diagonals, ridge, memory, Q, Qt, F, work)
     r, p, q = flat(residual), flat(direction), flat(image[:k])
     size = dot(flat(target), flat(target))
@@ -44,7 +48,10 @@ def iterate(blocks: MatrixIn, b: MatrixIn, ridge: MatrixIn, L: Matrix, memory: V
     energy = 0.0
     for iteration in range(60 + d * k // 8):
         memory[ITERATIONS] += 1.0
-        multiply_blocks(blocks, diagonals, d, direction, image, work)
+        if len(term_diagonals):
+            multiply_terms(terms, term_diagonals, d, direction, image, work)
+        else:
+            multiply_blocks(blocks, diagonals, d, direction, image, work)
         for a in range(len(q)):
             q[a] += flat(shift)[a] * p[a]
         if iteration == 0:
@@ -61,7 +68,7 @@ def iterate(blocks: MatrixIn, b: MatrixIn, ridge: MatrixIn, L: Matrix, memory: V
             add_scaled(-energy / curvature, q, r)
         precondition(Q, Qt, F, residual, z, work)
         earlier, energy = energy, dot(r, flat(z))
-        if dot(r, r) <= TOLERANCE**2 * size < 1e280 and energy <= 100.0 * TOLERANCE**2 * dot(flat(x), flat(target)):
+        if dot(r, r) <= TOLERANCE**2 * size < 1e280 and energy <= 50.0 * TOLERANCE**2 * dot(flat(x), flat(target)):
             for i in range(k):
                 copy(x[i, :d], L[i])
             return True
@@ -74,8 +81,15 @@ def iterate(blocks: MatrixIn, b: MatrixIn, ridge: MatrixIn, L: Matrix, memory: V
 
 
 @kernel
-def solve_cg(blocks: MatrixIn, b: MatrixIn, ridge: MatrixIn, L: Matrix, memory: Vector, work: Vector) -> bool:
-    if iterate(blocks, b, ridge, L, memory, work):
+def solve_cg_with_terms(
+    terms: Terms, blocks: MatrixIn, b: MatrixIn, ridge: MatrixIn, L: Matrix, memory: Vector, work: Vector
+) -> bool:
+    if iterate(terms, blocks, b, ridge, L, memory, work):
         return True
     memory[DUE] = 0.0
     return solve_cholesky(blocks, b, ridge, L, memory, work)
+
+
+@kernel
+def solve_cg(blocks: MatrixIn, b: MatrixIn, ridge: MatrixIn, L: Matrix, memory: Vector, work: Vector) -> bool:
+    return solve_cg_with_terms((blocks[:0], blocks[:0]), blocks, b, ridge, L, memory, work)

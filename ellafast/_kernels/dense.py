@@ -6,6 +6,7 @@ A symmetric matrix is *packed* as the rows of its lower triangle: (a, b) with b 
 
 from .jit import Matrix, MatrixIn, Vector, VectorIn, Window, WindowIn, inline_kernel, kernel
 from .simd import LANES, broadcast, load, load_first, splat, store, store_first, total
+from .workspace import flat
 
 _DEPTH_BLOCK = 128  # rows of B that stay in the first-level cache under a strip of C
 
@@ -24,16 +25,20 @@ def fill(x: Vector, value: float) -> None:
 @inline_kernel
 def copy(source: VectorIn, target: Vector) -> None:
     n = len(source)
-    for i in range(0, n, LANES):
-        store_first(target, i, load_first(source, i, n - i), n - i)
+    whole = n & -LANES
+    for i in range(0, whole, LANES):
+        store(target, i, load(source, i))
+    store_first(target, whole, load_first(source, whole, n - whole), n - whole)
 
 
 @inline_kernel
 def dot(x: VectorIn, y: VectorIn) -> float:
     """Over the length of x."""
-    n, partial = len(x), splat(0.0)
-    for i in range(0, n, LANES):
-        partial += load_first(x, i, n - i) * load_first(y, i, n - i)
+    n = len(x)
+    whole = n & -LANES
+    partial = load_first(x, whole, n - whole) * load_first(y, whole, n - whole)
+    for i in range(0, whole, LANES):
+        partial += load(x, i) * load(y, i)
     return total(partial)
 
 
@@ -55,13 +60,20 @@ def multiply_vector(M: MatrixIn, x: VectorIn, out: Vector) -> None:
 
 @kernel
 def combine_rows(weights: VectorIn, M: MatrixIn, out: Vector) -> None:
-    """out = weights @ M."""
-    n = M.shape[1]
-    for b in range(0, n, LANES):
-        partial = splat(0.0)
-        for a in range(len(weights)):
-            partial += broadcast(weights, a) * load_first(M, (a, b), n - b)
-        store_first(out, b, partial, n - b)
+    """out = weights @ M, over the lengths of `weights` and `out`."""
+    n, rows = len(out), len(weights)
+    for b in range(0, n, 2 * LANES):
+        left, right = n - b, n - b - LANES
+        p0 = p1 = q0 = q1 = splat(0.0)  # even and odd rows apart, so that no sum waits for the one before
+        for a in range(0, rows - 1, 2):
+            even, odd = broadcast(weights, a), broadcast(weights, a + 1)
+            p0, q0 = p0 + even * load_first(M, (a, b), left), q0 + even * load_first(M, (a, b + LANES), right)
+            p1, q1 = p1 + odd * load_first(M, (a + 1, b), left), q1 + odd * load_first(M, (a + 1, b + LANES), right)
+        if rows & 1:
+            p0 += broadcast(weights, rows - 1) * load_first(M, (rows - 1, b), left)
+            q0 += broadcast(weights, rows - 1) * load_first(M, (rows - 1, b + LANES), right)
+        store_first(out, b, p0 + p1, left)
+        store_first(out, b + LANES, q0 + q1, right)
 
 
 @kernel
@@ -96,8 +108,7 @@ def add_product(C: Window, scale: float, A: WindowIn, B: WindowIn, lower: bool) 
 @kernel
 def multiply(A: WindowIn, B: WindowIn, C: Matrix) -> None:
     """C = A @ B."""
-    for row in range(len(C)):
-        fill(C[row], 0.0)
+    fill(flat(C), 0.0)
     add_product(C, 1.0, A, B, False)
 
 

@@ -3,12 +3,12 @@
 import math
 
 from .jit import inline_kernel
-from .simd import Lanes, nearest_integer, power_of_two, splat, where_less
+from .simd import Lanes, nearest_integer, polynomial, power_of_two, where_less
 
 _LOG2_HIGH = math.ldexp(math.floor(math.ldexp(math.log(2), 32)), -32)  # exact when times a small integer
 _LOG2_LOW = 1.9082149292705877e-10
-_EXP_SERIES = tuple(1 / math.factorial(n) for n in range(13, -1, -1))
-_ATANH_SERIES = tuple(2 / (2 * n + 1) for n in range(16, -1, -1))
+_EXP_SERIES = tuple(1 / math.factorial(n) for n in range(14))
+_ATANH_SERIES = tuple(2 / (2 * n + 1) for n in range(16))
 
 
 @inline_kernel
@@ -17,17 +17,11 @@ def exp(x: Lanes) -> Lanes:
     x = where_less(x, -700.0, -700.0, where_less(700.0, x, 700.0, x))
     n = nearest_integer(x * (1 / math.log(2)))
     rest = x - n * _LOG2_HIGH - n * _LOG2_LOW
-    series = splat(0.0)
-    for coefficient in _EXP_SERIES:
-        series = series * rest + coefficient
-    return series * power_of_two(n)
+    return polynomial(rest, _EXP_SERIES) * power_of_two(n)
 
 
 @inline_kernel
 def log1p(x: Lanes) -> Lanes:
     """For x in [0, 1], as 2 atanh(x / (2 + x))."""
     z = x / (2.0 + x)
-    square, series = z * z, splat(0.0)
-    for coefficient in _ATANH_SERIES:
-        series = series * square + coefficient
-    return series * z
+    return polynomial(z * z, _ATANH_SERIES) * z

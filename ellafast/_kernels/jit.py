@@ -10,7 +10,6 @@ import functools
 import hashlib
 import inspect
 import re
-import types as pytypes
 import typing
 from collections.abc import Callable
 from pathlib import Path
@@ -21,7 +20,7 @@ from numba import config, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 
-from .linking import EntryCompiler, compile_callee
+from .linking import EntryCompiler, compile_callee, with_globals
 
 Vector = Annotated[np.ndarray, types.Array(types.float64, 1, "C")]
 Matrix = Annotated[np.ndarray, types.Array(types.float64, 2, "C")]
@@ -149,8 +148,7 @@ def specialize(template: Function, **parts: Any) -> Function:
     """
     original = cast(Kernel, template)
     source = original.py_func
-    function = pytypes.FunctionType(source.__code__, source.__globals__ | parts, source.__name__)
-    function.__annotations__ = source.__annotations__
+    function = with_globals(source, **parts)
     function.__qualname__ = "_".join([source.__name__, *(part.label for part in parts.values())])
     files = original.files.union(*(part.files for part in parts.values()))
     return cast(Function, Kernel(function, original.targetoptions, files))

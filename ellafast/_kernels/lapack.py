@@ -5,6 +5,7 @@ element, an integer as a C int, and a one-letter literal as a character. Nothing
 Fortran reads a C-ordered matrix as its transpose.
 """
 
+import math
 from typing import Any
 
 import llvmlite.binding
@@ -13,7 +14,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
 
-_ROUTINES = {"cython_blas": ["dgemm"], "cython_lapack": ["dpotrf", "dsyev", "dsyevd"]}
+from .jit import Matrix, Vector, kernel
+from .workspace import take, take_integers
+
+_ROUTINES = {"cython_blas": ["dgemm"], "cython_lapack": ["dpotrf", "dsyevd"]}
 
 for _module, _names in _ROUTINES.items():
     for _name in _names:
@@ -46,3 +50,16 @@ def call(typing_context: Any, routine: Any, *arguments: Any) -> Any:
         return builder.load(info)
 
     return types.int32(routine, types.StarArgTuple.from_types(arguments)), generate
+
+
+@kernel
+def decompose(M: Matrix, values: Vector, work: Vector) -> bool:
+    """Overwrite a symmetric matrix with its eigenvectors, one a row. False on failure. It needs 2n² + 12n of `work`."""
+    n = len(values)
+    for row in range(n):
+        for entry in M[row]:
+            if not math.isfinite(entry):
+                return False
+    integers, work = take_integers(work, 3 + 5 * n)
+    room = 1 + 6 * n + 2 * n * n  # exactly, since LAPACK picks its blocking, and so its rounding, by the room it has
+    return call("dsyevd", "V", "U", n, M, n, values, take(work, room)[0], room, integers, len(integers)) == 0

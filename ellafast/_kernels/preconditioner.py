@@ -5,11 +5,11 @@ is kept in the solver's memory and renewed now and then. The small systems are f
 solve, side by side in the lanes of a register.
 """
 
-from .dense import add_scaled, dot, fill, multiply, triangle, unpack
+from .dense import add_scaled, combine_rows, dot, fill, multiply, triangle, unpack
 from .jit import Matrix, MatrixIn, Vector, kernel
-from .lapack import call
+from .lapack import decompose
 from .simd import LANES, load, load_first, splat, store, where_less
-from .workspace import cut, cut_matrix, flat, take, take_matrix
+from .workspace import cut, cut_matrix, take, take_matrix
 
 SOLVES, DUE, ITERATIONS = range(3)  # the counters that open the memory
 _LONGEST_WAIT = 250
@@ -35,7 +35,7 @@ def _renew(
     unpack(typical, Q)
     for a in range(d):
         weights[a] = 1.0 / (d * Q[a, a]) if Q[a, a] > 1e-300 else 0.0
-    call("dsyev", "V", "U", d, Q, d, values, work, 3 * d)
+    decompose(Q, values, work)
     for a in range(d):
         values[a] = max(values[a], 1e-16 * values[d - 1])
 
@@ -61,11 +61,11 @@ def prepare(
         _renew(blocks, diagonals, k, vectors, values, weights, work)
         counters[DUE] = counters[SOLVES] + min(counters[SOLVES] / 2.0, _LONGEST_WAIT)
     counters[SOLVES] += 1.0
-    fill(flat(Q), 0.0)
-    fill(flat(Qt), 0.0)
     for a in range(d):
-        for b in range(d):
-            Q[a, b] = Qt[b, a] = vectors[a, b]
+        for b in range(0, d, LANES):
+            store(Q, (a, b), load_first(vectors, (a, b), d - b))
+        for b in range(Qt.shape[1]):
+            Qt[a, b] = vectors[b, a] if b < d else 0.0
     scaled, work = take_matrix(work, k, F.shape[1])
     for i in range(k):
         for j in range(i + 1):
@@ -84,11 +84,19 @@ def prepare(
 
 
 @kernel
+def _rotate(x: MatrixIn, Q: MatrixIn, out: Matrix) -> None:
+    """out = x @ Q. A last row on its own is not worth a tile of four."""
+    tiled, d = len(x) - (len(x) & 3 == 1), len(Q)
+    multiply(x[:tiled, :d], Q, out[:tiled])
+    if tiled < len(x):
+        combine_rows(x[tiled, :d], Q, out[tiled])
+
+
+@kernel
 def precondition(Q: MatrixIn, Qt: MatrixIn, F: MatrixIn, residual: MatrixIn, out: Matrix, work: Vector) -> None:
     k, width = residual.shape
-    d = len(Q)
     z, work = take_matrix(work, k, width)
-    multiply(residual[:, :d], Qt, z)
+    _rotate(residual, Qt, z)
     for i in range(k):
         for a in range(0, width, LANES):
             entry = load(z, (i, a))
@@ -101,4 +109,4 @@ def precondition(Q: MatrixIn, Qt: MatrixIn, F: MatrixIn, residual: MatrixIn, out
             for j in range(k - 1, i, -1):
                 entry -= load(F, (triangle(j) + i, a)) * load(z, (j, a))
             store(z, (i, a), entry)
-    multiply(z[:, :d], Q, out)
+    _rotate(z, Q, out)

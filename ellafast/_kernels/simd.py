@@ -210,3 +210,18 @@ def power_of_two(typing_context: Any, exponent: Any) -> Any:
         return builder.bitcast(builder.shl(biased, _repeat(builder, _I64(52))), _DOUBLES)
 
     return _lanes(_lanes), generate
+
+
+@intrinsic
+def polynomial(typing_context: Any, x: Any, coefficients: Any) -> Any:
+    """By Estrin's scheme, whose steps need not wait for each other. The constant term comes first."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        power, terms = args[0], [_repeat(builder, value) for value in cgutils.unpack_tuple(builder, args[1])]
+        while len(terms) > 1:
+            pairs = zip(terms[::2], terms[1::2])
+            sums = [builder.fadd(low, builder.fmul(high, power, flags=_FLAGS), flags=_FLAGS) for low, high in pairs]
+            power, terms = builder.fmul(power, power), sums + terms[2 * len(sums) :]
+        return terms[0]
+
+    return _lanes(_lanes, coefficients), generate

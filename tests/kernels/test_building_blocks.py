@@ -1,5 +1,7 @@
 """Each shared kernel against NumPy, at sizes on both sides of every tile edge."""
 
+import functools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -132,4 +134,5 @@ def test_cholesky_at_a_size_that_goes_to_lapack():
 
 
 def test_cg_converges_without_its_fallback():
-    assert residual_after(cg.iterate, "cg", np.random.default_rng(0), 29, 9, 40) < 1e-8
+    iterate = functools.partial(cg.iterate, (np.zeros((0, 0)),) * 2)
+    assert residual_after(iterate, "cg", np.random.default_rng(0), 29, 9, 40) < 1e-8

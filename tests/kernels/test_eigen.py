@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ellafast._kernels.eigen.secular import SECULAR_COST, find_root
-from ellafast._kernels.eigen.solve import decompose, orthogonality_error, solve_shifted
+from ellafast._kernels.eigen.solve import orthogonality_error, solve_shifted
 from ellafast._kernels.eigen.update import (
     MULTIPOLE_FROM,
     _square_root,
@@ -17,6 +17,7 @@ from ellafast._kernels.eigen.update import (
     update_task,
     work_size,
 )
+from ellafast._kernels.lapack import decompose
 
 MULTIPOLE, DENSE = 0, 2**62
 both_products = pytest.mark.parametrize("product", [MULTIPOLE, DENSE], ids=["multipole", "dense"])

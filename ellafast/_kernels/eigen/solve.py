@@ -1,11 +1,10 @@
-"""Use the decomposition, check it, and rebuild it."""
+"""Use the decomposition, and check it."""
 
 import math
 
 from ..dense import add_scaled, copy, dot, fill
-from ..jit import Matrix, MatrixIn, Vector, VectorIn, kernel
-from ..lapack import call
-from ..workspace import take, take_integers
+from ..jit import MatrixIn, Vector, VectorIn, kernel
+from ..workspace import take
 
 _EPSILON = 2.0**-52
 _TINY = 1e-300
@@ -47,16 +46,3 @@ def orthogonality_error(vectors: MatrixIn, seed: int, work: Vector) -> float:
         add_scaled(dot(vectors[row], probe), vectors[row], error)
     add_scaled(-1.0, probe, error)
     return math.sqrt(n * dot(error, error) / dot(probe, probe))
-
-
-@kernel
-def decompose(full_A: Matrix, values: Vector, work: Vector) -> bool:
-    """Overwrite a symmetric matrix with its eigenvectors, one a row, at O(N³). False on failure."""
-    n = len(values)
-    for row in range(n):
-        for entry in full_A[row]:
-            if not math.isfinite(entry):
-                return False
-    integers, work = take_integers(work, 3 + 5 * n)
-    room = 1 + 6 * n + 2 * n * n  # exactly, since LAPACK picks its blocking, and so its rounding, by the room it has
-    return call("dsyevd", "V", "U", n, full_A, n, values, take(work, room)[0], room, integers, len(integers)) == 0

@@ -4,8 +4,9 @@ from ..block_product import gather_diagonals, multiply_blocks
 from ..cholesky import assemble, solve_cholesky
 from ..dense import add_scaled, copy, fill, padded, triangle
 from ..jit import Matrix, MatrixIn, Vector, VectorIn, inline_kernel, kernel
+from ..lapack import decompose
 from ..workspace import cut, cut_matrix, flat, take, take_matrix
-from .solve import decompose, orthogonality_error, solve_shifted
+from .solve import orthogonality_error, solve_shifted
 from .update import MULTIPOLE_FROM, update_task
 
 REPAIRS, CONDITION, SOLVES = range(3)  # the counters that open the memory

@@ -1,7 +1,7 @@
 """From a summary to the basis: encode, accumulate, solve.
 
-`solve` and `track` stand for a solver's kernels, which `jit.specialize` fills in. `track` follows each
-change of A, for a solver that keeps a decomposition.
+`solve_basis` and `track` stand for a solver's kernels, which `jit.specialize` fills in. `track` follows
+each change of A, for a solver that keeps a decomposition.
 """
 
 import math
@@ -9,7 +9,6 @@ import math
 import numpy as np
 
 from ..accumulate import accumulate, has_lost_digits, is_finite, note_peaks
-from ..cholesky import solve_cholesky as solve
 from ..clock import ACCUMULATE, CODE, SOLVE, lap
 from ..dense import copy, fill, largest, triangle
 from ..interrupt import CHECK_EVERY, check_interrupt
@@ -17,7 +16,8 @@ from ..jit import Integers, Matrix, Vector, VectorIn, inline_kernel, kernel
 from ..lasso import encode
 from ..records import EMPTY, KIND
 from ..status import NOT_FINITE, OK
-from ..workspace import flat, take, take_matrix
+from ..workspace import flat, take
+from .solve import solve_basis
 from .state import (
     LAM,
     MU,
@@ -102,20 +102,6 @@ def withdraw(shared: Vector, settings: VectorIn, record: Vector, s: VectorIn, wo
                 fill(state.blocks[triangle(max(i, j)) + min(i, j)], 0.0)
 
 
-@kernel
-def solve_basis(shared: Vector, settings: VectorIn, work: Vector) -> int:
-    state = open_state(shared, settings)
-    k, d = state.L.shape
-    ridge, work = take_matrix(work, k, d)
-    fill(flat(ridge), state.counters[TASKS] * settings[LAM])
-    solved = solve(state.blocks, state.b, ridge, state.L, state.memory, work)
-    for i in range(k):
-        if state.users[i] == 0.0:
-            fill(state.L[i], 0.0)
-    state.counters[PENDING] = 0.0
-    return OK if solved and largest(flat(state.L)) < 1e150 else NOT_FINITE
-
-
 @inline_kernel
 def _choose_code(
     state: State, settings: VectorIn, record: Vector, D: Vector, g: Vector, s: Vector, work: Vector
@@ -178,6 +164,6 @@ def learn(
         counters[REBUILDS] += 1.0
         due = True
         lap(clock, ACCUMULATE)
-    status = solve_basis(shared, settings, work) if due else OK
+    status = solve_basis(shared, settings, records, codes, work) if due else OK
     lap(clock, SOLVE)
     return status

@@ -3,16 +3,16 @@
 import math
 
 from ..dense import copy, fill, multiply_packed, triangle
-from ..glm import newton
 from ..jit import Integers, Matrix, Vector, VectorIn, kernel
 from ..moments import Batch
+from ..newton import newton
 from ..records import FITTED, KIND, ROWS, WEIGHT, fields
 from ..rows import COUNT, store_rows
 from ..status import NO_UNIQUE_FIT, NOT_FINITE, OK
 from ..workspace import take
 from .state import D_SIZE, FEATURES, KEEP_ROWS, RIDGE
 
-_TOLERANCE = 1e-15  # θ then takes one more step, which leaves it good to about 1e-9
+_TOLERANCE = 1e-17  # leaves θ good to about 1e-8
 
 
 @kernel

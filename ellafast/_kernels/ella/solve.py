@@ -1,0 +1,48 @@
+"""Solving for ELLA's basis. `solve` and `solve_system` stand for kernels that `jit.specialize` fills in."""
+
+from ..cg import solve_cg_with_terms
+from ..cholesky import solve_cholesky as solve
+from ..dense import fill, largest
+from ..jit import Matrix, Vector, VectorIn, kernel
+from ..status import NOT_FINITE, OK
+from ..workspace import flat, take, take_matrix
+from .state import LAM, PENDING, TASKS, State, open_state
+from .summary import quadratic
+
+
+@kernel
+def solve_system(state: State, ridge: Matrix, settings: VectorIn, records: Matrix, codes: Matrix, work: Vector) -> bool:
+    return solve(state.blocks, state.b, ridge, state.L, state.memory, work)
+
+
+@kernel
+def solve_system_by_cg(
+    state: State, ridge: Matrix, settings: VectorIn, records: Matrix, codes: Matrix, work: Vector
+) -> bool:
+    """While the tasks number under half of A's blocks, CG multiplies by their own terms.
+
+    That is also when it needs the most iterations. The tasks that A holds are always the first records.
+    """
+    count = int(state.counters[TASKS])
+    if 2 * count > len(state.blocks) or count > len(records):
+        count = 0
+    curvatures, work = take_matrix(work, count, state.blocks.shape[1])
+    g, work = take(work, state.L.shape[1])
+    for t in range(count):
+        quadratic(records[t], settings, curvatures[t], g)
+    return solve_cg_with_terms((codes[:count], curvatures), state.blocks, state.b, ridge, state.L, state.memory, work)
+
+
+@kernel
+def solve_basis(shared: Vector, settings: VectorIn, records: Matrix, codes: Matrix, work: Vector) -> int:
+    """`records` and `codes` may be empty."""
+    state = open_state(shared, settings)
+    k, d = state.L.shape
+    ridge, work = take_matrix(work, k, d)
+    fill(flat(ridge), state.counters[TASKS] * settings[LAM])
+    solved = solve_system(state, ridge, settings, records, codes, work)
+    for i in range(k):
+        if state.users[i] == 0.0:
+            fill(state.L[i], 0.0)
+    state.counters[PENDING] = 0.0
+    return OK if solved and largest(flat(state.L)) < 1e150 else NOT_FINITE
