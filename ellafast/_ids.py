@@ -1,6 +1,7 @@
 """Task ids: what counts as one id, when two are the same, and which rows belong to which."""
 
 import datetime
+import functools
 import numbers
 from typing import Any, NamedTuple
 
@@ -177,12 +178,23 @@ class TaskIndex:
     """The known ids, in order of arrival. An id's slot is its row in every per-task table."""
 
     def __init__(self, ids: list[Any] | None = None) -> None:
-        self._reset(ids or [])
-
-    def _reset(self, ids: list[Any]) -> None:
-        keys = ids if set(map(type, ids)) <= _PLAIN else map(key_of, ids)
-        self.ids, self.slots = ids, dict(zip(keys, range(len(ids))))
+        self.ids = ids or []
         self._drop_lookups()
+
+    @classmethod
+    def of_saved(cls, ids: Any) -> "TaskIndex":
+        """From a list of ids, or an array of integer ones, checked to be distinct."""
+        is_array = isinstance(ids, np.ndarray) and ids.dtype.kind == "i" and ids.ndim == 1
+        index = cls(ids.tolist() if is_array else list(ids))
+        if not (np.diff(np.sort(ids)).all() if is_array else len(index.slots) == len(ids)):
+            raise ValueError("a task appears twice")
+        return index
+
+    @functools.cached_property
+    def slots(self) -> dict[Any, int]:
+        """By key. Built on first use, since prediction on an array of integer ids never needs it."""
+        keys = self.ids if set(map(type, self.ids)) <= _PLAIN else map(key_of, self.ids)
+        return dict(zip(keys, range(len(self.ids))))
 
     def _drop_lookups(self) -> None:
         # Built on demand, and each brought up to date from the slot where it stopped.
@@ -197,8 +209,8 @@ class TaskIndex:
         slots[new] = np.arange(count, count + len(new))
         if len(new) < len(keys):
             ids, keys = [ids[t] for t in new], [keys[t] for t in new]
-        self.ids += ids
         self.slots.update(zip(keys, range(count, count + len(new))))
+        self.ids += ids
 
     def truncate(self, count: int) -> None:
         while len(self.slots) > count:

@@ -43,7 +43,7 @@ def load(path: Any, learner: Learner | None = None) -> Any:
             elif learner not in (None, parameters.get("learner")):
                 raise ValueError("it was trained with a built-in learner, so leave out learner=")
             if "tasks" in arrays:
-                description["learned"]["tasks"] = arrays.pop("tasks").tolist()
+                description["learned"]["tasks"] = arrays.pop("tasks")
             kind = _model_class(description["kind"])
             model = kind.__new__(kind)
             model._restore(description, arrays)

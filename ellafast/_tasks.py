@@ -171,11 +171,9 @@ class TaskStore:
             arrays["rows"], arrays["extents"] = self.packed_rows()
         return arrays
 
-    def restore(self, ids: list[Any], arrays: dict[str, np.ndarray]) -> None:
+    def restore(self, ids: Any, arrays: dict[str, np.ndarray]) -> None:
         """Take over exported arrays, which are checked against this empty store's layout."""
-        index = TaskIndex(ids)
-        if len(index.slots) != len(ids):
-            raise ValueError("a task appears twice")
+        index = TaskIndex.of_saved(ids)
         empty = self.export()
         if arrays.keys() != empty.keys():
             raise ValueError(f"it has the arrays {sorted(arrays)}, not {sorted(empty)}")
@@ -183,9 +181,6 @@ class TaskStore:
             length = {"shared": len(self.shared), "rows": len(array)}.get(name, len(ids))
             if array.shape != (length, *empty[name].shape[1:]) or array.dtype != empty[name].dtype:
                 raise ValueError(f"its array {name!r} has the wrong shape or type: {array.shape}, {array.dtype}")
-            with np.errstate(all="ignore"):
-                if not (np.isfinite(array.sum()) or np.isfinite(array).all()):
-                    raise ValueError(f"its array {name!r} is not finite")
         if self.has_rows:
             rows, (starts, counts) = arrays["rows"], arrays["extents"].T
             within = ((counts >= 0) & (counts <= len(rows))).all() and counts.sum() == len(rows)

@@ -51,8 +51,9 @@ def write(page: Page) -> None:
     reader = ellafast.dask.worker.Reader(columns, None, "y", "task", False)
     per_row = seconds(lambda: ellafast.dask.worker.summarize(one, reader, ELLA(1)._settings), 5) / len(one)
     note = (
-        f"{count:,} rows of {tasks:,} tasks, {count * 14 * np.dtype(float).itemsize / 1e9:.1f} GB, from Parquet on two workers "
-        f"limited to {LIMIT / 1e6:,.0f} MB each. A worker summarises a row in {per_row * 1e9:.0f} ns, reading apart."
+        f"{count:,} rows of {tasks:,} tasks, {count * 14 * np.dtype(float).itemsize / 1e9:.1f} GB, "
+        f"from Parquet on two workers limited to {LIMIT / 1e6:,.0f} MB each. "
+        f"A worker summarises a row in {per_row * 1e9:.0f} ns, reading apart."
     )
     billion = [
         [

@@ -38,7 +38,7 @@ def quality(model: Any, train: data.Tasks, test: data.Tasks, classes: bool) -> f
 
 
 def curves(new: Callable[[], Any], tasks: data.Tasks, seed: int, length: int) -> np.ndarray:
-    """As (strategies, tasks learned). A third of the tasks is held out; a candidate shows half its rows, at most 100."""
+    """As (strategies, tasks learned). A third of the tasks is held out. A candidate shows half its rows, or 100."""
     rng, classes = np.random.default_rng(seed), set(tasks.y) <= {0, 1}
     train, test = data.split(tasks, seed)
     order, parts = rng.permutation(train.task.max() + 1).tolist(), data.by_task(train)

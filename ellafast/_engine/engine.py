@@ -15,7 +15,7 @@ from .._kernels.dense import unpack
 from .._kernels.ella import step
 from .._kernels.ella.state import PENDING, TASKS, UPDATES
 from .._kernels.jit import specialize
-from .._kernels.records import FITTED, GIVEN, KIND, MOMENTS, ROWS, WEIGHT
+from .._kernels.records import FITTED, GIVEN, MOMENTS, ROWS, WEIGHT
 from .._kernels.scores import score_codes
 from .._kernels.solvers import fastest_solver
 from .._tasks import NO_EXTENTS
@@ -165,7 +165,8 @@ class Engine:
             raise ValueError("its classes do not match its learner")
         records, view = self.store.table("records"), self.basis.view(self.store.shared)
         fitted = MOMENTS if self.settings.learner == "linear" else FITTED
-        if not (np.isin(records[:, KIND], (fitted, GIVEN)).all() and (records[:, WEIGHT] > 0).all()):
+        kinds, weights = records[:, : WEIGHT + 1].copy().T  # one pass over the wide rows
+        if not (((kinds == fitted) | (kinds == GIVEN)) & (weights > 0)).all():
             raise ValueError("a task's record is invalid")
         users = np.count_nonzero(self.store.table("codes"), axis=0)
         counts_hold = view.counters[TASKS] == len(records) and ((view.counters >= 0) & (view.counters < 2**53)).all()

@@ -5,10 +5,11 @@ from .cholesky import solve_cholesky
 from .dense import add_scaled, copy, dot, fill, padded
 from .interrupt import CHECK_EVERY, check_interrupt
 from .jit import Matrix, MatrixIn, Vector, kernel
-from .preconditioner import DUE, ITERATIONS, precondition, prepare
+from .preconditioner import DUE, ITERATIONS, RESTING, precondition, prepare
 from .workspace import flat, take_matrix
 
 TOLERANCE = 7e-9
+CG_FROM = 150  # unknowns, from which CG is usually quicker than Cholesky; see `python -m bench solvers`
 
 
 def work_size(d: int, k: int) -> int:
@@ -84,9 +85,21 @@ def iterate(
 def solve_cg_with_terms(
     terms: Terms, blocks: MatrixIn, b: MatrixIn, ridge: MatrixIn, L: Matrix, memory: Vector, work: Vector
 ) -> bool:
-    if iterate(terms, blocks, b, ridge, L, memory, work):
-        return True
-    memory[DUE] = 0.0
+    """Cholesky steps in if CG stalls, and for a while after CG has cost more than it would have.
+
+    That happens where the tasks' curvatures differ widely, as with features that are constant within a task.
+    """
+    if memory[RESTING] >= 1.0:
+        memory[RESTING] -= 1.0
+    else:
+        before = memory[ITERATIONS]
+        converged = iterate(terms, blocks, b, ridge, L, memory, work)
+        if b.size >= CG_FROM:
+            cost = (memory[ITERATIONS] - before) / (10.0 + b.size / 12.0)  # in factorisations
+            memory[RESTING] = min(16.0 * max(cost - 1.0, 0.0), 32.0)
+        if converged:
+            return True
+        memory[DUE] = 0.0
     return solve_cholesky(blocks, b, ridge, L, memory, work)
 
 

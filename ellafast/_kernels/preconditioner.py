@@ -11,12 +11,12 @@ from .lapack import decompose
 from .simd import LANES, load, load_first, splat, store, where_less
 from .workspace import cut, cut_matrix, take, take_matrix
 
-SOLVES, DUE, ITERATIONS = range(3)  # the counters that open the memory
+SOLVES, DUE, ITERATIONS, RESTING = range(4)  # the counters that open the memory
 _LONGEST_WAIT = 250
 
 
 def memory_size(d: int, k: int) -> int:
-    return 3 + 2 * d + d * d
+    return 4 + 2 * d + d * d
 
 
 @kernel
@@ -53,7 +53,7 @@ def prepare(
 ) -> None:
     """Fill Q (an eigenvector a row), its transpose, and the packed LDLᵀ factors F, with D inverted."""
     k, d = ridge.shape
-    counters, memory = cut(memory, 3)
+    counters, memory = cut(memory, 4)
     values, memory = cut(memory, d)
     weights, memory = cut(memory, d)
     vectors, memory = cut_matrix(memory, d, d)

@@ -2,10 +2,13 @@
 
 import math
 
+import numpy as np
+
 from .jit import IntegersIn, MatrixIn, Vector, kernel
 from .simd import LANES, broadcast, load_first, prefetch, splat, total
 
 _AHEAD = 16  # rows between asking for a task's numbers and needing them
+_ONES = np.ones(LANES)
 
 
 @kernel
@@ -13,25 +16,23 @@ def score_codes(codes: MatrixIn, L: MatrixIn, X: MatrixIn, slots: IntegersIn, sc
     """x · Ls for each row. `slots` has one entry a row, or one for all."""
     (n, p), (k, d), last = X.shape, L.shape, len(slots) - 1
     squares = splat(0.0)
-    for i in range(n):
-        ahead, slot = slots[min(i + _AHEAD, last)], slots[min(i, last)]
-        prefetch(codes, (ahead, 0))
-        prefetch(codes, (ahead, k - 1))
-        score, intercept = splat(0.0), 0.0
-        for b in range(0, p, 2 * LANES):
-            left = right = splat(0.0)
+    for b in range(0, d, 2 * LANES):
+        left, right = p - b, p - b - LANES
+        # 1 from the intercept's lane on; past it, L reads as zero.
+        left_ones, right_ones = 1.0 - load_first(_ONES, 0, left), 1.0 - load_first(_ONES, 0, right)
+        for i in range(n):
+            ahead, slot = slots[min(i + _AHEAD, last)], slots[min(i, last)]
+            prefetch(codes, (ahead, 0))
+            prefetch(codes, (ahead, k - 1))
+            prefetch(X, (i + _AHEAD, b))
+            prefetch(X, (i + _AHEAD, b + LANES))
+            low = high = splat(0.0)
             for j in range(k):
-                left += broadcast(codes, (slot, j)) * load_first(L, (j, b), p - b)
-                right += broadcast(codes, (slot, j)) * load_first(L, (j, b + LANES), p - b - LANES)
-            u, v = load_first(X, (i, b), p - b), load_first(X, (i, b + LANES), p - b - LANES)
-            score += left * u + right * v
+                low += broadcast(codes, (slot, j)) * load_first(L, (j, b), d - b)
+                high += broadcast(codes, (slot, j)) * load_first(L, (j, b + LANES), d - b - LANES)
+            u, v = load_first(X, (i, b), left), load_first(X, (i, b + LANES), right)
             squares += u * u + v * v
-        if d > p:
-            j = 0
-            while j < k:
-                intercept += codes[slot, j] * L[j, p]
-                j += 1
-        scores[i] = total(score) + intercept
+            scores[i] = total(low * (u + left_ones) + high * (v + right_ones)) + (scores[i] if b else 0.0)
     return math.isfinite(total(squares))
 
 

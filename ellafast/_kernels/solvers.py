@@ -6,8 +6,6 @@ from typing import Any, NamedTuple
 
 from . import cg, cholesky, preconditioner
 
-CG_FROM = 150  # unknowns; measured by bench/solvers.py
-
 
 class Solver(NamedTuple):
     """`solve(blocks, b, ridge, L, memory, work)` sets L. `track` follows each change of A, if given."""
@@ -20,7 +18,7 @@ class Solver(NamedTuple):
 
 def fastest_solver(d: int, k: int) -> str:
     # With one component the preconditioner's eigendecomposition costs more than factoring A.
-    return "cg" if d * k >= CG_FROM and k > 1 else "cholesky"
+    return "cg" if d * k >= cg.CG_FROM and k > 1 else "cholesky"
 
 
 @functools.cache

@@ -6,7 +6,6 @@ import math
 import os
 import shutil
 import struct
-import zlib
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -18,13 +17,26 @@ _MAGIC = b"\x89ELLA\r\n\x1a"
 _OPENING = struct.Struct("<8sIQ")  # magic, format, bytes in the header
 _CHECKSUM = struct.Struct("<I")
 _DTYPES = ("<f8", "<i8")
-_PIECE = 1 << 19  # bytes; a piece is still in the cache for its checksum
+_PIECE = 1 << 19  # bytes; a piece is still in the cache for its checks
 
 
 def check_format(version: Any) -> None:
     if version != FORMAT:
         age = "newer than this release of ellafast, so upgrade it" if version > FORMAT else "not known"
         raise ValueError(f"its format version {version} is {age} (this release reads format {FORMAT})")
+
+
+def _crc32(data: Any, earlier: int = 0) -> int:
+    try:  # the same checksum as zlib's, ten times as fast
+        from zlib_ng.zlib_ng import crc32
+    except ImportError:
+        from zlib import crc32  # type: ignore[assignment]
+    return crc32(data, earlier)
+
+
+def _is_finite(numbers: np.ndarray) -> bool:
+    with np.errstate(all="ignore"):
+        return bool(np.isfinite(np.einsum("i->", numbers)) or np.isfinite(numbers).all())
 
 
 def _pieces(array: np.ndarray) -> list[memoryview]:
@@ -36,11 +48,11 @@ def _write_to(file: BinaryIO, description: Any, arrays: dict[str, np.ndarray]) -
     listing = [{"name": name, "dtype": array.dtype.str, "shape": array.shape} for name, array in arrays.items()]
     header = json.dumps({"model": description, "arrays": listing}, allow_nan=False, separators=(",", ":")).encode()
     opening = _OPENING.pack(_MAGIC, FORMAT, len(header)) + header
-    file.write(opening + _CHECKSUM.pack(zlib.crc32(opening)))
+    file.write(opening + _CHECKSUM.pack(_crc32(opening)))
     for array in arrays.values():
         checksum = 0
         for piece in _pieces(array):
-            checksum = zlib.crc32(piece, checksum)
+            checksum = _crc32(piece, checksum)
             file.write(piece)
         file.write(_CHECKSUM.pack(checksum))
 
@@ -102,17 +114,20 @@ def read_file(file: BinaryIO) -> tuple[Any, dict[str, np.ndarray]]:
     if left < 0:
         raise ValueError("it is truncated or damaged: its header runs past its end")
     text = file.read(length)
-    _verify(file, zlib.crc32(opening + text), "its header")
+    _verify(file, _crc32(opening + text), "its header")
     header = json.loads(text)
     listed = sum(_array_bytes(entry, 2**40) for entry in header["arrays"])
     if listed != left:
         raise ValueError(f"it is {'truncated' if listed > left else 'too long'}: {left} bytes of arrays, not {listed}")
     arrays = {}
     for entry in header["arrays"]:
-        array, checksum = zeros(tuple(entry["shape"]), np.dtype(entry["dtype"])), 0
+        array, checksum, finite = zeros(tuple(entry["shape"]), np.dtype(entry["dtype"])), 0, True
         for piece in _pieces(array):
             file.readinto(piece)  # type: ignore[attr-defined]
-            checksum = zlib.crc32(piece, checksum)
+            checksum = _crc32(piece, checksum)
+            finite &= _is_finite(np.frombuffer(piece, array.dtype))
         _verify(file, checksum, f"its array {entry['name']!r}")
+        if not finite:
+            raise ValueError(f"its array {entry['name']!r} is not finite")
         arrays[entry["name"]] = array
     return header["model"], arrays

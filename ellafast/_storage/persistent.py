@@ -55,7 +55,7 @@ class Persistent(Model):
         if classes is not None and not (classes.ndim == 1 and len(set(classes.tolist())) == len(classes) > 1):
             raise ValueError("its classes are invalid")
         state = self._blank_state(_checked_columns(**learned["columns"]), classes, learned["details"], arrays["shared"])
-        state.store.restore(list(learned["tasks"]), arrays)
+        state.store.restore(learned["tasks"], arrays)
         state.check_restored()
         self._state = state
 

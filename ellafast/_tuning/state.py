@@ -228,7 +228,7 @@ class State:
         arrays = {name: array for name, array in self.store.export().items() if not name.startswith("terms")}
         arrays = {name: widen(name, array, moved, columns.features) for name, array in arrays.items()}
         state.store.shared[SEEN] = self.store.shared[SEEN]
-        state.store.restore(list(self.store.index.ids), arrays | {"shared": state.store.shared})
+        state.store.restore(self.store.index.ids, arrays | {"shared": state.store.shared})
         return state
 
     def without(self, slot: int) -> "State":
