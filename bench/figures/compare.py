@@ -34,11 +34,10 @@ def _loss(y: np.ndarray, predicted: np.ndarray, classes: bool) -> float:
 
 def _ours(train: data.Tasks, test: data.Tasks, classes: bool) -> dict[str, Result]:
     new, labels = (ellafast.ELLAClassifier, {"classes": [0, 1]}) if classes else (ellafast.ELLARegressor, {})
-    batch, streamed, tasks = new().fit(*train), new(), data.by_task(train)
-    steps = [
-        seconds(lambda t=t: streamed.partial_fit(*tasks[t][:2], t, **labels))
-        for t in np.random.default_rng(0).permutation(len(tasks)).tolist()
-    ]
+    batch, tasks = new().fit(*train), data.by_task(train)
+    order = np.random.default_rng(0).permutation(len(tasks)).tolist()
+    for streamed in (new(), new()):  # the first stream loads the kernels
+        steps = [seconds(functools.partial(streamed.partial_fit, *tasks[t][:2], t, **labels)) for t in order]
     losses = [
         _loss(test.y, m.predict_proba(*test[::2])[:, 1] if classes else m.predict(*test[::2]), classes)
         for m in (batch, streamed)
