@@ -7,7 +7,7 @@ PYTEST = -m pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 ASV = PATH="$(abspath $(BIN)):$$PATH" asv
 
 .PHONY: demo test lint test-bounds test-oldest test-3.13 test-long test-install
-.PHONY: micro bench bench-compare bench-pages bench-smoke figures paper
+.PHONY: micro bench bench-compare bench-pages bench-smoke smoke-figures smoke-suites figures paper
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-core
@@ -52,10 +52,14 @@ bench-compare: $(VENV)/.has-bench
 bench-pages: $(VENV)/.has-bench
 	$(ASV) publish
 
-bench-smoke: export ELLAFAST_BENCH_SMALL = 1
 bench-smoke: $(VENV)/.has-test $(VENV)/.has-bench
-	$(BIN)/python -m bench.smoke
+	ELLAFAST_BENCH_SMALL=1 $(MAKE) --jobs 2 smoke-figures smoke-suites
+
+smoke-figures:
 	$(BIN)/python -m bench all --out build/smoke > /dev/null
+
+smoke-suites:
+	$(BIN)/python -m bench.smoke
 	$(BIN)/python -m pytest --quiet bench/micro --benchmark-disable
 
 figures: $(VENV)/.has-test $(VENV)/.has-bench

@@ -59,10 +59,10 @@ def resident_bytes() -> tuple[int, int]:
 def in_new_process(code: str, **environment: str | None) -> tuple[float, str]:
     """Wall time and output. A variable set to None is removed."""
     variables = {name: value for name, value in (os.environ | environment).items() if value is not None}
+    # The checkout goes last on the path: under asv, the ellafast to measure is the installed one.
+    command = [sys.executable, "-P", "-c", f"import sys; sys.path.append({str(ROOT)!r})\n{code}"]
     start = time.perf_counter()
-    done = subprocess.run(
-        [sys.executable, "-c", code], env=variables, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True
-    )
+    done = subprocess.run(command, env=variables, stdout=subprocess.PIPE, text=True, check=True)
     return time.perf_counter() - start, done.stdout
 
 
