@@ -105,7 +105,7 @@ def coefficient(model: Any, feature: Any, ax: Any = None, *, label: Any = None) 
             ranks, values - reach, values + reach, alpha=0.45, linewidth=1.5 if named else 0.6, label="90% interval"
         )
         ax.axvline(facts.population[a], color="0.3", linestyle="--", linewidth=1, label="population")
-        ax.legend(loc="upper left", frameon=False)
+        ax.legend(loc="upper left", framealpha=0.9, edgecolor="none", fontsize=9)
     ax.plot(values, ranks, "o", markersize=4 if named else 1.5)
     if named:
         _name_rows(ax, [tasks[t] for t in shown])
@@ -129,9 +129,11 @@ def profile(report: Report, ax: Any = None) -> Any:
         [np.median(band) for band in bands],
         ".",
         markersize=4,
-        label="median" if len(bands) < len(micro) else "task",
+        label=f"median of {len(bands[0])}" if len(bands) < len(micro) else "task",
     )
-    ax.axhline(np.median(micro), color="0.3", linestyle="--", linewidth=1, label=f"median, {np.median(micro):,.1f} µs")
+    ax.axhline(
+        np.median(micro), color="0.3", linestyle="--", linewidth=1, label=f"overall median, {np.median(micro):,.1f} µs"
+    )
     ax.set(xlabel="task", ylabel="latency (µs)", yscale="log", ylim=(micro.min() / 1.5, micro.max() * 1.5))
     ax.set_title(report.model if len(report.model) < 60 else f"{report.model[:58]}…", fontsize=10, **_AS_TYPED)
     for name, seconds in report.parts.items():

@@ -10,7 +10,7 @@ from numba.core import event
 
 from ._columns import take_rows
 from ._ids import group_rows
-from ._kernels.clock import CALIBRATE, LAST
+from ._kernels.clock import CALIBRATE, CHECKS, LAST
 
 __all__ = ["Report", "profile"]
 
@@ -60,7 +60,9 @@ def _stream(model: Any, calls: list[tuple[Any, ...]], first: dict[str, Any]) -> 
         for X, y, task in calls:
             clock[LAST] = start = now()
             learn(X, y, task, **options)
-            latencies.append(now() - start)
+            end = now()
+            clock[CHECKS] += end - clock[LAST]  # the way back out of the facade
+            latencies.append(end - start)
             options = {}
     return np.array(latencies), clock, sum(compiling)
 

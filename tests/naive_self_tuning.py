@@ -345,6 +345,11 @@ def calibrate(tasks, family, max_components=10, passes=PASSES):
             prior = start_basis(states, prior, max_components)
 
     summaries = [summarise(task, state, prior) for task, state in zip(tasks, states)]
+    signals, directions = np.linalg.eigh(prior.basis.T @ sum(summary.D for summary in summaries) @ prior.basis / T)
+    if (signals <= MIN_SIGNAL).any():  # columns that only repeat each other
+        kept = directions[:, signals > MIN_SIGNAL]
+        ridges = np.r_[prior.ridges[0], 1 / ((1 / prior.ridges[1:]) @ kept**2)]
+        prior = replace(prior, basis=prior.basis @ kept, ridges=ridges)
     if prior.basis.shape[1] > 1:
         prior = rotate(prior, np.array([encode(summary, prior).code for summary in summaries]))
     return prior, summaries, states

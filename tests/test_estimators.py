@@ -251,10 +251,11 @@ def test_refine_gives_what_fit_gives(kind):
     same(kind.output(model, X, task), kind.result(X, y, task))
 
 
-def test_a_sample_calibrates_many_tasks():
-    training, (X, y, task) = datasets.split_tasks(*datasets.make_synthetic(6000, 40, 5, 2, random_state=0))
+@pytest.mark.parametrize(("shape", "error"), [((6000, 40, 5, 2), 1.07), ((5000, 40, 6, 3), 1.1)])
+def test_a_sample_calibrates_many_tasks_and_leaves_no_dead_components(shape, error):
+    training, (X, y, task) = datasets.split_tasks(*datasets.make_synthetic(*shape, random_state=0))
     model = ELLARegressor().fit(*training)
-    assert model.n_components_ == 2 and rmse(y, model.predict(X, task)) < 1.07
+    assert model.n_components_ == shape[3] and rmse(y, model.predict(X, task)) < error
 
 
 def test_only_an_id_column():

@@ -28,7 +28,7 @@ def test_the_profiler_times_a_copy_and_every_part(kind):
     assert 0 < figures["median"] <= figures["p90"] <= figures["p99"] <= figures["max"]
     parts = ["input checks", "single-task fit", "code", "accumulation", "basis solve"]
     assert list(figures["parts"]) == parts + ["calibration"] * (not kind.is_ella)
-    assert 0 < sum(figures["parts"].values()) <= figures["total"]
+    assert sum(figures["parts"].values()) == pytest.approx(figures["total"]) and min(figures["parts"].values()) > 0
     assert "99th percentile" in str(report)
 
 

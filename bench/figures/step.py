@@ -65,6 +65,19 @@ def _cg_iterations(learner: str, d: int, k: int, rows: int, count: int) -> float
     return float(np.diff(done[count // 2 - 1 :]).mean())
 
 
+def _profiled(name: str) -> tuple[dict[str, float], float]:
+    """Each part's share of a whole stream, and the parts' sum over the time of that stream with no profiler."""
+    learner, d, k, rows, count = SHAPES[name]
+    tasks = correlated_tasks(learner, d, k, rows, count)
+    data = np.vstack([X for X, _ in tasks]), np.concatenate([y for _, y in tasks]), np.arange(count).repeat(rows)
+    profiled, plain = [], []
+    for _ in range(2 if d * k > 1000 else 7):
+        profiled.append(profile(ELLA(k, learner=learner, **PENALTIES), *data).parts)
+        plain.append(step_times(ELLA(k, learner=learner, **PENALTIES), tasks).sum())
+    parts = min(profiled, key=lambda parts: sum(parts.values()))
+    return {part: spent / sum(parts.values()) for part, spent in parts.items()}, sum(parts.values()) / min(plain)
+
+
 def _with_threads(name: str, threads: str | None) -> float:
     code = f"from bench.figures.step import mean_step; print(mean_step({name!r}))"
     return float(in_new_process(code, OPENBLAS_NUM_THREADS=threads, OMP_NUM_THREADS=threads)[1])
@@ -72,7 +85,7 @@ def _with_threads(name: str, threads: str | None) -> float:
 
 def write(page: Page) -> None:
     (flops, bandwidth), table, parts, pairs = machine_rates(), [], [], []
-    for name, (learner, d, k, rows, count) in SHAPES.items():
+    for name, (learner, d, k, rows, _) in SHAPES.items():
         slow, fast, (operations, traffic) = mean_step(name, textbook=True), mean_step(name), least_work(name)
         limit, bound = max((operations / flops, "arithmetic"), (traffic / bandwidth, "memory"))
         default, single = _with_threads(name, None), _with_threads(name, "1")
@@ -81,16 +94,12 @@ def write(page: Page) -> None:
             [name, shape, duration(slow), duration(fast), f"{slow / fast:.0f}×", limit_text, f"{default / single:.2f}"]
         )
         pairs.append((name, slow, fast))
-        Xs, ys = zip(*correlated_tasks(learner, d, k, rows, count))
-        report = profile(
-            ELLA(k, learner=learner, **PENALTIES), np.vstack(Xs), np.concatenate(ys), np.arange(count).repeat(rows)
-        )
-        shares = [spent / report.latencies.sum() for spent in report.parts.values()]
-        parts.append([name, *(f"{share:.0%}" for share in (*shares, sum(shares)))])
+        shares, overhead = _profiled(name)
+        parts.append([name, *(f"{share:.0%}" for share in shares.values()), f"{overhead:.2f}"])
     header = ["shape", "learner, d × k", "textbook", "ellafast", "speedup", "limit", "default threads / one"]
     note = f"Measured here: dgemm {flops / 1e9:.0f} GFLOP/s, reading {bandwidth / 1e9:.0f} GB/s."
     page.table("performance.md", "step", header, table, note)
-    page.table("performance.md", "parts", ["shape", *report.parts, "sum"], parts)
+    page.table("performance.md", "parts", ["shape", *shares, "sum / unprofiled"], parts)
     figure, (ax,) = new_axes(width=6.5, height=3)
     for offset, column, label in [(-0.2, 1, "textbook ELLA"), (0.2, 2, "ellafast")]:
         bars = ax.barh(

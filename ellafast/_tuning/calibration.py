@@ -58,7 +58,7 @@ def _learn_prior(tasks: Tasks, prior: Prior, most: int, tick: Callable[[float], 
         if done == _BASIS_PASS:
             prior = evidence.start_basis(prior, states, most)
         tick(1 / PASSES)
-    return evidence.rotate(prior, _pass(tasks, states, ENCODE, prior).codes) if prior.k else prior, states
+    return evidence.tidy_basis(prior, _pass(tasks, states, ENCODE, prior)) if prior.k else prior, states
 
 
 def calibrate(

@@ -101,8 +101,23 @@ def start_basis(prior: Prior, states: np.ndarray, most: int) -> Prior:
     return replace(prior, basis=np.vstack([prior.basis, L]), ridges=np.append(prior.ridges, d / variances), psi=psi)
 
 
-def rotate(prior: Prior, codes: np.ndarray) -> Prior:
-    """Varimax: the same model, with codes as near to sparse as a rotation makes them. Largest component first."""
+def _turn(prior: Prior, R: np.ndarray) -> Prior:
+    """The prior on the components that R's columns combine."""
+    basis, ridges = R.T @ prior.basis[1:], 1 / ((1 / prior.ridges[1:]) @ R**2)
+    return replace(prior, basis=np.vstack([prior.basis[0], basis]), ridges=np.append(prior.ridges[0], ridges))
+
+
+def tidy_basis(prior: Prior, found: Digest) -> Prior:
+    """Drop the directions that only repeat others, and rotate the rest by varimax. The largest comes first.
+
+    Varimax gives the same model, with codes as near to sparse as a rotation makes them.
+    """
+    curvature, codes = np.empty((len(prior.psi),) * 2), found.codes
+    unpack(found.blocks[0], curvature)
+    signals, directions = np.linalg.eigh(prior.basis[1:] @ curvature @ prior.basis[1:].T / len(codes))
+    if signals[0] <= _MIN_SIGNAL:
+        kept = directions[:, signals > _MIN_SIGNAL]
+        prior, codes = _turn(prior, kept), codes @ kept
     R = np.eye(prior.k)
     for _ in range(100 if prior.k > 1 else 0):
         turned, earlier = codes @ R, R
@@ -111,8 +126,5 @@ def rotate(prior: Prior, codes: np.ndarray) -> Prior:
         if np.abs(R - earlier).max() < 1e-7:
             break
     L = R.T @ prior.basis[1:]
-    order = np.argsort(-(L**2).sum(axis=1), kind="stable")
-    signs = np.where(np.take_along_axis(L, np.abs(L).argmax(axis=1)[:, None], axis=1) < 0, -1.0, 1.0)
-    ridges = 1 / ((1 / prior.ridges[1:]) @ R**2)
-    basis = np.vstack([prior.basis[0], (signs * L)[order]])
-    return replace(prior, basis=basis, ridges=np.append(prior.ridges[0], ridges[order]))
+    signs = np.where(L.max(axis=1) < -L.min(axis=1), -1.0, 1.0)
+    return _turn(prior, (R * signs)[:, np.argsort(-(L**2).sum(axis=1), kind="stable")])
