@@ -95,6 +95,12 @@ def test_a_huge_mistaken_task_can_be_undone(kind, position, huge):
     assert errors[0] < 1.02 * errors[1]
 
 
+def test_a_forgotten_task_of_huge_weight_does_not_put_off_calibration():
+    X, y, task = stacked(make_stream())
+    model = ELLARegressor().fit(X, y, task).partial_fit(X, y, "mistake", sample_weight=np.full(len(y), 1e9))
+    assert fingerprint(model.forget("mistake")) == fingerprint(ELLARegressor().fit(X, y, task))
+
+
 def test_stand_ins_survive_a_huge_mistaken_task():
     X, y, task = stacked(make_stream("logistic"))
     model = ELLAClassifier(keep_rows=False).fit(X, y, task)

@@ -27,10 +27,10 @@ def check_format(version: Any) -> None:
 
 
 def _crc32(data: Any, earlier: int = 0) -> int:
-    try:  # the same checksum as zlib's, ten times as fast
+    try:  # the same checksum as zlib's, several times as fast
         from zlib_ng.zlib_ng import crc32
     except ImportError:
-        from zlib import crc32  # type: ignore[assignment]
+        from zlib import crc32  # type: ignore[assignment, unused-ignore]
     return crc32(data, earlier)
 
 

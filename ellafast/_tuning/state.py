@@ -234,8 +234,9 @@ class State:
     def without(self, slot: int) -> "State":
         state = self.blank()
         state.store = self.store.without(slot)
-        if not len(state.store):
-            state.store.shared[:4] = 0.0
+        # A task of huge weight would otherwise put off every later calibration.
+        counters, weight = state.store.shared[:4], state.store.table("records")[:, WEIGHT].sum()
+        counters[:] = np.minimum(counters, [weight, weight, len(state.store), weight])
         for h, head in enumerate(state.heads):
             head.sum_afresh(state.terms(h))
             head.solve()
