@@ -92,11 +92,14 @@ class TaskStore:
     def changing(self, ids: list[Any], keys: list[Any]) -> Iterator[np.ndarray]:
         """A change to distinct tasks, known or new, which is undone unless the block ends well. Gives their slots."""
         try:
-            slots = self.index.find_keys(keys)
-            self.begin(slots[slots >= 0])
-            self.index.admit(ids, keys, slots)
-            for table in self.tables.values():
-                table.reserve(len(self))
+            if len(keys) == 1:
+                slots = np.array([self.open_one(ids[0], keys[0])])
+            else:
+                slots = self.index.find_keys(keys)
+                self.begin(slots[slots >= 0])
+                self.index.admit(ids, keys, slots)
+                for table in self.tables.values():
+                    table.reserve(len(self))
             yield slots
             self.undo = None
         except BaseException:
@@ -118,6 +121,8 @@ class TaskStore:
     def place_many(self, slots: np.ndarray, groups: Groups) -> np.ndarray:
         if not self.has_rows:
             return NO_INTEGERS
+        if len(slots) == 1:
+            return np.array([self.place_one(slots.item(), groups.starts.item(1))])
         earlier = self.extents[slots, COUNT]
         sizes = earlier + np.diff(groups.starts)
         ends = self.used + np.cumsum(sizes)

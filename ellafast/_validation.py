@@ -125,7 +125,7 @@ def read_weights(sample_weight: Any, rows: int) -> np.ndarray:
 
 
 def check_integer(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < least:
+    if not (type(value) is int or isinstance(value, np.integer)) or value < least:
         raise InputTypeError(f"{name} must be an integer of at least {least}, not {value!r}")
     return int(value)
 

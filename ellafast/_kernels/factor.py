@@ -2,8 +2,8 @@
 
 import math
 
-from .dense import add_product, add_scaled, copy, dot, fill, multiply, padded, triangle
-from .jit import Matrix, MatrixIn, Vector, VectorIn, kernel
+from .dense import add_product, add_scaled, copy, dot, fill, padded, triangle
+from .jit import Matrix, MatrixIn, Vector, VectorIn, inline_kernel, kernel
 from .simd import LANES, broadcast, load_first, store_first
 from .workspace import flat, take_matrix
 
@@ -13,13 +13,11 @@ SINGULAR_PIVOT = 1e-13  # a pivot under this fraction of its diagonal entry is r
 
 
 @kernel
-def cholesky(M: Matrix, n: int, width: int) -> bool:
-    """Overwrite the upper triangle of M[:n, :n] with R. False unless it is positive definite.
-
-    Columns n to `width` become R⁻ᵀ times themselves. Below the diagonal, M is scratch.
-    """
+def _factor(M: Matrix, n: int, reach: int, slope: int) -> bool:
+    """`cholesky`, where row a is zero from column `reach + slope * (a + 1)` on."""
     for first in range(0, n, 4):
         last = min(first + 4, n)
+        width = reach + slope * last
         if first:
             aligned = first & -LANES
             panel = M[first:last, aligned:width]
@@ -37,6 +35,15 @@ def cholesky(M: Matrix, n: int, width: int) -> bool:
                     row -= broadcast(M, (r, a)) * load_first(M, (r, b), width - b)
                 store_first(M, (a, b), scale * row, width - b)
     return True
+
+
+@inline_kernel
+def cholesky(M: Matrix, n: int, width: int) -> bool:
+    """Overwrite the upper triangle of M[:n, :n] with R. False unless it is positive definite.
+
+    Columns n to `width` become R⁻ᵀ times themselves. Below the diagonal, M is scratch.
+    """
+    return _factor(M, n, width, 0)
 
 
 @kernel
@@ -94,8 +101,10 @@ def invert(M: Matrix, work: Vector) -> None:
         for a in range(n):
             copy(M[a], both[a])
             both[a, a], both[a, beside + a] = M[a, a] * (1.0 + jitter), 1.0
-        if cholesky(both, n, beside + n):
-            root = both[:, beside : beside + n]
-            multiply(root.T, root, M)
+        if _factor(both, n, beside, 1):
+            fill(flat(M), 0.0)
+            for b in range(0, n, 2 * LANES):  # R⁻ᵀ is lower triangular, so these columns start at row b
+                root = both[b:, beside : beside + n]
+                add_product(M[:, b : b + 2 * LANES], 1.0, root.T, root[:, b : b + 2 * LANES], False)
             return
     fill(flat(M), math.nan)

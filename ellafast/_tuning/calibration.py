@@ -1,5 +1,6 @@
 """Calibration: passes of a map over tasks and a reduce, from a cold start, on threads or on a cluster."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, Protocol
@@ -30,16 +31,19 @@ class Tasks(Protocol):
 
 
 def _pass(tasks: Tasks, states: np.ndarray, mode: int, prior: Prior, second_sweep: bool = False) -> Digest:
-    blocks, b, rows = 0.0, 0.0, []
-    for part in tasks.map(digest_shard, _split(tasks, states), mode, prior, second_sweep):
+    parts = tasks.map(digest_shard, _split(tasks, states), mode, prior, second_sweep)
+    first = next(parts)
+    blocks, b, rows = first.blocks, first.b, [(first.states, *first[3:])]
+    for part in parts:
         blocks, b = blocks + part.blocks, b + part.b
         rows.append((part.states, *part[3:]))
-    states, *others = map(np.concatenate, zip(*rows))
-    return Digest(states, np.asarray(blocks), np.asarray(b), *others)
+    states, *others = rows[0] if len(rows) == 1 else map(np.concatenate, zip(*rows))
+    return Digest(states, blocks, b, *others)
 
 
 def _split(tasks: Tasks, states: np.ndarray) -> list[np.ndarray]:
-    return np.split(states, np.cumsum([len(slots) for slots in tasks.slots])[:-1])
+    ends = itertools.accumulate(map(len, tasks.slots), initial=0)
+    return [states[start:end] for start, end in itertools.pairwise(ends)]
 
 
 def _learn_prior(tasks: Tasks, prior: Prior, most: int, tick: Callable[[float], Any]) -> tuple[Prior, np.ndarray]:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import digamma, polygamma
+from scipy.special import digamma, zeta
 
 from .._kernels.dense import unpack
 from .._kernels.factor import invert
@@ -47,7 +47,7 @@ def update_basis(prior: Prior, found: Digest) -> tuple[Prior, np.ndarray]:
 
 
 def private_variances(found: Digest) -> np.ndarray:
-    count, (power, informed) = len(found.states), np.split(found.evidence.sum(axis=0), 2)
+    count, (power, informed) = len(found.states), found.evidence.sum(axis=0).reshape(2, -1)
     doubt = 1 / count**2  # keeps ψ near its start where a task or two cannot tell it from m
     pool = 0.5 + 30 / count  # few tasks cannot tell the slopes' variances apart, so they lean on a common one
     common = (power[:-1].sum() + doubt / len(power)) / (informed[:-1].sum() + doubt)
@@ -59,11 +59,14 @@ def noise_coupling(prior: Prior, found: Digest) -> float:
     """One scoring step on whether noisier tasks also stray further: at 1, a task is a scaled copy of the others."""
     if prior.family != GAUSSIAN:
         return 0.0
-    z, (power, informed) = np.log(found.noises / prior.typical), np.split(found.evidence, 2, axis=1)
+    z, (power, informed) = (
+        np.log(found.noises / prior.typical),
+        found.evidence.reshape(len(found.noises), 2, -1).swapaxes(0, 1),
+    )
     seen, expected = (power / prior.psi).sum(axis=1), informed.sum(axis=1)
     seen *= expected.sum() / (seen.sum() + 1e-100)  # the overall level is ψ's business
     score = (z * (seen - expected)).sum() - 8 * (prior.coupling - 0.5)
-    return float(np.clip(prior.coupling + score / ((z**2 * (seen + expected)).sum() / 2 + 8), 0, 1))
+    return min(max(prior.coupling + score / ((z**2 * (seen + expected)).sum() / 2 + 8), 0.0), 1.0)
 
 
 def update_noise(prior: Prior, states: np.ndarray) -> Prior:
@@ -78,8 +81,8 @@ def update_noise(prior: Prior, states: np.ndarray) -> Prior:
     usable = (dof > 2) & (rss > 1e-8 * prior.typical)
     if usable.sum() >= 2:  # DerSimonian and Laird's estimate of how far the true log variances spread
         half = dof[usable] / 2
-        logs, weights = np.log(rss[usable] / 2) - digamma(half), 1 / polygamma(1, half)
-        excess = (weights * (logs - np.average(logs, weights=weights)) ** 2).sum() - (len(half) - 1)
+        logs, weights = np.log(rss[usable] / 2) - digamma(half), 1 / zeta(2, half)
+        excess = (weights * (logs - (weights * logs).sum() / weights.sum()) ** 2).sum() - (len(half) - 1)
         room = weights.sum() - (weights**2).sum() / weights.sum()
         if excess > room * 2 / MAX_TRUST > 0:
             typical, trust = np.exp(logs.mean()), 2 * room / excess
@@ -121,9 +124,10 @@ def tidy_basis(prior: Prior, found: Digest) -> Prior:
     R = np.eye(prior.k)
     for _ in range(100 if prior.k > 1 else 0):
         turned, earlier = codes @ R, R
-        left, _, right = np.linalg.svd(codes.T @ (turned * (turned**2 - (turned**2).mean(axis=0))))
+        squares = turned * turned
+        left, _, right = np.linalg.svd(codes.T @ (turned * (squares - squares.sum(axis=0) / len(codes))))
         R = left @ right
-        if np.abs(R - earlier).max() < 1e-7:
+        if np.abs(R - earlier).max() < 1e-5:
             break
     L = R.T @ prior.basis[1:]
     signs = np.where(L.max(axis=1) < -L.min(axis=1), -1.0, 1.0)

@@ -90,7 +90,7 @@ class Head:
 
     def trial(self, terms: np.ndarray) -> Trial:
         _, codes, _, misfits = self.describe(terms, in_full=True)
-        curvatures = terms[:, 3 + len(self.psi) :][:, : self.blocks.shape[1]]
+        curvatures = terms[:, layout.curvature_columns(len(self.psi))]
         return Trial(curvatures, np.column_stack([np.ones(len(terms)), codes]), misfits, self.blocks, self.ridge)
 
     def target_units(self) -> tuple[float, float]:

@@ -9,7 +9,7 @@ import numpy as np
 from .._kernels.jit import specialize
 from .._kernels.solvers import task_work_size
 from .._kernels.tuning import laplace, layout
-from .._kernels.tuning.layout import GAUSSIAN, NOISE, THETA, stand_in_width, terms_width
+from .._kernels.tuning.layout import GAUSSIAN, NOISE, THETA, code_columns, stand_in_width, terms_width
 from .._kernels.tuning.stream import add_terms
 from .._kernels.tuning.sweep import ADVANCE, sweep
 from .._table import scratch
@@ -95,7 +95,5 @@ def digest_shard(shard: Shard, states: np.ndarray, mode: int, prior: Prior, seco
     blocks, b = (NOTHING, NOTHING) if second_sweep else empty_sums(d, k)
     if not second_sweep:
         add_terms(blocks, b, swept.terms, 1.0)
-    code = 3 + d * (d + 3) // 2
-    variances = swept.terms[:, code + k + np.cumsum(np.arange(1, k + 2))[1:]]
-    codes = swept.terms[:, code + 1 : code + k + 1].copy()
+    codes, variances = (swept.terms.take(columns, axis=1) for columns in code_columns(d, k))
     return Digest(swept.states, blocks, b, codes, variances, swept.terms[:, NOISE].copy(), swept.evidence)

@@ -33,6 +33,16 @@ def terms_width(d: int, k: int) -> int:
     return 3 + d * (d + 3) // 2 + (k + 1) * (k + 4) // 2
 
 
+def curvature_columns(d: int) -> slice:
+    return slice(3 + d, 3 + d * (d + 3) // 2)
+
+
+def code_columns(d: int, k: int) -> tuple[list[int], list[int]]:
+    """Where the terms hold s, and its variances."""
+    code = curvature_columns(d).stop
+    return [code + i for i in range(1, k + 1)], [code + k + (i + 1) * (i + 2) // 2 for i in range(1, k + 1)]
+
+
 def stand_in_width(features: int) -> int:
     return 1 + 2 * features + (features + 1) * (features + 4) // 2
 
