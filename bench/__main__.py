@@ -5,7 +5,7 @@ import importlib
 import os
 from pathlib import Path
 
-FIGURES = ("step", "startup", "solvers", "eigen", "scale", "cluster", "compare", "lifelong", "selection")
+FIGURES = ("step", "startup", "solvers", "eigen", "scale", "threads", "cluster", "compare", "lifelong", "selection")
 
 
 def main() -> None:

@@ -97,17 +97,6 @@ def estimator(tasks: int) -> dict[str, float]:
     return {"seconds": seconds(lambda: ellafast.ELLARegressor().fit(X, y, task)), "bytes": resident_bytes()[1] - before}
 
 
-def threads() -> dict[str, float]:
-    """The gain of two threads over one, on logistic `fit`."""
-    data, gains = make_synthetic(TASKS // 50, 256, 9, 2, kind="classification", noise=3.0, random_state=0), {}
-    for name, model in [("ELLA", ELLA(2, learner="logistic")), ("ELLAClassifier", ellafast.ELLAClassifier())]:
-        times = {1: [], 2: []}
-        for model.n_jobs in (1, 2) * (1 if SMALL else 4):
-            times[model.n_jobs].append(seconds(lambda model=model: model.fit(*data)))
-        gains[name] = min(times[1]) / min(times[2])
-    return gains
-
-
 def apart(call: str) -> dict[str, float]:
     """In a process of its own, whose memory no earlier measurement has touched."""
     return json.loads(in_new_process(f"import json; from bench.figures.scale import *; print(json.dumps({call}))")[1])
@@ -147,11 +136,4 @@ def write(page: Page) -> None:
     ]
     page.table(
         "performance.md", "estimator-scale", ["tasks", "`ELLARegressor.fit`", "per task", "peak memory per task"], rows
-    )
-    rows = [[f"`{name}`", f"{gain:.2f}"] for name, gain in threads().items()]
-    page.table(
-        "performance.md",
-        "threads",
-        [f"logistic `fit`, {TASKS // 50:,} tasks of 256 rows", "two threads over one"],
-        rows,
     )

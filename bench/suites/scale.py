@@ -1,6 +1,6 @@
 """A million tasks. The measurements are made once, and each series reads one of them."""
 
-from ..figures import scale
+from ..figures import scale, threads
 
 RATIOS = {
     "late step / early step": ("late", "early"),
@@ -12,7 +12,7 @@ RATIOS = {
     "load / numpy.load": ("load", "numpy.load"),
     "estimator's time per task, many / few": ("many seconds", "few seconds"),
     "estimator's memory per task, many / few": ("many bytes", "few bytes"),
-    "one thread / two": ("ELLA", "one"),
+    "one thread / two": ("`ELLA`", "one"),
 }
 
 
@@ -20,7 +20,7 @@ class MillionTasks:
     timeout = 1800
 
     def setup_cache(self) -> dict[str, float]:
-        found = scale.apart("stream()") | scale.apart("batch()") | scale.threads() | {"one": 1.0}
+        found = scale.apart("stream()") | scale.apart("batch()") | threads.gains() | {"one": 1.0}
         for name, tasks in [("few", max(scale.TASKS // 100, 200)), ("many", scale.TASKS)]:
             found |= {f"{name} {what}": value / tasks for what, value in scale.apart(f"estimator({tasks})").items()}
         return found
