@@ -1,5 +1,6 @@
 """One task: beside a textbook ELLA, beside the hardware's limit, and with default threads."""
 
+import time
 import warnings
 
 import numpy as np
@@ -23,12 +24,13 @@ if SMALL:
 
 
 def mean_step(name: str, textbook: bool = False) -> float:
-    """Over the second half of a stream, so that amortised work counts. The best of some streams."""
+    """Over the second half of a stream, so that amortised work counts. The best stream in a few seconds."""
     from ..textbook import TextbookELLA
 
     learner, d, k, rows, count = SHAPES[name]
     tasks, times = correlated_tasks(learner, d, k, rows, count), []
-    for _ in range(1 if textbook and d * k > 1000 else 5):
+    end = time.perf_counter() + (0 if SMALL else 3)
+    while len(times) < 2 - textbook or time.perf_counter() < end:  # the first may load kernels
         model = TextbookELLA(d, k, learner, **PENALTIES) if textbook else ELLA(k, learner=learner, **PENALTIES)
         with warnings.catch_warnings(action="ignore"):
             times.append(step_times(model, tasks)[count // 2 :].mean())
@@ -51,7 +53,9 @@ def least_work(name: str) -> tuple[float, float]:
         operations += (d * k) ** 3 / 3
     else:
         iterations = _cg_iterations(learner, d, k, rows, count)
-        operations, passes = operations + iterations * (2 * (d * k) ** 2 + 4 * k * d * d), passes + iterations
+        share = 0.75 * count / (k * (k + 1) / 2) if 4 * count <= k * (k + 1) else 1.0  # few tasks stand in for A
+        product = 2 * (d * k) ** 2 if share == 1 else 2 * 0.75 * count * d * d
+        operations, passes = operations + iterations * (product + 4 * k * d * d), passes + share * iterations
     return operations, passes * 8 * stored * (8 * stored > 2**20)
 
 
@@ -71,7 +75,7 @@ def _profiled(name: str) -> tuple[dict[str, float], float]:
     tasks = correlated_tasks(learner, d, k, rows, count)
     data = np.vstack([X for X, _ in tasks]), np.concatenate([y for _, y in tasks]), np.arange(count).repeat(rows)
     profiled, plain = [], []
-    for _ in range(2 if d * k > 1000 else 7):
+    for _ in range(2 if d * k > 400 else 7):
         profiled.append(profile(ELLA(k, learner=learner, **PENALTIES), *data).parts)
         plain.append(step_times(ELLA(k, learner=learner, **PENALTIES), tasks).sum())
     parts = min(profiled, key=lambda parts: sum(parts.values()))

@@ -12,7 +12,8 @@ from . import worker
 
 def literal(value: Any) -> Any:
     """A value as one node of the graph, which Dask neither hashes nor looks into."""
-    return dask.delayed(_Sealed(value), name=f"ellafast-{uuid.uuid4().hex}", traverse=False).value
+    sealed = dask.delayed(_Sealed(value), name=f"ellafast-{uuid.uuid4().hex}", traverse=False)
+    return dask.delayed(getattr)(sealed, "value")
 
 
 class _Sealed:
