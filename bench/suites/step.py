@@ -1,5 +1,7 @@
 """Time and memory of a stream of new tasks, and start-up."""
 
+import time
+
 from ellafast import ELLA
 
 from ..figures import startup
@@ -11,7 +13,8 @@ class Step:
 
     params = (["linear", "logistic"], ["13x6", "28x10", "101x5"], [50, 350], ["cholesky", "cg"])
     param_names = ("learner", "d x k", "rows", "solver")
-    number, repeat, warmup_time, timeout = 40, 5, 0, 600
+    number, repeat, warmup_time, timeout = 200, 10, 0, 600
+    timer = time.thread_time  # a busy neighbour's turns on the core would hide a real slowdown
 
     def setup(self, learner: str, size: str, rows: int, solver: str) -> None:
         d, k = map(int, size.split("x"))
