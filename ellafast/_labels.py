@@ -4,7 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from ._kernels.labels import encode_pair
 from ._validation import FLOAT, as_array, as_vector, is_missing
+
+_NUMERIC = "d?fe" + np.typecodes["AllInteger"]
+_EXACT = 2**53  # under this, distinct integers are distinct doubles
 
 
 def _distinct(labels: np.ndarray, name: str) -> np.ndarray:
@@ -60,10 +64,10 @@ def check_same_classes(known: np.ndarray | None, classes: Any) -> None:
 def encode_labels(y: Any, classes: np.ndarray, rows: int, weights: np.ndarray) -> np.ndarray:
     """Each label's position among the classes, as a float. Labels of weight zero are not read."""
     labels = y if type(y) is np.ndarray and y.shape == (rows,) else as_vector(y, "y", rows)
-    if len(classes) == 2 and labels.dtype.kind in "fiub" and classes.dtype.kind in "fiub":
-        second = labels == classes[1]
-        if np.count_nonzero(second) + np.count_nonzero(labels == classes[0]) == rows:
-            return second.astype(FLOAT)
+    if len(classes) == 2 and labels.dtype.char in _NUMERIC and classes.dtype.char in _NUMERIC:
+        (first, second), encoded = classes.tolist(), labels.astype(FLOAT)
+        if first > -_EXACT and second < _EXACT and encode_pair(encoded, float(first), float(second)):
+            return encoded
     position = {label: float(c) for c, label in enumerate(classes.tolist())}
     values = labels.tolist()
     for row in np.flatnonzero(weights == 0).tolist():

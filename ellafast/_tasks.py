@@ -54,7 +54,7 @@ class TaskStore:
         """`known` indexes the existing tasks that will change."""
         if self.garbage > 1024 and 2 * self.garbage > self.used:
             self.compact()
-        if self._backup.shape != self.shared.shape:
+        if len(self._backup) != len(self.shared):
             self._backup = np.empty_like(self.shared)
         self._backup[...] = self.shared
         saved = () if known is None else [table.array[known].copy() for table in self.tables.values()]

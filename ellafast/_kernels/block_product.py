@@ -1,105 +1,96 @@
-"""A times a vector, reading each packed block once for all four places where it stands in A."""
+"""A times a vector, with A written as a short sum of eeᵀ ⊗ M, so that each M multiplies one vector.
 
-from .dense import add_scaled, dot, fill, multiply, triangle
-from .jit import Matrix, MatrixIn, Vector, inline_kernel, kernel
-from .simd import LANES, broadcast, load, load_first, prefetch, splat, store, total
-from .workspace import flat, take_matrix
+While the tasks are few, those terms are their own. Otherwise there is one for each block. Block B = (i, j)
+would multiply both x[i] and x[j]. Instead w = B @ (x[j] + r x[i]) is added to y[i], and w / r to y[j], and the
+diagonal blocks take back what that adds too much. That halves the work. With r the ratio of the two
+components' sizes, it loses no more digits than the plain product.
+"""
+
+import math
+from typing import NamedTuple
+
+from .dense import add_scaled, copy, fill, multiply, padded, triangle
+from .jit import Matrix, MatrixIn, Vector, kernel
+from .simd import LANES, broadcast, load, store
+from .stack import interleave, multiply_stack
+from .workspace import flat, take, take_matrix
 
 # The codes and packed curvatures of all the tasks that A is the sum of, or two empty matrices.
 Terms = tuple[MatrixIn, MatrixIn]
 
 
-@kernel
-def gather_diagonals(blocks: MatrixIn, d: int, diagonals: Matrix) -> None:
-    """The diagonal of each block, in rows padded with zeros to whole registers."""
-    for pair in range(len(blocks)):
-        for a in range(diagonals.shape[1]):
-            diagonals[pair, a] = blocks[pair, triangle(a) + a] if a < d else 0.0
+class Product(NamedTuple):
+    stack: Matrix
+    codes: MatrixIn  # empty if the stack holds blocks
+    ratios: Matrix  # (k, k), zero on the diagonal
 
 
-@inline_kernel
-def _apply_panel(blocks: MatrixIn, i: int, a: int, x: Matrix, y: Matrix, dots: Matrix) -> None:
-    """Rows a to a + 3, left of the diagonal, of each block B = (i, j): y[i] += B @ x[j] and y[j] += B @ x[i].
-
-    Each stored entry acts above the diagonal, where it is added to y directly, and below it, where a row's
-    products are left unsummed in a register's worth of `dots`. For j = i the second product goes to the spare row.
-    """
-    r0 = triangle(a)
-    r1, r2, r3, whole, at = r0 + a + 1, r0 + 2 * a + 3, r0 + 3 * a + 6, a & -LANES, a * LANES
-    xi, yi = x[i], y[i]
-    v0, v1, v2, v3 = broadcast(xi, a), broadcast(xi, a + 1), broadcast(xi, a + 2), broadcast(xi, a + 3)
-    p0 = p1 = p2 = p3 = splat(0.0)
-    for j in range(i + 1):
-        mirror = j if j < i else len(x)
-        B, xj, yj, sums = blocks[triangle(i) + j], x[j], y[mirror], dots[mirror]
-        u0, u1, u2, u3 = broadcast(xj, a), broadcast(xj, a + 1), broadcast(xj, a + 2), broadcast(xj, a + 3)
-        q0, q1 = load(sums, at), load(sums, at + LANES)
-        q2, q3 = load(sums, at + 2 * LANES), load(sums, at + 3 * LANES)
-        b, rest = whole, a - whole
-        m0, m1 = load_first(B, r0 + b, rest), load_first(B, r1 + b, rest + 1)
-        m2, m3 = load_first(B, r2 + b, rest + 2), load_first(B, r3 + b, rest + 3)
-        following = 0
-        while True:  # the ragged end first, and then the whole registers
-            ahead = len(B) + r0 + 4 * b  # this panel of the next block, a jump that the processor cannot foresee
-            prefetch(B, ahead)
-            prefetch(B, ahead + LANES)
-            prefetch(B, ahead + 2 * LANES)
-            prefetch(B, ahead + 3 * LANES)
-            u, v = load(xj, b), load(xi, b)
-            p0, p1, p2, p3 = p0 + m0 * u, p1 + m1 * u, p2 + m2 * u, p3 + m3 * u
-            q0, q1, q2, q3 = q0 + m0 * v, q1 + m1 * v, q2 + m2 * v, q3 + m3 * v
-            store(yi, b, load(yi, b) + m0 * u0 + m1 * u1 + m2 * u2 + m3 * u3)
-            store(yj, b, load(yj, b) + m0 * v0 + m1 * v1 + m2 * v2 + m3 * v3)
-            if following == whole:
-                break
-            b, following = following, following + LANES
-            m0, m1, m2, m3 = load(B, r0 + b), load(B, r1 + b), load(B, r2 + b), load(B, r3 + b)
-        store(sums, at, q0)
-        store(sums, at + LANES, q1)
-        store(sums, at + 2 * LANES, q2)
-        store(sums, at + 3 * LANES, q3)
-    # No later i has added to this row of `dots` yet.
-    store(dots, (i, at), p0)
-    store(dots, (i, at + LANES), p1)
-    store(dots, (i, at + 2 * LANES), p2)
-    store(dots, (i, at + 3 * LANES), p3)
+def product_size(d: int, k: int) -> int:
+    return (k * (k + 1) // 2 + 16) * (d * (d + 3) // 2 + 16) + k * k + k + 16 * d + 256
 
 
 @kernel
-def multiply_blocks(blocks: MatrixIn, diagonals: MatrixIn, d: int, x: Matrix, y: Matrix, work: Vector) -> None:
-    """y = A @ x. Both have rows padded like `diagonals`, and y has one more row, for scratch."""
-    k, width = x.shape
-    panelled = d & -4
-    dots, work = take_matrix(work, k + 1, width * LANES)
-    fill(dots[k], 0.0)
-    fill(flat(y), 0.0)
+def _find_ratios(blocks: MatrixIn, ridge: MatrixIn, ratios: Matrix, work: Vector) -> None:
+    k, d = ridge.shape
+    sizes, work = take(work, k)
     for i in range(k):
-        for a in range(0, panelled, 4):
-            _apply_panel(blocks, i, a, x, y, dots)
-        for j in range(i + 1):
-            pair, mirror = triangle(i) + j, j if j < i else k
-            for b in range(0, d, LANES):
-                store(y, (i, b), load(y, (i, b)) + load(diagonals, (pair, b)) * load(x, (j, b)))
-                store(y, (mirror, b), load(y, (mirror, b)) + load(diagonals, (pair, b)) * load(x, (i, b)))
-            for a in range(panelled, d):
-                row = blocks[pair, triangle(a) : triangle(a) + a]
-                y[i, a] += dot(row, x[j])
-                y[mirror, a] += dot(row, x[i])
-                add_scaled(x[j, a], row, y[i])
-                add_scaled(x[i, a], row, y[mirror])
+        trace = 0.0
+        for a in range(d):
+            trace += abs(blocks[triangle(i) + i, triangle(a) + a]) + ridge[i, a]
+        sizes[i] = math.sqrt(trace)
     for i in range(k):
-        for a in range(panelled):
-            y[i, a] += total(load(dots, (i, a * LANES)))
+        for j in range(k):
+            ratios[i, j] = sizes[i] / sizes[j] if min(sizes[i], sizes[j]) > 1e-150 else 1.0
+        ratios[i, i] = 0.0
 
 
 @kernel
-def multiply_terms(terms: Terms, diagonals: MatrixIn, d: int, x: Matrix, y: Matrix, work: Vector) -> None:
-    """y = A @ x as Σ s ⊗ D(xᵀs), which reads less than the blocks do while the tasks are few."""
+def lay_out(terms: Terms, blocks: MatrixIn, ridge: MatrixIn, work: Vector) -> tuple[Product, Vector]:
+    """A in the form that `multiply_product` takes, and what is left of `work`."""
     codes, curvatures = terms
-    count, width = len(codes), x.shape[1]
-    thetas, work = take_matrix(work, count, width)
-    pulls, work = take_matrix(work, count + 1, width)
-    multiply(codes, x, thetas)
-    for t in range(count):
-        multiply_blocks(curvatures[t : t + 1], diagonals[t : t + 1], d, thetas[t : t + 1], pulls[t : t + 2], work)
-    multiply(codes.T, pulls[:count], y[: len(x)])
+    k, size = len(ridge), blocks.shape[1]
+    matrices = curvatures if len(codes) else blocks
+    stack, work = take_matrix(work, padded(len(matrices)) // LANES, padded(size) * LANES)
+    ratios, work = take_matrix(work, k, k)
+    _find_ratios(blocks, ridge, ratios, work)
+    staged = take_matrix(work, LANES, padded(size))[0]
+    i = j = 0
+    for t in range(len(stack) * LANES):
+        row = staged[t & (LANES - 1)]
+        fill(row[size if t < len(matrices) else 0 :], 0.0)
+        if t < len(matrices):
+            copy(matrices[t], row)
+            for other in range(k if i == j and not len(codes) else 0):
+                if other != i:
+                    add_scaled(-ratios[i, other], blocks[triangle(max(i, other)) + min(i, other)], row)
+            i, j = (i + 1, 0) if i == j else (i, j + 1)
+        if (t + 1) & (LANES - 1) == 0:
+            interleave(staged, stack[t // LANES])
+    return Product(stack, codes, ratios), work
+
+
+@kernel
+def multiply_product(product: Product, d: int, x: Matrix, y: Matrix, work: Vector) -> None:
+    """y = A @ x. Both have one component a row, padded with zeros to whole registers."""
+    (stack, codes, ratios), (k, width) = product, x.shape
+    vectors, work = take_matrix(work, len(stack) * LANES, width)
+    fill(flat(vectors[len(codes) or triangle(k) :]), 0.0)
+    if len(codes):
+        multiply(codes, x, vectors[: len(codes)])
+        multiply_stack(stack, d, vectors, work)
+        multiply(codes.T, vectors[: len(codes)], y)
+        return
+    for i in range(k):
+        for j in range(i + 1):
+            ratio = broadcast(ratios, (i, j))
+            for b in range(0, width, LANES):
+                store(vectors, (triangle(i) + j, b), load(x, (j, b)) + ratio * load(x, (i, b)))
+    multiply_stack(stack, d, vectors, work)
+    for i in range(k):
+        copy(vectors[triangle(i) + i], y[i])
+        for j in range(i):
+            ratio = broadcast(ratios, (j, i))
+            for b in range(0, width, LANES):
+                w = load(vectors, (triangle(i) + j, b))
+                store(y, (i, b), load(y, (i, b)) + w)
+                store(y, (j, b), load(y, (j, b)) + ratio * w)

@@ -1,11 +1,11 @@
 """The basis by preconditioned conjugate gradients, started from the last one: d²k² an iteration."""
 
-from .block_product import Terms, gather_diagonals, multiply_blocks, multiply_terms
+from .block_product import Terms, lay_out, multiply_product, product_size
 from .cholesky import solve_cholesky
 from .dense import add_scaled, copy, dot, fill, padded
 from .interrupt import CHECK_EVERY, check_interrupt
 from .jit import Matrix, MatrixIn, Vector, kernel
-from .preconditioner import DUE, ITERATIONS, RESTING, precondition, prepare
+from .preconditioner import DUE, ITERATIONS, RESTING, STRIP, precondition, prepare
 from .workspace import flat, take_matrix
 
 TOLERANCE = 7e-9
@@ -13,7 +13,7 @@ CG_FROM = 150  # unknowns, from which CG is usually quicker than Cholesky; see `
 
 
 def work_size(d: int, k: int) -> int:
-    return (2 * k * k + 20 * k + 5 * d + 64) * (d + 8)
+    return product_size(d, k) + (2 * k * k + 20 * k + 5 * d + 64) * (d + 8)
 
 
 @kernel
@@ -27,11 +27,10 @@ def iterate(
     """
     k, d = b.shape
     width = padded(d)
-    diagonals, work = take_matrix(work, len(blocks), width)
     F, work = take_matrix(work, len(blocks), width)
-    Q, work = take_matrix(work, d, width)
-    Qt, work = take_matrix(work, d, width)
-    vectors, work = take_matrix(work, 7 * k + 1, width)
+    Q, work = take_matrix(work, (d + STRIP - 1) // STRIP * d, STRIP)
+    Qt, work = take_matrix(work, (d + STRIP - 1) // STRIP * d, STRIP)
+    vectors, work = take_matrix(work, 7 * k, width)
     fill(flat(vectors), 0.0)
     x, target, shift, residual = vectors[:k], vectors[k : 2 * k], vectors[2 * k : 3 * k], vectors[3 * k : 4 * k]
     z, direction, image = vectors[4 * k : 5 * k], vectors[5 * k : 6 * k], vectors[6 * k :]
@@ -39,20 +38,15 @@ def iterate(
         copy(L[i], x[i])
         copy(b[i], target[i])
         copy(ridge[i], shift[i])
-    gather_diagonals(blocks, d, diagonals)
-    term_diagonals, work = take_matrix(work, len(terms[0]), width)
-    gather_diagonals(terms[1], d, term_diagonals)
-    prepare(blocks, diagonals, ridge, memory, Q, Qt, F, work)
-    r, p, q = flat(residual), flat(direction), flat(image[:k])
+    prepare(blocks, ridge, memory, Q, Qt, F, work)
+    product, work = lay_out(terms, blocks, ridge, work)
+    r, p, q = flat(residual), flat(direction), flat(image)
     size = dot(flat(target), flat(target))
     copy(flat(x), p)
     energy = 0.0
     for iteration in range(60 + d * k // 8):
         memory[ITERATIONS] += 1.0
-        if len(term_diagonals):
-            multiply_terms(terms, term_diagonals, d, direction, image, work)
-        else:
-            multiply_blocks(blocks, diagonals, d, direction, image, work)
+        multiply_product(product, d, direction, image, work)
         for a in range(len(q)):
             q[a] += flat(shift)[a] * p[a]
         if iteration == 0:
@@ -67,7 +61,7 @@ def iterate(
                 return False
             add_scaled(energy / curvature, p, flat(x))
             add_scaled(-energy / curvature, q, r)
-        precondition(Q, Qt, F, residual, z, work)
+        precondition(Q, Qt, F, d, residual, z, work)
         earlier, energy = energy, dot(r, flat(z))
         if dot(r, r) <= TOLERANCE**2 * size < 1e280 and energy <= 50.0 * TOLERANCE**2 * dot(flat(x), flat(target)):
             for i in range(k):

@@ -54,8 +54,19 @@ def add_scaled(scale: float, x: VectorIn, y: Vector) -> None:
 
 @kernel
 def multiply_vector(M: MatrixIn, x: VectorIn, out: Vector) -> None:
-    for a in range(len(M)):
-        out[a] = dot(M[a], x)
+    """out = M @ x, over the length of x. Four rows share each load of x; past the last row, it is repeated."""
+    n, last = len(x), len(M) - 1
+    whole = n & -LANES
+    for a0 in range(0, len(M), 4):
+        a1, a2, a3 = min(a0 + 1, last), min(a0 + 2, last), min(a0 + 3, last)
+        u = load_first(x, whole, n - whole)
+        p0, p1 = u * load_first(M, (a0, whole), n - whole), u * load_first(M, (a1, whole), n - whole)
+        p2, p3 = u * load_first(M, (a2, whole), n - whole), u * load_first(M, (a3, whole), n - whole)
+        for b in range(0, whole, LANES):
+            u = load(x, b)
+            p0, p1 = p0 + u * load(M, (a0, b)), p1 + u * load(M, (a1, b))
+            p2, p3 = p2 + u * load(M, (a2, b)), p3 + u * load(M, (a3, b))
+        out[a0], out[a1], out[a2], out[a3] = total(p0), total(p1), total(p2), total(p3)
 
 
 @kernel

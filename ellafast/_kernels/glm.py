@@ -1,6 +1,6 @@
 """Logistic and Poisson regression on stored rows: the loss and its expansion."""
 
-from .dense import add_product, add_scaled, combine_rows, dot, fill, pack, padded
+from .dense import add_product, add_scaled, combine_rows, fill, multiply_vector, pack, padded
 from .elementary import exp, log1p
 from .interrupt import CHECK_EVERY, check_interrupt
 from .jit import MatrixIn, Vector, VectorIn, inline_kernel, kernel
@@ -76,8 +76,9 @@ def expand(rows: MatrixIn, design: Design, theta: VectorIn, gradient: Vector, he
                 for r in range(count):
                     store(standardised, (r, b), (load_first(block, (r, b), p - b) - origin) * factor)
             Z = standardised
+        multiply_vector(Z[:count], theta[:p], scores)
         for r in range(count):
-            scores[r], targets[r], weights[r] = dot(theta[:p], Z[r]) + intercept, block[r, -2], block[r, -1]
+            scores[r], targets[r], weights[r] = scores[r] + intercept, block[r, p], block[r, p + 1]
         loss += _link(positive, scores, targets, weights)
         combine_rows(scores, Z, part)
         add_scaled(1.0, part, gradient)

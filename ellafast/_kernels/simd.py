@@ -99,31 +99,40 @@ def _mask(builder: Any, count: Any) -> Any:
 
 def _loading(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     count = args[2] if len(args) == 3 else _I64(LANES)
-    dtype = signature.args[0].dtype
-    stored = ir.VectorType(context.get_data_type(dtype), LANES)
-    pointer = builder.bitcast(_address(context, builder, signature, args, count), stored.as_pointer())
-    if len(args) == 3:
-        name = f"llvm.masked.load.v{LANES}f{dtype.bitwidth}.p0"
-        value = _call(builder, name, stored, [pointer, _I32(1), _mask(builder, count), stored(None)])
-    else:
-        value = builder.load(pointer, align=1)
-    return value if dtype == types.float64 else builder.fpext(value, _DOUBLES)
+    pointer = builder.bitcast(_address(context, builder, signature, args, count), _DOUBLES.as_pointer())
+    if len(args) == 2:
+        return builder.load(pointer, align=1)
+    name = f"llvm.masked.load.v{LANES}f64.p0"
+    return _call(builder, name, _DOUBLES, [pointer, _I32(1), _mask(builder, count), _DOUBLES(None)])
+
+
+def _store_by_pieces(builder: Any, value: Any, pointer: Any, count: Any) -> None:
+    """A masked store for four lanes. AMD's own takes over a dozen cycles, and most stores are whole."""
+    with builder.if_else(builder.icmp_signed(">=", count, _I64(LANES)), likely=True) as (whole, part):
+        with whole:
+            builder.store(value, pointer, align=1)
+        with part:
+            first = builder.bitcast(pointer, ir.DoubleType().as_pointer())
+            for lane in range(LANES - 1):
+                with builder.if_then(builder.icmp_signed(">", count, _I64(lane))):
+                    builder.store(builder.extract_element(value, _I32(lane)), builder.gep(first, [_I32(lane)]), align=1)
 
 
 def _storing(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     count = args[3] if len(args) == 4 else _I64(LANES)
     pointer = builder.bitcast(_address(context, builder, signature, args, count), _DOUBLES.as_pointer())
-    if len(args) == 4:
+    if len(args) == 3:
+        builder.store(args[2], pointer, align=1)
+    elif LANES == 4:
+        _store_by_pieces(builder, args[2], pointer, count)
+    else:
         name = f"llvm.masked.store.v{LANES}f64.p0"
         _call(builder, name, ir.VoidType(), [args[2], pointer, _I32(1), _mask(builder, count)])
-    else:
-        builder.store(args[2], pointer, align=1)
     return context.get_dummy_value()
 
 
 @intrinsic
 def load(typing_context: Any, array: Any, index: Any) -> Any:
-    """`LANES` numbers from an array of doubles or singles."""
     return _lanes(array, index), _loading
 
 
@@ -141,6 +150,36 @@ def store(typing_context: Any, array: Any, index: Any, value: Any) -> Any:
 @intrinsic
 def store_first(typing_context: Any, array: Any, index: Any, value: Any, count: Any) -> Any:
     return types.none(array, index, _lanes, types.intp), _storing
+
+
+@intrinsic
+def transpose(typing_context: Any, source: Any, source_corner: Any, target: Any, target_corner: Any) -> Any:
+    """Copy a square of `LANES` rows and columns, transposed."""
+
+    def rows_of(context: Any, builder: Any, kinds: Any, array: Any, corner: Any) -> list[Any]:
+        top, left = (
+            context.cast(builder, *pair, types.intp) for pair in zip(cgutils.unpack_tuple(builder, corner), kinds[1])
+        )
+        signature = types.none(kinds[0], types.UniTuple(types.intp, 2))
+        starts = [cgutils.pack_array(builder, [builder.add(top, _I64(row)), left]) for row in range(LANES)]
+        addresses = [_address(context, builder, signature, [array, start], _I64(LANES)) for start in starts]
+        return [builder.bitcast(address, _DOUBLES.as_pointer()) for address in addresses]
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        rows = [builder.load(row, align=1) for row in rows_of(context, builder, signature.args[:2], *args[:2])]
+        for bit in (1, 2, 4)[: LANES.bit_length() - 1]:  # swap this bit of the row's number and of the lane's
+            picks = [
+                [(LANES if lane & bit else 0) + (lane & ~bit | side) for lane in range(LANES)] for side in (0, bit)
+            ]
+            rows = [
+                builder.shuffle_vector(rows[r & ~bit], rows[r | bit], ir.VectorType(_I32, LANES)(picks[bool(r & bit)]))
+                for r in range(LANES)
+            ]
+        for value, row in zip(rows, rows_of(context, builder, signature.args[2:], *args[2:])):
+            builder.store(value, row, align=1)
+        return context.get_dummy_value()
+
+    return types.none(source, source_corner, target, target_corner), generate
 
 
 @intrinsic

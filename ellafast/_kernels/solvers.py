@@ -37,7 +37,7 @@ def find_solver(name: str) -> Solver:
 
 def _iterative_work_size(d: int, k: int) -> int:
     """With room for a few tasks' terms, and to fall back on Cholesky. Pages that are never touched cost no memory."""
-    return max(cg.work_size(d, k), cholesky.work_size(d, k)) + (k + 1) ** 2 * (d + 1) ** 2 // 8 + 64
+    return max(cg.work_size(d, k), cholesky.work_size(d, k)) + (k + 1) ** 2 * (d + 1) ** 2 // 4 + 64
 
 
 def task_work_size(d: int, k: int) -> int:

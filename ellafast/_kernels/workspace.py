@@ -31,8 +31,6 @@ def _taking(work: Any, dtype: Any, ndim: int, alignment: int = ALIGNMENT) -> Any
         whole, shape = context.make_array(work)(context, builder, args[0]), list(args[1:])
         count = builder.mul(*shape) if ndim == 2 else shape[0]
         constant = count.type
-        if dtype.bitwidth == 32:
-            count = builder.ashr(builder.add(count, constant(1)), constant(1))
         count = builder.and_(builder.add(count, constant(alignment - 1)), constant(-alignment))
         with cgutils.if_unlikely(builder, builder.icmp_unsigned(">", count, whole.nitems)):
             context.call_conv.return_user_exc(builder, MemoryError, ("a kernel's buffer is too small",))
@@ -56,11 +54,6 @@ def take_matrix(typing_context: Any, work: Any, rows: Any, columns: Any) -> Any:
 @intrinsic
 def take_integers(typing_context: Any, work: Any, count: Any) -> Any:
     return _taking(work, types.int64, 1)
-
-
-@intrinsic
-def take_singles(typing_context: Any, work: Any, rows: Any, columns: Any) -> Any:
-    return _taking(work, types.float32, 2)
 
 
 @intrinsic

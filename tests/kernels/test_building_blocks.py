@@ -8,11 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
 
-from ellafast._kernels import cg, dense, glm
+from ellafast._kernels import block_product, cg, dense, glm
 from ellafast._kernels.accumulate import accumulate
+from ellafast._kernels.block_product import lay_out, multiply_product
+from ellafast._kernels.jit import Matrix, MatrixIn, Vector, kernel, specialize
 from ellafast._kernels.lasso import encode
 from ellafast._kernels.moments import add_rows
 from ellafast._kernels.records import HEADER, WEIGHT, record_width
+from ellafast._kernels.simd import LANES
 from ellafast._kernels.solvers import find_solver, task_work_size
 from tests import naive
 
@@ -136,3 +139,29 @@ def test_cholesky_at_a_size_that_goes_to_lapack():
 def test_cg_converges_without_its_fallback():
     iterate = functools.partial(cg.iterate, (np.zeros((0, 0)),) * 2)
     assert residual_after(iterate, "cg", np.random.default_rng(0), 29, 9, 40) < 1e-8
+
+
+@given(seeds, st.integers(1, 19), st.integers(1, 9), st.integers(1, 12), st.booleans())
+def test_the_block_product_keeps_each_components_digits(seed, d, k, tasks, by_terms):
+    rng = np.random.default_rng(seed)
+    scales = 10.0 ** rng.uniform(-30, 30, k) * (rng.random(k) < 0.9)
+    codes, curvatures = rng.normal(size=(tasks, k)) * scales, [random_curvature(rng, d) for _ in range(tasks)]
+    blocks = np.zeros((k * (k + 1) // 2, d * (d + 1) // 2))
+    for s, D in zip(codes, curvatures):
+        accumulate(blocks, np.zeros((k, d)), s, NONE, packed(D), np.zeros(d), 1.0)
+    x, y = np.zeros((k, d + -d % LANES)), np.full((k, d + -d % LANES), np.nan)
+    x[:, :d] = rng.normal(size=(k, d)) * 10.0 ** rng.uniform(-8, 8, (k, 1))
+    terms = (codes, np.array([*map(packed, curvatures)])) if by_terms else (blocks[:0], blocks[:0])
+    product = specialize(times_a, lay_out=lay_out)  # which puts the package's sources into its cache key
+    product(terms, blocks, np.zeros((k, d)), x, y, np.full(block_product.product_size(d, k), np.nan))
+    A = sum(np.kron(np.outer(s, s), D) for s, D in zip(codes, curvatures))
+    sizes = np.sqrt(np.diag(A).reshape(k, d).sum(axis=1))
+    error = np.abs(y[:, :d] - (A @ x[:, :d].ravel()).reshape(k, d)).max(axis=1)
+    assert (error <= 1e-14 * sizes * (sizes @ np.linalg.norm(x, axis=1))).all()
+    assert not y[:, d:].any()
+
+
+@kernel
+def times_a(terms: block_product.Terms, blocks: MatrixIn, ridge: MatrixIn, x: Matrix, y: Matrix, work: Vector) -> None:
+    product, work = lay_out(terms, blocks, ridge, work)
+    multiply_product(product, ridge.shape[1], x, y, work)

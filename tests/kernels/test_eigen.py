@@ -216,16 +216,17 @@ def test_a_signal_stops_a_long_task():
     d, rng = 500, np.random.default_rng(0)
     vectors, values, work = np.eye(d), rng.random(d), scratch(d)
     assert update_task(vectors, values, np.ones(1), packed(np.zeros((d, d))), 1.0, DENSE, work)  # compiles
-    D, trace = packed(np.eye(d)), values.sum()
+    root = rng.normal(size=(d, d))  # dense, so that nothing deflates and the updates take seconds
+    D, trace = packed(root @ root.T), values.sum() + (root**2).sum()
     previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
     try:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.02)
         with pytest.raises(KeyboardInterrupt):
             update_task(vectors, values, np.ones(1), D, 1.0, DENSE, work)
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, previous)
-    assert values.sum() < trace + d - 1
+    assert values.sum() < 0.99 * trace
 
 
 @pytest.mark.parametrize("shift", [1.0, 1e-4, 1e-30, 0.0])

@@ -1,6 +1,6 @@
 """The basis from a decomposition A = UΣUᵀ that follows each change of A (the paper's Appendix A.1)."""
 
-from ..block_product import gather_diagonals, multiply_blocks
+from ..block_product import lay_out, multiply_product
 from ..cholesky import assemble, solve_cholesky
 from ..dense import add_scaled, copy, fill, padded, triangle
 from ..jit import Matrix, MatrixIn, Vector, VectorIn, inline_kernel, kernel
@@ -42,18 +42,18 @@ def track_eigen(memory: Vector, s: VectorIn, D: VectorIn, d: int, sign: float, w
 
 @kernel
 def _solve_and_probe(
-    blocks: MatrixIn, b: MatrixIn, shift: float, vectors: MatrixIn, values: VectorIn, L: Matrix, work: Vector
+    blocks: MatrixIn, b: MatrixIn, ridge: MatrixIn, vectors: MatrixIn, values: VectorIn, L: Matrix, work: Vector
 ) -> bool:
     """Eqs. 11 and 12, refined against A itself. False if the residual stays large.
 
     The residual is judged both plainly and relative to A's diagonal, so that features of small scale count.
     """
     k, d = b.shape
-    diagonals, work = take_matrix(work, len(blocks), padded(d))
+    shift = ridge[0, 0]
+    product, work = lay_out((blocks[:0], blocks[:0]), blocks, ridge, work)
     x, work = take_matrix(work, k, padded(d))
-    image, work = take_matrix(work, k + 1, padded(d))
+    image, work = take_matrix(work, k, padded(d))
     residual, work = take(work, k * d)
-    gather_diagonals(blocks, d, diagonals)
     fill(flat(x), 0.0)
     fill(flat(L), 0.0)
     copy(flat(b), residual)
@@ -62,12 +62,12 @@ def _solve_and_probe(
         add_scaled(1.0, residual, flat(L))
         for i in range(k):
             copy(L[i], x[i])
-        multiply_blocks(blocks, diagonals, d, x, image, work)
+        multiply_product(product, d, x, image, work)
         plain = scaled = plain_size = scaled_size = 0.0
         for i in range(k):
             for a in range(d):
                 r = residual[i * d + a] = b[i, a] - image[i, a] - shift * L[i, a]
-                weight = 1.0 / max(diagonals[triangle(i) + i, a] + shift, 1e-300)
+                weight = 1.0 / max(blocks[triangle(i) + i, triangle(a) + a] + shift, 1e-300)
                 plain, plain_size = plain + r * r, plain_size + b[i, a] ** 2
                 scaled, scaled_size = scaled + weight * r * r, scaled_size + weight * b[i, a] ** 2
         if plain <= _RESIDUAL**2 * plain_size < 1e280 and scaled <= _RESIDUAL**2 * scaled_size:
@@ -82,7 +82,7 @@ def solve_eigen(blocks: MatrixIn, b: MatrixIn, ridge: MatrixIn, L: Matrix, memor
     counters, vectors, values = _open(memory, k * d)
     counters[SOLVES] += 1.0
     sound = counters[CONDITION] == SOUND and orthogonality_error(vectors, int(counters[SOLVES]), work) < _ORTHOGONALITY
-    if sound and _solve_and_probe(blocks, b, ridge[0, 0], vectors, values, L, work):
+    if sound and _solve_and_probe(blocks, b, ridge, vectors, values, L, work):
         return True
     assemble(blocks, k, d, vectors)
     for row in range(k * d):
@@ -91,7 +91,7 @@ def solve_eigen(blocks: MatrixIn, b: MatrixIn, ridge: MatrixIn, L: Matrix, memor
     counters[REPAIRS] += 1.0
     sound = decompose(vectors, values, work)
     counters[CONDITION] = SOUND if sound else BROKEN
-    if sound and _solve_and_probe(blocks, b, ridge[0, 0], vectors, values, L, work):
+    if sound and _solve_and_probe(blocks, b, ridge, vectors, values, L, work):
         return True
     # Eigenvalues are accurate only relative to the largest. Cholesky does not mind a spread of scales.
     return solve_cholesky(blocks, b, ridge, L, memory, work)

@@ -19,15 +19,15 @@ def solve_system(state: State, ridge: Matrix, settings: VectorIn, records: Matri
 def solve_system_by_cg(
     state: State, ridge: Matrix, settings: VectorIn, records: Matrix, codes: Matrix, work: Vector
 ) -> bool:
-    """While the tasks number under half of A's blocks, CG multiplies by their own terms.
+    """While the tasks are few enough to make that the cheaper product, CG multiplies by their own terms.
 
     That is also when it needs the most iterations. The tasks that A holds are always the first records.
     """
-    count = int(state.counters[TASKS])
-    if 2 * count > len(state.blocks) or count > len(records):
+    count, (k, d) = int(state.counters[TASKS]), state.L.shape
+    if count * (d + 2 * k) > len(state.blocks) * d or count > len(records):
         count = 0
     curvatures, work = take_matrix(work, count, state.blocks.shape[1])
-    g, work = take(work, state.L.shape[1])
+    g, work = take(work, d)
     for t in range(count):
         quadratic(records[t], settings, curvatures[t], g)
     return solve_cg_with_terms((codes[:count], curvatures), state.blocks, state.b, ridge, state.L, state.memory, work)
