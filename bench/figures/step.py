@@ -53,8 +53,9 @@ def least_work(name: str) -> tuple[float, float]:
         operations += (d * k) ** 3 / 3
     else:
         iterations = _cg_iterations(learner, d, k, rows, count)
-        share = 0.75 * count / (k * (k + 1) / 2) if 4 * count <= k * (k + 1) else 1.0  # few tasks stand in for A
-        product = 2 * (d * k) ** 2 if share == 1 else 2 * 0.75 * count * d * d
+        blocks, tasks = k * (k + 1) / 2, 0.75 * count
+        share = tasks / blocks if tasks * (d + 2 * k) <= blocks * d else 1.0  # few tasks stand in for A
+        product = 2 * share * blocks * d * d
         operations, passes = operations + iterations * (product + 4 * k * d * d), passes + share * iterations
     return operations, passes * 8 * stored * (8 * stored > 2**20)
 

@@ -89,7 +89,7 @@ def solve_cg_with_terms(
         before = memory[ITERATIONS]
         converged = iterate(terms, blocks, b, ridge, L, memory, work)
         if b.size >= CG_FROM:
-            cost = (memory[ITERATIONS] - before) / (10.0 + b.size / 12.0)  # in factorisations
+            cost = (memory[ITERATIONS] - before) / (b.size / 6.0)  # in factorisations
             memory[RESTING] = min(16.0 * max(cost - 1.0, 0.0), 32.0)
         if converged:
             return True

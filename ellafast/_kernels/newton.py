@@ -46,7 +46,7 @@ def newton(
     gradient, last_gradient, pull, step, trial = vectors[0], vectors[1], vectors[2], vectors[3], vectors[4]
     copy(theta, trial)
     objective, gain, length, pivot = math.inf, math.inf, 1.0, 1.0
-    refactor, finished, reuses = True, False, 0
+    refactor, finished, reuses, steps = True, False, 0, 0
     for _ in range(_MOST_STEPS):
         loss = expand(rows, design, trial, gradient, H if refactor else H[:0], work)
         multiply_packed(P, trial, pull)
@@ -84,7 +84,9 @@ def newton(
 
         rate = min(gain / earlier, 1.0) if earlier < math.inf and length == 1.0 else 1.0
         finished = gain * rate * (rate if refactor else 1.0) <= tolerance * size and gain <= 1e-8 * size
-        slow = earlier == math.inf or reuses == _MOST_REUSES or (rate > 0.5 and not refactor)
+        steps += 1
+        # The curvature changes most over the first two steps, so a Hessian taken after them lasts.
+        slow = steps == 2 or reuses == _MOST_REUSES or (rate > 0.5 and not refactor)
         refactor, objective, length = finished or slow or d < _REUSE_FROM, value, 1.0
         if earlier == math.inf and design[0] != POISSON and largest(theta) == 0.0 and not finished:
             # The first step is least squares. Discriminant analysis lengthens it by 1 / (1 - R²).
