@@ -52,6 +52,8 @@ def raise_for(code: int, task: Any, arrays: dict[str, np.ndarray], names: Sequen
             f"task {task!r} has no unique fit with ridge=0 (too few rows, dependent columns, one class or "
             "separable classes): set ridge > 0"
         )
+    if code == status.NOT_CONVERGED:
+        raise ValueError(f"task {task!r}: its fit does not converge; standardise X or raise ridge")
     if code == status.SUMMARY_ONLY:
         raise ValueError(f"task {task!r} was given as a summary, so rows cannot be added to it: forget it first")
     if code == status.NOT_SEMIDEFINITE:

@@ -232,3 +232,28 @@ def test_settings_are_fixed_and_shown():
     with pytest.raises(AttributeError, match="mu is fixed"):
         model.mu = 1.0
     assert repr(train(model, make_stream())) == "ELLA(k=3, mu=0.5) <tasks: 10, features: 4>"
+
+
+@pytest.mark.parametrize(
+    ("features", "scale", "ridge"), [(12, 1e5, 1e-2), (30, 1e6, 1e-2), (30, 1, 1e-10), (30, 1, 1e-5)]
+)
+def test_a_revisit_that_contradicts_a_saturated_fit_gives_the_summary_of_one_call(features, scale, ridge):
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(2 * features, features))
+        y = X @ rng.normal(size=features) + rng.normal(size=len(X)) > 0
+        whole, pieces = (ELLA(2, learner="logistic", ridge=ridge) for _ in range(2))
+        for rows in np.array_split(np.arange(len(y)), 3):
+            pieces.partial_fit(scale * X[rows], y[rows], 0)
+        for got, expected in zip(pieces.summary(0), whole.fit(scale * X, y, 0).summary(0)):
+            assert np.abs(got - expected).max() < 1e-4 * np.abs(expected).max()
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
+def test_a_column_that_separates_some_rows_is_refused_in_any_unit(unit):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(400, 3)) * [unit, 1, 1], rng.integers(0, 2, 400)
+    ELLA(1, learner="logistic", ridge=0).fit(X, y, "t")
+    X[:, 0], X[:5, 0], y[:5] = 0, unit, 1
+    with pytest.raises(ValueError, match="'t' has no unique fit"):
+        ELLA(1, learner="logistic", ridge=0).fit(X, y, "t")

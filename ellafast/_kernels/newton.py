@@ -1,15 +1,15 @@
-"""Newton's method with a line search, for the losses of `glm`."""
+"""Newton's method with a line search, for logistic regression."""
 
 import math
 
 from .dense import add_scaled, copy, dot, largest, multiply_packed, padded
 from .factor import SINGULAR_PIVOT, factor_packed, solve_factored
-from .glm import POISSON, Design, expand
+from .glm import expand
 from .jit import MatrixIn, Vector, VectorIn, kernel
-from .status import NO_UNIQUE_FIT, NOT_FINITE, OK
+from .status import NO_UNIQUE_FIT, NOT_CONVERGED, NOT_FINITE, OK
 from .workspace import take, take_matrix
 
-_MOST_STEPS = 200
+_TOLERANCE = 1e-17  # of the objective, for the gain of the next step; leaves θ good to about 1e-8
 _REUSE_FROM = 24  # coefficients; with fewer, a Hessian costs little more than a gradient
 _MOST_REUSES = 12
 
@@ -30,15 +30,25 @@ def _corrected_step(R: MatrixIn, moves: MatrixIn, turns: MatrixIn, step: Vector,
 
 
 @kernel
-def newton(
-    rows: MatrixIn, design: Design, P: VectorIn, q: VectorIn, theta: Vector, H: Vector, tolerance: float, work: Vector
-) -> int:
-    """Minimise the rows' loss + θᵀPθ/2 - qᵀθ from θ, and leave the Hessian there in H.
+def _still_moves(rows: MatrixIn, theta: VectorIn, step: VectorIn) -> bool:
+    """Whether a step changes some row's score. Unlike its length, that does not depend on the columns' units."""
+    p = rows.shape[1] - 2
+    for r in range(len(rows)):
+        change, score = dot(step[:p], rows[r]), dot(theta[:p], rows[r])
+        if len(theta) > p:
+            change, score = change + step[p], score + theta[p]
+        if abs(change) > 1e-3 * (1.0 + abs(score)):
+            return True
+    return False
 
-    P and H are packed. It stops once the step after this one would gain under `tolerance` of the objective's
-    size. NO_UNIQUE_FIT still leaves the best θ found.
+
+@kernel
+def newton(rows: MatrixIn, P: VectorIn, q: VectorIn, theta: Vector, H: Vector, most_steps: int, work: Vector) -> int:
+    """Minimise the rows' log loss + θᵀPθ/2 - qᵀθ from θ, and leave the Hessian there in H.
+
+    P and H are packed. NO_UNIQUE_FIT still leaves one of the best θ.
     """
-    d = len(theta)
+    d, design = len(theta), (1.0, theta[:0], theta[:0])
     R, work = take_matrix(work, d, padded(d))
     moves, work = take_matrix(work, _MOST_REUSES + 1, d)
     turns, work = take_matrix(work, _MOST_REUSES + 1, d)
@@ -47,7 +57,7 @@ def newton(
     copy(theta, trial)
     objective, gain, length, pivot = math.inf, math.inf, 1.0, 1.0
     refactor, finished, reuses, steps = True, False, 0, 0
-    for _ in range(_MOST_STEPS):
+    for _ in range(most_steps):
         loss = expand(rows, design, trial, gradient, H if refactor else H[:0], work)
         multiply_packed(P, trial, pull)
         penalty, linear = 0.5 * dot(trial, pull), dot(trial, q)
@@ -78,23 +88,25 @@ def newton(
             reuses += 1
         _corrected_step(R, moves[:reuses], turns[:reuses], step, work)
         earlier, gain = gain, dot(gradient, step)
-        if refactor and (gain <= tolerance * size or 0.9 * earlier < gain < 1e-12 * size):
+        if refactor and (gain <= _TOLERANCE * size or 0.9 * earlier < gain < 1e-12 * size):
             finished = True
             break
 
         rate = min(gain / earlier, 1.0) if earlier < math.inf and length == 1.0 else 1.0
-        finished = gain * rate * (rate if refactor else 1.0) <= tolerance * size and gain <= 1e-8 * size
+        finished = gain * rate * (rate if refactor else 1.0) <= _TOLERANCE * size and gain <= 1e-8 * size
         steps += 1
         # The curvature changes most over the first two steps, so a Hessian taken after them lasts.
         slow = steps == 2 or reuses == _MOST_REUSES or (rate > 0.5 and not refactor)
         refactor, objective, length = finished or slow or d < _REUSE_FROM, value, 1.0
-        if earlier == math.inf and design[0] != POISSON and largest(theta) == 0.0 and not finished:
+        if earlier == math.inf and largest(theta) == 0.0 and not finished:
             # The first step is least squares. Discriminant analysis lengthens it by 1 / (1 - R²).
             length = 1.0 / max(1.0 - gain * math.log(2.0) / value, 0.35)
         add_scaled(-length, step, trial)
         if finished:
             copy(trial, theta)
-    # Along a direction that separates the classes, the gain vanishes but the steps do not shrink.
-    if not finished or pivot < SINGULAR_PIVOT or largest(step) > 1e-3 * largest(theta) + 1e-6:
+    else:  # also if the last step arrived, since H is not yet taken there
+        return NOT_CONVERGED
+    # With no penalty, along a direction that separates the classes the gain vanishes but the steps do not shrink.
+    if pivot < SINGULAR_PIVOT or (P[0] == 0.0 and _still_moves(rows, theta, step)):
         return NO_UNIQUE_FIT
     return OK

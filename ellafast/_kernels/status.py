@@ -5,3 +5,4 @@ NOT_FINITE = 1  # in the input, or by overflow
 NO_UNIQUE_FIT = 2
 SUMMARY_ONLY = 3  # rows for a task that was given as a summary
 NOT_SEMIDEFINITE = 4
+NOT_CONVERGED = 5

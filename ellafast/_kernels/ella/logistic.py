@@ -8,11 +8,13 @@ from ..moments import Batch
 from ..newton import newton
 from ..records import FITTED, KIND, ROWS, WEIGHT, fields
 from ..rows import COUNT, store_rows
-from ..status import NO_UNIQUE_FIT, NOT_FINITE, OK
+from ..status import NO_UNIQUE_FIT, NOT_CONVERGED, NOT_FINITE, OK
 from ..workspace import take
 from .state import D_SIZE, FEATURES, KEEP_ROWS, RIDGE
 
-_TOLERANCE = 1e-17  # leaves θ good to about 1e-8
+# From an earlier fit that new rows contradict, Newton can crawl, while from zero it does not. On separable classes
+# it adds about 1 to the margin a step, until the ridge stops it: under 1,000 steps, and without a ridge never.
+_WARM_STEPS, _COLD_STEPS, _STEPS_WITHOUT_RIDGE = 50, 5000, 200
 
 
 @kernel
@@ -46,13 +48,17 @@ def summarize_logistic(
     multiply_packed(P, theta, q)
     for a in range(d):
         P[triangle(a) + a] += (weight - stand_in) * ridge
-    if decay < 1.0:  # the earlier fit may be far from rows that now outweigh it
+    rows, status = arena[place : place + extent[COUNT]], NOT_CONVERGED
+    if earlier > 0.0 and decay == 1.0:
+        status = newton(rows, P, q, theta, H, _WARM_STEPS, work)
+    if status != OK:
         fill(theta, 0.0)
-    none = theta[:0]
-    status = newton(arena[place : place + extent[COUNT]], (1.0, none, none), P, q, theta, H, _TOLERANCE, work)
+        status = newton(rows, P, q, theta, H, _COLD_STEPS if ridge > 0.0 else _STEPS_WITHOUT_RIDGE, work)
     for a in range(len(H)):
         H[a] *= 0.5 / weight
     copy(H, D)
     record[KIND], record[WEIGHT] = FITTED, weight
     record[ROWS] += span[1] - span[0]
-    return OK if status == NO_UNIQUE_FIT and ridge > 0.0 else status
+    if ridge > 0.0:
+        return OK if status == NO_UNIQUE_FIT else status
+    return NO_UNIQUE_FIT if status == NOT_CONVERGED else status
