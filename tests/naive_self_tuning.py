@@ -261,7 +261,9 @@ def update_coupling(summaries, posts, prior):
     return float(np.clip(prior.coupling + score / (z**2 @ (seen + expected) / 2 + 8), 0, 1))
 
 
-def update_noise_prior(states, prior):
+def update_noise_prior(tasks, states, prior):
+    stuck = [prior.family == "gaussian" and weight.sum() >= 5 and np.ptp(y) == 0 for _, y, weight in tasks]
+    states = states if all(stuck) else [state for state, left_out in zip(states, stuck) if not left_out]
     rss, dof = np.array([(state.rss, state.dof) for state in states]).T
     if prior.family == "gaussian":
         # Holds the noise off zero while the rows can be interpolated, yet fades with it, so it sets no floor.
@@ -340,7 +342,7 @@ def calibrate(tasks, family, max_components=10, passes=PASSES):
             coupling=update_coupling(summaries, posts, prior) if gaussian else 0.0,
         )
         if family != "logistic":
-            prior = update_noise_prior(states, prior)
+            prior = update_noise_prior(tasks, states, prior)
         if done == BASIS_PASS:
             prior = start_basis(states, prior, max_components)
 

@@ -37,6 +37,20 @@ def log_loss_in_rounds(model: object, train: data.Tasks, test: data.Tasks) -> fl
     return float(-np.log(model.predict_proba(test.X, test.task)[np.arange(len(test.y)), test.y.astype(int)]).mean())
 
 
+def count_deviance(level: float, rounds: int, keep_rows: bool) -> float:
+    """Held out, for counts near `level` whose 40 rows a task arrive in this many calls."""
+    from sklearn.metrics import mean_poisson_deviance
+
+    rng, tasks = np.random.default_rng(0), 5 if SMALL else 100
+    task, X = np.tile(np.arange(tasks), 80), rng.normal(size=(80 * tasks, 5))
+    slopes = 0.3 * rng.normal(size=6) + 0.1 * rng.normal(size=(tasks, 6))
+    y = rng.poisson(level * np.exp((X * slopes[task, 1:]).sum(axis=1) + slopes[task, 0]))
+    model, half = ellafast.ELLARegressor(loss="poisson", keep_rows=keep_rows), 40 * tasks
+    for rows in np.array_split(np.arange(half), rounds):
+        model.partial_fit(X[rows], y[rows], task[rows])
+    return mean_poisson_deviance(y[half:], model.predict(X[half:], task[half:]))
+
+
 def write(page: Page) -> None:
     decays, models = (1.0, 0.8, 0.5), {"`ELLA(3)`": lambda: ELLA(3), "`ELLARegressor()`": ellafast.ELLARegressor}
     rows = [[name, *(f"{drift(new(), decay):.2f}" for decay in decays)] for name, new in models.items()]
@@ -69,3 +83,8 @@ def write(page: Page) -> None:
         rows,
         "Each task's rows arrive in five calls.",
     )
+    ways = {"rows kept, 1 a call": (40, True), "not kept, 8 a call": (5, False), "not kept, 1 a call": (40, False)}
+    rows = [
+        [f"{level:,}", *(f"{count_deviance(level, *way):.2f}" for way in ways.values())] for level in (3, 100, 100_000)
+    ]
+    page.table("lifelong.md", "keep-counts", ["counts near", *ways], rows, "Held-out Poisson deviance; 40 rows a task.")

@@ -8,7 +8,7 @@ from scipy.special import digamma, zeta
 from .._kernels.dense import unpack
 from .._kernels.factor import invert
 from .._kernels.solvers import fastest_solver, find_solver, task_work_size
-from .._kernels.tuning.layout import DOF, GAUSSIAN, MIN_NOISE, RSS, THETA
+from .._kernels.tuning.layout import DOF, GAUSSIAN, MIN_NOISE, RSS, STUCK, THETA
 from .._table import scratch
 from .prior import MAX_TRUST, NO_COVARIANCE, Prior
 from .shard import Digest
@@ -70,6 +70,8 @@ def noise_coupling(prior: Prior, found: Digest) -> float:
 
 
 def update_noise(prior: Prior, states: np.ndarray) -> Prior:
+    if not states[:, STUCK].all():  # a closed store or a dead sensor says nothing of the others' noise
+        states = states[states[:, STUCK] == 0]
     rss, dof, trust = states[:, RSS], states[:, DOF], MAX_TRUST
     if prior.family == GAUSSIAN:
         # Holds the noise off zero while the rows can be interpolated, yet fades with it, so it sets no floor.

@@ -85,6 +85,7 @@ class Head:
     def facts(self, terms: np.ndarray, label: Any) -> Facts:
         thetas, codes, variances, misfits = self.describe(terms, in_full=True)
         errors = self.target_units()[1] * np.sqrt(variances) * np.append(self.scaling.scale[:-1], 1.0)
+        misfits += (codes**2).sum(axis=1)  # an odd task with many rows gets a component of its own, and a vast code
         population = self.in_user_units(self.basis[:1])[0]
         return Facts(label, self.in_user_units(thetas), errors, codes, misfits, population, self.basis[1:].T.copy())
 

@@ -20,6 +20,7 @@ class Scores(NamedTuple):
     groups: Groups
     noises: np.ndarray  # one a group: the variance of y, or for counts its dispersion
     freedom: np.ndarray  # one a group: the degrees of freedom behind that noise
+    known: np.ndarray  # one a group: whether the task has been seen
 
 
 def score_rows(state: State, X: np.ndarray, slots: np.ndarray, with_variances: bool, threads: int) -> list[Scores]:
@@ -49,8 +50,8 @@ def _score(
         check_finite(X, "X", state.columns.source_names())
     origin, unit = head.target_units()
     if not full:
-        return Scores(origin + unit * means, NO_NUMBERS, groups, NO_NUMBERS, NO_NUMBERS)
+        return Scores(origin + unit * means, NO_NUMBERS, groups, NO_NUMBERS, NO_NUMBERS, NO_NUMBERS)
     known, noises, freedom = slots >= 0, np.full(len(slots), head.scalars[TYPICAL]), np.zeros(len(slots))
     noises[known], freedom[known] = terms[slots[known], NOISE], terms[slots[known], FREEDOM]
     freedom = np.maximum(np.minimum(freedom + head.scalars[TRUST] / 2, head.scalars[POOLED_DOF] + 1), 2)
-    return Scores(origin + unit * means, unit**2 * variances, groups, unit**2 * noises, freedom)
+    return Scores(origin + unit * means, unit**2 * variances, groups, unit**2 * noises, freedom, known)

@@ -9,8 +9,7 @@ from .._kernels.dense import unpack
 from .._kernels.glm import POISSON
 from .._kernels.records import HEADER, WEIGHT
 from .._kernels.tuning import layout
-from .._kernels.tuning.layout import COUNTS, GAUSSIAN, LOGISTIC
-from .._kernels.tuning.stream import CONSTANT
+from .._kernels.tuning.layout import CONSTANT, COUNTS, GAUSSIAN, LOGISTIC
 
 MAX_TRUST = 30.0  # most rows' worth of trust in the typical noise
 NO_COVARIANCE = np.zeros((0, 0))

@@ -3,7 +3,7 @@
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import gammaincinv, ndtri, stdtrit
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
@@ -15,6 +15,23 @@ from ._base import SelfTuning
 
 def _rate(scores: np.ndarray) -> np.ndarray:
     return np.exp(np.clip(scores, -230, 100))
+
+
+def _count_quantiles(
+    tails: np.ndarray, means: np.ndarray, variances: np.ndarray, dispersions: np.ndarray, known: np.ndarray
+) -> np.ndarray:
+    """Negative binomial: given its counts, a task's rate is nearly gamma, with shape 1 / variance."""
+    from scipy.stats import nbinom
+
+    scores, variances = np.repeat(means[:, None], len(tails), axis=1), variances[:, None].copy()
+    # An unseen task's rate is log-normal, with a far longer upper tail. Each bound takes the gamma that meets it there.
+    prior, variances[~known] = variances[~known], np.clip(variances[~known], 1e-8, 1.0)
+    scores[~known] += ndtri(tails) * np.sqrt(prior) - np.log(
+        variances[~known] * gammaincinv(1 / variances[~known], tails)
+    )
+    rates = _rate(scores)
+    excess = np.maximum(dispersions[:, None] - 1 + rates * variances, 1e-6)  # variance over mean, less one
+    return nbinom.ppf(tails, rates / excess, 1 / (1 + excess))
 
 
 class ELLARegressor(RegressorMixin, SelfTuning):
@@ -70,7 +87,7 @@ class ELLARegressor(RegressorMixin, SelfTuning):
         return self._learn(False, X, y, task, sample_weight, None, decay)
 
     def predict(self, X: Any, task: Any = None) -> np.ndarray:
-        """The expected y of each row."""
+        """The expected y of each row. For counts, a task never seen gets the median task's, which is under the mean."""
         (scores,), state = self._scores(X, task, with_variances=False)
         return scores.means if state.family == GAUSSIAN else _rate(scores.means)
 
@@ -78,15 +95,13 @@ class ELLARegressor(RegressorMixin, SelfTuning):
         """Lower and upper bounds for a new observation, as (rows, 2). Student's t, or for counts negative binomial."""
         if not 0 < check_number("coverage", coverage, most=1.0) < 1:
             raise ValueError(f"coverage must be strictly between 0 and 1, not {coverage!r}")
-        ((means, variances, groups, noises, freedom),), state = self._scores(X, task, with_variances=True)
+        ((means, variances, groups, noises, freedom, known),), state = self._scores(X, task, with_variances=True)
         if state.family == GAUSSIAN:
             reach = np.sqrt(groups.spread(noises) + variances) * groups.spread(stdtrit(freedom, (1 + coverage) / 2))
             return np.column_stack([means - reach, means + reach])
-        from scipy.stats import nbinom
-
-        rate = _rate(means)
-        excess = np.maximum(groups.spread(noises) - 1 + rate * variances, 1e-6)  # variance over mean, less one
-        return nbinom.ppf([(1 - coverage) / 2, (1 + coverage) / 2], (rate / excess)[:, None], 1 / (1 + excess[:, None]))
+        return _count_quantiles(
+            np.array([1 - coverage, 1 + coverage]) / 2, means, variances, groups.spread(noises), groups.spread(known)
+        )
 
     def score(self, X: Any, y: Any, task: Any = None, *, sample_weight: Any = None) -> float:
         """R² over all rows."""

@@ -4,12 +4,17 @@ from ..dense import copy, dot, fill, multiply_packed, triangle
 from ..jit import Vector, VectorIn, kernel
 from ..records import WEIGHT, fields
 from ..workspace import take
-from .layout import RSS, THETA, Data, Prior
+from .layout import CONSTANT, RSS, STUCK, THETA, Data, Prior
+
+_STUCK_FROM = 5.0  # rows; fewer often agree by chance
 
 
 @kernel
 def start_gaussian(data: Data, slot: int, prior: Prior, state: Vector) -> None:
+    record, p = data[0][slot], len(state) - THETA - 1
+    mean, covariance = fields(record, p, p + 1)
     fill(state, 0.0)
+    state[STUCK] = record[WEIGHT] >= _STUCK_FROM and covariance[triangle(p) + p] <= (CONSTANT * mean[p]) ** 2
 
 
 @kernel

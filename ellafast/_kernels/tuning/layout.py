@@ -7,6 +7,7 @@ from ..workspace import cut
 
 GAUSSIAN, LOGISTIC, COUNTS = range(3)
 MIN_NOISE = 1e-10  # of the standardised target's variance
+CONSTANT = 1e-15  # a column whose spread is under this fraction of its mean varies by rounding alone
 
 # The prior's scalars. A task's log noise is N(log TYPICAL, 2 / TRUST), and τ = (noise / TYPICAL) ** COUPLING.
 FAMILY, POSITIVE, TYPICAL, TRUST, COUPLING, POOLED_DOF = range(6)
@@ -20,10 +21,10 @@ Prior = tuple[VectorIn, VectorIn, VectorIn, VectorIn, MatrixIn, MatrixIn]
 # first may be empty.
 Data = tuple[Matrix, Matrix, Extents, Matrix]
 
-# A task's state in calibration: three scalars and then θ, where its likelihood is expanded. BLUR is the
-# posterior variance of a logistic score, averaged over the rows.
-RSS, DOF, BLUR = range(3)
-THETA = 3
+# A task's state in calibration: four scalars and then θ, where its likelihood is expanded. BLUR is the
+# posterior variance of a logistic score, averaged over the rows. STUCK is 1 if many rows all have the same y.
+RSS, DOF, BLUR, STUCK = range(4)
+THETA = 4
 
 # A task's terms, which are all that prediction and A and b need: three scalars and then `open_terms`.
 NOISE, TAU, FREEDOM = range(3)

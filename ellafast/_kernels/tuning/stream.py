@@ -9,9 +9,7 @@ from ..jit import IntegersIn, Matrix, Vector, VectorIn, kernel
 from ..moments import Batch, add_rows
 from ..records import WEIGHT, fields
 from ..rows import store_rows
-from .layout import Data, open_terms
-
-CONSTANT = 1e-15  # a column whose spread is under this fraction of its mean varies by rounding alone
+from .layout import CONSTANT, Data, open_terms
 
 
 @kernel
