@@ -11,7 +11,7 @@ import numpy as np
 from ._errors import InputTypeError
 from ._ids import group_rows
 from ._limits import MAX_D, check_memory
-from ._validation import FLOAT, as_array, as_floats, is_missing
+from ._validation import FLOAT, as_array, as_floats
 
 
 class Cells(NamedTuple):
@@ -27,6 +27,10 @@ class Cells(NamedTuple):
 
 
 def read_cells(X: Any) -> Cells:
+    if hasattr(type(X), "collect"):
+        raise InputTypeError("X is a lazy frame: collect it first")
+    if hasattr(type(X), "column_names"):
+        raise InputTypeError("X is an Arrow table: convert it to a pandas or Polars frame")
     if hasattr(X, "columns") and hasattr(X, "shape"):
         names = list(X.columns)
         if not all(isinstance(size, int) for size in X.shape):
@@ -59,7 +63,7 @@ def sorted_levels(levels: Iterable[Any]) -> list[Any]:
     )
 
 
-def _is_declared_categorical(column: Any) -> bool:
+def is_declared_categorical(column: Any) -> bool:
     return type(column.dtype).__name__ in ("CategoricalDtype", "Categorical", "Enum")
 
 
@@ -71,20 +75,34 @@ def _reads_as_number(text: Any) -> bool:
     return True
 
 
-def _holds_categories(column: Any, name: Any) -> bool:
-    if _is_declared_categorical(column):
-        return True
-    values = np.asarray(column)
-    if values.dtype.kind not in "OUT" or not any(issubclass(kind, str) for kind in set(map(type, values.tolist()))):
-        return False
-    distinct = [value for value in dict.fromkeys(map(str, values.tolist())) if not is_missing(value)]
+def check_not_numbers(texts: Iterable[Any], name: Any) -> None:
+    distinct = dict.fromkeys(map(str, texts))
     numeric = [value for value in distinct if _reads_as_number(value)]
     if 2 * len(numeric) >= len(distinct):
         raise InputTypeError(
             f"X, column {name!r} holds numbers as text, such as {numeric[0]!r}: convert it to numbers, "
             "or to a categorical dtype if they are categories"
         )
+
+
+def _holds_categories(column: Any, name: Any, whole: bool) -> bool:
+    if is_declared_categorical(column):
+        return True
+    values = np.asarray(column)
+    if values.dtype.kind not in "OUT" or not any(issubclass(kind, str) for kind in set(map(type, values.tolist()))):
+        return False
+    if whole:
+        check_not_numbers(values.tolist(), name)
     return True
+
+
+def warn_if_id_names_a_column(task: Any, columns: "Columns") -> None:
+    if isinstance(task, str) and task in (columns.names or ()):
+        warnings.warn(
+            f"task={task!r} puts all rows in one task of that name, and the column {task!r} is a feature. If that "
+            f"column holds the ids, drop it from X and pass it as task, or give an estimator task_column={task!r}",
+            stacklevel=4,
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,17 +115,23 @@ class Columns:
     levels: dict[int, list[Any]] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def of(cls, cells: Cells, task: int | None = None, categories: bool = False) -> "Columns":
-        """The columns of a first X. Levels come later, from `with_levels_of`."""
+    def of(cls, cells: Cells, task: int | None = None, categories: bool = False, whole: bool = True) -> "Columns":
+        """The columns of a first X, or unless `whole` of a part of it. Levels come later, from `with_levels_of`."""
         count = cells.data.shape[1]
         if count == 0:
             raise ValueError(f"X has 0 feature(s) (shape={cells.data.shape}) while a minimum of 1 is required.")
         columns = cls(count, cells.names, task)
         if categories and (cells.names is not None or cells.data.dtype.kind in "OUT"):
             for c in range(count):
-                if c != task and _holds_categories(cells.column(c), columns.name(c)):
+                if c != task and _holds_categories(cells.column(c), columns.name(c), whole):
                     columns.levels[c] = []
         return columns
+
+    def named_like(self, X: Any) -> "Columns":
+        """For a model that began with arrays, these columns under the names of its first frame."""
+        if self.names is None and hasattr(X, "columns") and len(X.columns) == self.count:
+            return dataclasses.replace(self, names=list(X.columns))
+        return self
 
     def name(self, position: int) -> Any:
         return position if self.names is None else self.names[position]
@@ -152,6 +176,12 @@ class Columns:
             seen = set(known)
             present = range(len(found)) if rows is None else np.unique(codes[rows]).tolist()
             new = [found[code] for code in present if found[code] not in seen]
+            is_text = {isinstance(level, str) for level in known}
+            if known and (odd := [level for level in new if isinstance(level, str) not in is_text]):
+                raise InputTypeError(
+                    f"X, column {self.name(c)!r} holds {odd[0]!r}, but its levels so far are like {known[0]!r}: "
+                    "convert it to the same type"
+                )
             levels[c] = known + sorted_levels(new)
             if len(levels[c]) > MAX_D:
                 raise ValueError(
@@ -168,7 +198,9 @@ class Columns:
             found, codes = np.unique(values, return_inverse=True)
             return found.tolist(), codes
         groups = group_rows(values, len(values), name)
-        return groups.keys, groups.spread(np.arange(len(groups.keys)))
+        # As text, the bins of pandas.cut and the like can be saved.
+        levels = [str(key) if type(key).__name__ in ("Interval", "Period", "Timedelta") else key for key in groups.keys]
+        return levels, groups.spread(np.arange(len(groups.keys)))
 
     def matrix(self, cells: Cells, positions: list[int], warn: bool = True) -> np.ndarray:
         """The features, as contiguous doubles. A level that is not known contributes nothing."""
@@ -194,7 +226,7 @@ class Columns:
                 at += len(self.levels[c])
             elif c != self.task:
                 column, name = cells.column(positions[c]), f"X, column {self.name(c)!r}"
-                if _is_declared_categorical(column):
+                if is_declared_categorical(column):
                     raise InputTypeError(f"{name} is categorical, but the model takes numbers there")
                 X[:, at] = as_floats(as_array(column, name), name)
                 at += 1

@@ -3,6 +3,7 @@
 import datetime
 import functools
 import numbers
+from collections.abc import Iterator, ValuesView
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,9 +44,15 @@ def key_of(task: Any) -> Any:
     if isinstance(task, tuple):
         return tuple(key_of(item) for item in task)
     if is_missing(task):
-        raise ValueError(f"the id is missing ({task!r})")
+        raise ValueError(f"the value is missing ({task!r})")
+    if isinstance(task, Iterator | ValuesView):
+        raise InputTypeError(f"a {type(task).__name__} cannot be an id: for one id a row, pass a list of it")
+    if getattr(task, "nanoseconds", 0) and hasattr(task, "to_timedelta64"):
+        task = task.to_timedelta64()
     if isinstance(task, np.timedelta64):
-        return task.astype("m8[us]").item()
+        span = task.astype("m8[us]")
+        finer = np.datetime_data(task.dtype)[0] in ("ns", "ps", "fs", "as") and span != task
+        return (np.timedelta64, int(task.astype("m8[ns]").astype(np.int64))) if finer else span.item()
     if isinstance(task, numbers.Integral | np.bool_):
         return int(task)
     if isinstance(task, float | np.floating):
@@ -147,6 +154,8 @@ def group_rows(task: Any, rows: int, name: str = "task") -> Groups:
     if is_one_id(task):
         given, key = one_id(task, name=name)
         return Groups([given], [key], np.array([0, rows]), NO_INTEGERS)
+    if hasattr(task, "columns") and task.shape[1] == 1:
+        task = task.iloc[:, 0] if hasattr(task, "iloc") else task[:, 0]
     column = _as_column(task, rows, name)
     if rows == 0:
         return Groups([], [], np.zeros(1, np.int64), NO_INTEGERS)
@@ -155,7 +164,8 @@ def group_rows(task: Any, rows: int, name: str = "task") -> Groups:
     if isinstance(column, list):
         given = [column[row] for row in firsts.tolist()]
     elif column.dtype.kind in "mM":  # a frame's own values, which NumPy would turn into its own types
-        given = [task.iloc[row] if hasattr(task, "iloc") else task[row] for row in firsts.tolist()]
+        own = column if isinstance(task, np.ndarray) else getattr(task, "iloc", task)
+        given = [own[row] for row in firsts.tolist()]
     else:
         given = column[firsts].tolist()
     if set(map(type, given)) <= _PLAIN:

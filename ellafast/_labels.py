@@ -1,5 +1,6 @@
 """Class labels: the user's own values outside, and 0, 1, ... inside."""
 
+from collections.abc import Set
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ def _distinct(labels: np.ndarray, name: str) -> np.ndarray:
             row = int(np.argmax(missing))
             raise ValueError(f"{name}, row {row} is missing, NaN or infinite ({labels[row]})")
     try:
-        return np.unique(labels)
+        return np.unique(labels.astype(object) if labels.dtype.kind == "T" else labels)
     except TypeError:
         kinds = sorted({type(label).__name__ for label in labels})
         raise ValueError(f"Unknown label type: {name} mixes labels of types {', '.join(kinds)}") from None
@@ -27,7 +28,9 @@ def _distinct(labels: np.ndarray, name: str) -> np.ndarray:
 def find_classes(y: Any, classes: Any, most: int | None = None) -> np.ndarray:
     """The sorted classes of a new model: those given, or else those that its first labels imply."""
     if classes is not None:
-        found = _distinct(as_array(classes, "classes").ravel(), "classes")
+        found = _distinct(
+            as_array(list(classes) if isinstance(classes, Set) else classes, "classes").ravel(), "classes"
+        )
         if len(found) < 2:
             raise ValueError(f"classes must hold at least two labels, not {found.tolist()}")
     else:

@@ -85,7 +85,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 _demo.run(options.data)
             else:
                 _profile(options)
-    except (ImportError, OSError, ValueError) as error:
+    except (ImportError, MemoryError, OSError, ValueError) as error:
         print(f"ellafast: {error}", file=sys.stderr)
         return 1
     return 0

@@ -17,7 +17,7 @@ except ImportError as error:
 
 from ._cluster import worker
 from ._cluster.remote import RemoteTasks, literal
-from ._columns import Columns, sorted_levels
+from ._columns import Columns, check_not_numbers, is_declared_categorical, sorted_levels
 from ._engine.settings import Settings
 from ._ids import key_of
 from ._kernels.tuning.layout import COUNTS, GAUSSIAN, LOGISTIC, stand_in_width
@@ -58,9 +58,11 @@ def _survey(frame: Any, names: list[Any], task: int | None, categories: bool, la
     levels = {
         c: sorted_levels({level for part, _ in found for level in part.levels.get(c, [])}) for c in found[0][0].levels
     }
-    return Columns(len(names), names, task, levels), None if labels is None else np.concatenate(
-        [seen for _, seen in found]
-    )
+    for c, texts in levels.items():
+        if not is_declared_categorical(frame[names[c]]):
+            check_not_numbers(texts, names[c])
+    distinct = None if labels is None else np.concatenate([seen for _, seen in found])
+    return Columns(len(names), names, task, levels), distinct
 
 
 def _summaries(frame: Any, reader: worker.Reader, settings: Settings) -> worker.Summaries:

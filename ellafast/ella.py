@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ._columns import Columns
+from ._columns import Columns, warn_if_id_names_a_column
 from ._engine.engine import Engine
 from ._engine.settings import Settings
 from ._ids import is_one_id, one_id
@@ -108,7 +108,9 @@ class ELLA(Predictor, Persistent, Inspectable):
     def _learn(self, engine: Any, X: Any, y: Any, task: Any, sample_weight: Any, classes: Any, decay: float) -> None:
         if engine is None:
             engine = self._new_engine(*self._describe_data(X, y, sample_weight, classes))
-        X, y, weights = self._read(engine.columns, engine.classes, X, y, sample_weight, classes)
+            warn_if_id_names_a_column(task, engine.columns)
+        given = X
+        X, y, weights = self._read(engine.columns, engine.classes, given, y, sample_weight, classes)
         plain = type(task) is int or type(task) is str
         if (plain or is_one_id(task)) and engine.summarizer.built_in and (sample_weight is None or weights.all()):
             task, key = (task, task) if plain else one_id(task)
@@ -116,6 +118,8 @@ class ELLA(Predictor, Persistent, Inspectable):
         else:
             rows = gather_rows(X, y, weights, task, engine.columns.names)
             engine.learn_rows(rows, decay, count_threads(self.n_jobs), self._clock)
+        if given is not X:
+            engine.columns = engine.summarizer.columns = engine.columns.named_like(given)
         self._state = engine
 
     def partial_fit_summary(self, theta: Any, D: Any, task: Any, *, classes: Any = None) -> Self:

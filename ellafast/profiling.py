@@ -57,9 +57,12 @@ def _stream(model: Any, calls: list[tuple[Any, ...]], first: dict[str, Any]) -> 
     model._clock = clock = np.zeros(CALIBRATE + 1, np.int64)
     learn, now, options = model.partial_fit, time.perf_counter_ns, first
     with event.install_timer("numba:compiler_lock", compiling.append):
-        for X, y, task in calls:
+        for X, y, task, name in calls:
             clock[LAST] = start = now()
-            learn(X, y, task, **options)
+            try:
+                learn(X, y, task, **options)
+            except ValueError as error:
+                raise ValueError(f"in the rows of task {name!r}, counted from its first: {error}") from error
             end = now()
             clock[CHECKS] += end - clock[LAST]  # the way back out of the facade
             latencies.append(end - start)
@@ -82,7 +85,7 @@ def profile(model: Any, X: Any, y: Any, task: Any = None) -> Report:
     groups = group_rows(ids, len(y))
     parts = [groups.rows_of(t) for t in range(len(groups.ids))]
     calls = [
-        (take_rows(X, rows), take_rows(y, rows), None if task is None else t) for t, rows in zip(groups.ids, parts)
+        (take_rows(X, rows), take_rows(y, rows), None if task is None else t, t) for t, rows in zip(groups.ids, parts)
     ]
     compile_time = _stream(model, calls[:_WARM_UP], first)[2]
     latencies, clock, late = _stream(model, calls, first)

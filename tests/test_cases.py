@@ -13,7 +13,7 @@ import pytest
 import scipy.sparse
 from numba.core import event
 
-from ellafast import ELLA, ELLAClassifier, ELLARegressor
+from ellafast import ELLA, ELLAClassifier, ELLARegressor, load
 from tests.models import for_kinds, same
 from tests.streams import fingerprint, rmse, train
 
@@ -422,3 +422,52 @@ def test_models_pickled_to_another_process_train_on_as_if_never_stopped():
         joblib.delayed(train)(model, stream[12:]) for model, stream in zip(models, streams)
     )
     assert [fingerprint(model) for model in there] == here
+
+
+# Slips
+
+
+@every_kind
+def test_a_model_that_began_with_arrays_takes_the_names_of_its_first_frame(kind):
+    model, X, y, task = fitted(kind)
+    frame = pd.DataFrame(X, columns=NAMES)
+    with refused(model, "rows"):
+        model.partial_fit(frame, y[1:], task)
+    model.partial_fit(frame, y, task)
+    same(kind.output(model, frame[NAMES[::-1]], task), kind.output(model, X, task))
+
+
+@every_kind
+def test_ids_and_frames_that_would_be_misread(kind):
+    model, X, y, task = fitted(kind)
+    for ids in (map(str, task), dict(enumerate(task)).values()):
+        with refused(model, "cannot be an id"):
+            model.partial_fit(X, y, ids)
+    with refused(model, "lazy frame"):
+        model.partial_fit(pl.DataFrame(X).lazy(), y, task)
+    with pytest.warns(UserWarning, match="task='a' puts all rows in one task"):
+        kind.new().fit(pd.DataFrame(X, columns=NAMES), y, task="a")
+
+
+@for_kinds(lambda kind: kind.name in ("cholesky", "regressor"))
+def test_times_as_ids(kind, tmp_path):
+    X, y, task = kind.data()
+    expected, days = kind.result(X, y, task), task.astype("M8[D]")
+    for ids in (task.astype("m8[ns]"), pd.Series(task.astype("m8[ns]")), pd.DataFrame({"day": days}), days[:, None]):
+        same(kind.result(X, y, ids), expected)
+    kind.new().fit(X, y, task.astype("M8[15m]")).save(tmp_path / "model")
+    same(kind.output(load(tmp_path / "model"), X, task.astype("M8[15m]")), expected)
+
+
+@with_classes
+def test_classes_as_a_set(kind):
+    X, y, task = kind.data()
+    same(kind.result(X, y, task, classes=set(y.tolist())), kind.result(X, y, task))
+
+
+def test_a_setting_that_would_not_load_is_not_saved(tmp_path):
+    model = ELLA(1).fit([[1.0]], [1.0], 0).save(tmp_path / "model")
+    model.n_jobs = 0
+    with pytest.raises(ValueError, match="n_jobs"):
+        model.save(tmp_path / "model")
+    assert load(tmp_path / "model").n_jobs is None

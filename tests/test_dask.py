@@ -91,6 +91,14 @@ def test_refusals(client, tmp_path):
         assert fingerprint(model) == before
 
 
+def test_whether_text_is_numbers_is_judged_on_all_partitions(client):
+    table = pd.DataFrame({"size": ["10"] * 30 + ["S", "M", "XL"] * 30, "y": np.arange(120.0), "store": [0, 1] * 60})
+    model = ellafast.dask.fit(ELLARegressor(), dd.from_pandas(table, 4), y="y", task="store")
+    assert model.feature_names_ == ["size=10", "size=M", "size=S", "size=XL"]
+    with pytest.raises(ValueError, match="numbers as text"):
+        ellafast.dask.fit(model, dd.from_pandas(table.assign(size=table.y.astype(str)), 4), y="y", task="store")
+
+
 def test_it_survives_the_loss_of_a_worker_in_mid_calibration(client, tmp_path, monkeypatch):
     kind, passes = KINDS[8], []
     table, frame = tables(kind, tmp_path)

@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+import ellafast
 from bench.data import load
 from ellafast import ELLAClassifier, ELLARegressor, datasets
 from tests import naive_self_tuning as oracle
@@ -282,3 +283,44 @@ def test_a_progress_bar_only_when_asked(capsys):
     for verbose in (False, True):
         ELLARegressor(verbose=verbose).fit(*stacked(make_stream()))
         assert ("100%" in capsys.readouterr().err) == verbose
+
+
+@pytest.mark.parametrize("level", [0.0, 0.7])
+def test_many_stuck_tasks_do_not_harm_the_others(level):
+    for seed in range(4):
+        (X, y, task), test = datasets.split_tasks(
+            *datasets.make_synthetic(100, 200, 5, 3, random_state=seed), random_state=0
+        )
+        live, (X_test, y_test, task_test) = task % 2 == 0, (part[test[2] % 2 == 0] for part in test)
+        alone = ELLARegressor().fit(X[live], y[live], task[live])
+        mixed = ELLARegressor().fit(X, np.where(live, y, level * (task % 7)), task)
+        assert rmse(y_test, mixed.predict(X_test, task_test)) < 1.02 * rmse(y_test, alone.predict(X_test, task_test))
+        np.testing.assert_allclose(mixed.predict(X_test[:20], 1), level, atol=0.05)
+
+
+@pytest.mark.parametrize("spread", [0.2, 1, 2])
+def test_count_intervals_of_unseen_tasks_miss_alike_on_both_sides(spread):
+    rng, task = np.random.default_rng(0), np.arange(2000).repeat(10)
+    X, seen = rng.normal(size=(len(task), 2)), task < 1000
+    y = rng.poisson(np.exp(5 + spread * rng.normal(size=2000)[task] + 0.2 * X[:, 0]))
+    model = ELLARegressor(loss="poisson", unknown_task="population").fit(X[seen], y[seen], task[seen])
+    lower, upper = model.predict_interval(X[~seen], task[~seen]).T
+    assert 0.025 < np.mean(y[~seen] < lower) < 0.075 and 0.025 < np.mean(y[~seen] > upper) < 0.075
+
+
+def test_levels_keep_their_type_and_bins_can_be_saved(tmp_path):
+    X, y, task = stacked(make_stream())
+    frame = pd.DataFrame({"x": X[:, 0], "size": pd.Categorical(task % 3), "bin": pd.cut(X[:, 1], [-np.inf, 0, np.inf])})
+    model = ELLARegressor().fit(frame, y, task).save(tmp_path / "model")
+    assert model.feature_names_[-2:] == ["bin=(-inf, 0.0]", "bin=(0.0, inf]"]
+    same(ellafast.load(tmp_path / "model").predict(frame, task), model.predict(frame, task), 0)
+    with pytest.raises(ValueError, match="'size' holds '0', but its levels so far are like 0"):
+        model.partial_fit(frame.assign(size=(task % 3).astype(str)), y, task)
+    with pytest.raises(ValueError, match="task_column cannot change"):
+        model.set_params(task_column="size").partial_fit(frame, y)
+
+
+def test_weights_that_sum_to_one_get_a_warning():
+    X, y, task = stacked(make_stream())
+    with pytest.warns(UserWarning, match="sums to 1"):
+        ELLARegressor().fit(X, y, task, sample_weight=np.full(len(y), 1 / len(y)))

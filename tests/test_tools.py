@@ -139,3 +139,18 @@ def test_the_profile_command(tmp_path, capsys):
     assert "calibration" in capsys.readouterr().out
     assert main(["profile", "--k", "0"]) == 1
     assert "k must be" in capsys.readouterr().err
+
+
+def test_an_odd_task_is_flagged_also_when_it_has_rows_enough_for_its_own_component():
+    rng, task = np.random.default_rng(0), np.arange(100).repeat(2000)
+    X, slopes = rng.normal(size=(len(task), 5)), 1 + 0.3 * rng.normal(size=(100, 5))
+    slopes[7] *= -1
+    table = ELLARegressor().fit(X, (X * slopes[task]).sum(axis=1) + rng.normal(size=len(task)), task).task_table()
+    assert np.flatnonzero(table["odd"]).tolist() == [7]
+
+
+def test_the_profiler_names_the_task_of_a_bad_row():
+    X, y = np.ones((40, 2)), np.ones(40)
+    X[37, 1] = np.nan
+    with pytest.raises(ValueError, match="task 3, counted from its first: X, row 7, column 1"):
+        ellafast.profile(ELLA(2), X, y, np.arange(40) // 10)

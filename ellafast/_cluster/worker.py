@@ -48,7 +48,7 @@ def survey(partition: Any, names: list[Any], task: int | None, categories: bool,
     if not len(partition):
         return None
     cells = read_cells(partition[names])
-    columns = Columns.of(cells, task, categories).with_levels_of(cells, list(range(len(names))))
+    columns = Columns.of(cells, task, categories, whole=False).with_levels_of(cells, list(range(len(names))))
     return columns, None if y is None else np.asarray(partition[y].drop_duplicates())
 
 

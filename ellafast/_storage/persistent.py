@@ -31,6 +31,8 @@ class Persistent(Model):
 
     def _export(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         state, description = self._current(), {"kind": self._kind, "parameters": self._parameters()}
+        # A setting may have been changed since it was checked, to one that would keep the model from loading.
+        type(self).__new__(type(self))._from_parameters(self._parameters())
         if state is None:
             return description, {}
         columns = state.columns

@@ -48,7 +48,7 @@ _ENCODERS: dict[type, Callable[[Any], list[Any]]] = {
     datetime.time: lambda value: ["time", value.isoformat()],
     datetime.datetime: lambda value: ["datetime", value.isoformat(), _zone_name(value)],
     datetime.timedelta: lambda value: ["timedelta", value.days, value.seconds, value.microseconds],
-    np.datetime64: lambda value: ["datetime64", int(value.astype(np.int64)), np.datetime_data(value.dtype)[0]],
+    np.datetime64: lambda value: ["datetime64", int(value.astype(np.int64)), value.dtype.str[4:-1]],
     np.ndarray: lambda value: ["labels", value.dtype.str, encode(value.tolist())],
     uuid.UUID: lambda value: ["uuid", str(value)],
     decimal.Decimal: lambda value: ["decimal", str(value)],

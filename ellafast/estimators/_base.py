@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import DataConversionWarning, NotFittedError
 
-from .._columns import Cells, Columns, read_cells
+from .._columns import Cells, Columns, read_cells, warn_if_id_names_a_column
 from .._errors import UnknownTaskError
 from .._inspection import Inspectable
 from .._intake import Rows, check_has_rows, gather_rows
@@ -145,10 +145,21 @@ class SelfTuning(Persistent, Inspectable, BaseEstimator):
             state = self._current()
             if anew:
                 state = None
-            elif state is not None and (self._family(), self.keep_rows) != (state.family, state.keep_rows):
-                raise ValueError("loss and keep_rows cannot change between calls to partial_fit: call fit")
+            elif state is not None:
+                now = self._family(), self.keep_rows, self._task_position(state.columns.names, state.columns.count)
+                if now != (state.family, state.keep_rows, state.columns.task):
+                    raise ValueError(
+                        "loss, keep_rows and task_column cannot change between calls to partial_fit: call fit"
+                    )
             state, rows = self._read_rows(state, X, y, task, sample_weight, classes)
+            if state is not self._state:
+                warn_if_id_names_a_column(task, state.columns)
+                if len(rows.weights) > 10 and abs(rows.weights.sum() - 1) < 1e-6:
+                    warnings.warn(
+                        "sample_weight sums to 1, but a weight is a number of rows: scale it to mean 1", stacklevel=3
+                    )
             state.learn(rows, decay, options)
+            state.columns = state.columns.named_like(X)
             self._state = state
         return self
 
