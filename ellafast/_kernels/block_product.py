@@ -70,14 +70,14 @@ def lay_out(terms: Terms, blocks: MatrixIn, ridge: MatrixIn, work: Vector) -> tu
 
 
 @kernel
-def multiply_product(product: Product, d: int, x: Matrix, y: Matrix, work: Vector) -> None:
+def multiply_product(product: Product, d: int, x: Matrix, y: Matrix, backward: bool, work: Vector) -> None:
     """y = A @ x. Both have one component a row, padded with zeros to whole registers."""
     (stack, codes, ratios), (k, width) = product, x.shape
     vectors, work = take_matrix(work, len(stack) * LANES, width)
     fill(flat(vectors[len(codes) or triangle(k) :]), 0.0)
     if len(codes):
         multiply(codes, x, vectors[: len(codes)])
-        multiply_stack(stack, d, vectors, work)
+        multiply_stack(stack, d, vectors, backward, work)
         multiply(codes.T, vectors[: len(codes)], y)
         return
     for i in range(k):
@@ -85,7 +85,7 @@ def multiply_product(product: Product, d: int, x: Matrix, y: Matrix, work: Vecto
             ratio = broadcast(ratios, (i, j))
             for b in range(0, width, LANES):
                 store(vectors, (triangle(i) + j, b), load(x, (j, b)) + ratio * load(x, (i, b)))
-    multiply_stack(stack, d, vectors, work)
+    multiply_stack(stack, d, vectors, backward, work)
     for i in range(k):
         copy(vectors[triangle(i) + i], y[i])
         for j in range(i):

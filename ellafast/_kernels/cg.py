@@ -46,7 +46,7 @@ def iterate(
     energy = 0.0
     for iteration in range(60 + d * k // 8):
         memory[ITERATIONS] += 1.0
-        multiply_product(product, d, direction, image, work)
+        multiply_product(product, d, direction, image, iteration & 1 == 0, work)
         for a in range(len(q)):
             q[a] += flat(shift)[a] * p[a]
         if iteration == 0:

@@ -51,13 +51,17 @@ def _multiply_lanes(M: VectorIn, d: int, x: VectorIn, y: Vector) -> None:
 
 
 @kernel
-def multiply_stack(stack: MatrixIn, d: int, vectors: Matrix, work: Vector) -> None:
-    """Multiply each row of `vectors` by its matrix, in place. Rows and columns are padded to whole registers."""
+def multiply_stack(stack: MatrixIn, d: int, vectors: Matrix, backward: bool, work: Vector) -> None:
+    """Multiply each row of `vectors` by its matrix, in place. Rows and columns are padded to whole registers.
+
+    Going `backward` every other time starts on the matrices that are still in the cache.
+    """
     width = vectors.shape[1]
     x, work = take_matrix(work, width, LANES)
     y, work = take_matrix(work, width, LANES)
     fill(flat(y), 0.0)
-    for group in range(len(stack)):
+    for turn in range(len(stack)):
+        group = len(stack) - 1 - turn if backward else turn
         for b in range(0, width, LANES):
             transpose(vectors, (group * LANES, b), x, (b, 0))
         _multiply_lanes(stack[group], d, flat(x), flat(y))

@@ -164,4 +164,4 @@ def test_the_block_product_keeps_each_components_digits(seed, d, k, tasks, by_te
 @kernel
 def times_a(terms: block_product.Terms, blocks: MatrixIn, ridge: MatrixIn, x: Matrix, y: Matrix, work: Vector) -> None:
     product, work = lay_out(terms, blocks, ridge, work)
-    multiply_product(product, ridge.shape[1], x, y, work)
+    multiply_product(product, ridge.shape[1], x, y, len(x) & 1 == 0, work)
