@@ -18,6 +18,10 @@ def _distinct(labels: np.ndarray, name: str) -> np.ndarray:
         if missing.any():
             row = int(np.argmax(missing))
             raise ValueError(f"{name}, row {row} is missing, NaN or infinite ({labels[row]})")
+    if labels.dtype.char in _NUMERIC and len(labels):  # hashing millions of labels takes a tenth of a fit
+        ends = np.array([labels.min(), labels.max()])
+        if ((labels == ends[0]) | (labels == ends[1])).all():
+            labels = ends
     try:
         return np.unique(labels.astype(object) if labels.dtype.kind == "T" else labels)
     except TypeError:
