@@ -40,6 +40,11 @@ def seconds(function: Callable[[], Any], repeats: int = 1) -> float:
     return min(times)
 
 
+def in_turns(repeats: int, *functions: Callable[[], Any]) -> list[float]:
+    """The quickest run of each. They take turns, so that a slow spell of the machine falls on all alike."""
+    return np.min([[seconds(function) for function in functions] for _ in range(repeats)], axis=0).tolist()
+
+
 def step_times(model: Any, tasks: Sequence[Task], first_id: int = 0) -> np.ndarray:
     """The seconds of each `partial_fit`, each with a new id."""
     times, learn, now = np.empty(len(tasks)), model.partial_fit, time.perf_counter

@@ -10,6 +10,7 @@ import numpy as np
 
 from ._errors import InputTypeError, UnknownTaskError
 from ._kernels import ids as kernels
+from ._table import zeros
 from ._validation import NO_INTEGERS, is_missing
 
 _PLAIN = {int, str}
@@ -131,7 +132,7 @@ def _equality_codes(column: Any, name: str) -> np.ndarray:
 
 
 def _hash_table(entries: int) -> np.ndarray:
-    return np.zeros(2 << (entries + entries // 2 + 1).bit_length(), np.int64)
+    return zeros((2 << (entries + entries // 2 + 1).bit_length(),), np.int64)  # on huge pages, if large
 
 
 def group_codes(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -196,7 +197,8 @@ class TaskIndex:
         """From a list of ids, or an array of integer ones, checked to be distinct."""
         is_array = isinstance(ids, np.ndarray) and ids.dtype.kind == "i" and ids.ndim == 1
         index = cls(ids.tolist() if is_array else list(ids))
-        if not (np.diff(np.sort(ids)).all() if is_array else len(index.slots) == len(ids)):
+        rising = is_array and (ids[1:] > ids[:-1]).all()
+        if not (rising or (np.diff(np.sort(ids)).all() if is_array else len(index.slots) == len(ids))):
             raise ValueError("a task appears twice")
         return index
 

@@ -254,7 +254,7 @@ def test_refine_gives_what_fit_gives(kind):
 
 @pytest.mark.parametrize(("shape", "error"), [((6000, 40, 5, 2), 1.07), ((5000, 40, 6, 3), 1.1)])
 def test_a_sample_calibrates_many_tasks_and_leaves_no_dead_components(shape, error):
-    training, (X, y, task) = datasets.split_tasks(*datasets.make_synthetic(*shape, random_state=0))
+    training, (X, y, task) = datasets.split_tasks(*datasets.make_synthetic(*shape, random_state=0), random_state=0)
     model = ELLARegressor().fit(*training)
     assert model.n_components_ == shape[3] and rmse(y, model.predict(X, task)) < error
 

@@ -18,6 +18,7 @@ from ..report import Page
 SETS = ("schools", "computer", "parkinsons", "orangejuice", "landmine", "bank", "gfe")
 LIMIT = 300.0
 MISSING = "over 5 min"
+_REPEATS, _REPEAT_FOR = 5, 13.0  # a fit counts as the best of five, or of as many more as fit in these seconds
 
 
 class Result(NamedTuple):
@@ -42,7 +43,7 @@ def _ours(train: data.Tasks, test: data.Tasks, classes: bool) -> dict[str, Resul
         _loss(test.y, m.predict_proba(*test[::2])[:, 1] if classes else m.predict(*test[::2]), classes)
         for m in (batch, streamed)
     ]
-    fit, add = seconds(lambda: new().fit(*train), 3), float(np.median(steps))
+    fit, add = seconds(lambda: new().fit(*train), _REPEATS), float(np.median(steps))
     return {"ellafast": Result(losses[0], fit, add), "ellafast, streamed": Result(losses[1], sum(steps), add)}
 
 
@@ -57,7 +58,10 @@ def _rival(
         warnings.simplefilter("ignore")
         start = time.perf_counter()
         predict = method(train, classes)
-        sender.send(time.perf_counter() - start)
+        first = time.perf_counter() - start
+        sender.send(None)
+        again = 0 if SMALL else min(_REPEATS - 1, int(_REPEAT_FOR / first))
+        sender.send(min([first, *(seconds(lambda: method(train, classes)) for _ in range(again))]))
         sender.send(_loss(test.y, predict(test.X, test.task), classes))
 
     child = context.Process(target=run)
@@ -66,7 +70,7 @@ def _rival(
     try:
         if not receiver.poll(limit):
             return MISSING
-        fit = receiver.recv()
+        _, fit = receiver.recv(), receiver.recv()
         loss = receiver.recv() if receiver.poll(LIMIT) else np.nan
         return Result(loss, fit, fit / (train.task.max() + 1) if method is rivals.per_task else fit)
     except EOFError:
@@ -84,19 +88,21 @@ def measure(tasks: data.Tasks) -> dict[str, Result | str]:
 
     train, test = data.standardize(*data.split(tasks, seed=0))
     classes = set(tasks.y) <= {0, 1}
-    found: dict[str, Result | str] = {**_ours(train, test, classes)}
+    found: dict[str, Result | str] = dict.fromkeys(("ellafast", "ellafast, streamed"), MISSING)
     run = functools.partial(_rival, train=train, test=test, classes=classes)
     found["a model per task"], found["one pooled model"] = (
         run(rivals.per_task, limit=LIMIT),
         run(rivals.pooled, limit=LIMIT),
     )
-    found["GPBoost"] = MISSING
+    found |= _ours(train, test, classes) | {"GPBoost": MISSING}  # close in time, since their ratio is a headline
     for method in ("cholesky", "iterative"):  # the second only has to finish if it is the faster
         best = found["GPBoost"]
         result = run(
-            functools.partial(rivals.gpboost, method=method), limit=best.fit if isinstance(best, Result) else LIMIT
+            functools.partial(rivals.gpboost, method=method),
+            limit=min(1.2 * best.fit + 1, LIMIT) if isinstance(best, Result) else LIMIT,
         )
-        found["GPBoost"] = result if isinstance(result, Result) else best
+        if isinstance(result, Result) and not (isinstance(best, Result) and best.fit <= result.fit):
+            found["GPBoost"] = result
     found["MixedLM"] = "no classes" if classes else run(rivals.mixed_lm, limit=LIMIT)
     return found | {"LightGBM": run(rivals.lightgbm, limit=LIMIT)}
 

@@ -16,7 +16,7 @@ from ellafast._table import scratch
 from ellafast.datasets import make_synthetic
 
 from ..data import rmse
-from ..measure import SMALL, correlated_tasks, duration, in_new_process, resident_bytes, seconds, step_times
+from ..measure import SMALL, correlated_tasks, duration, in_new_process, in_turns, resident_bytes, seconds, step_times
 from ..report import Page
 
 TASKS, ROWS, FEATURES = 2000 if SMALL else 1_000_000, 50, 12
@@ -65,8 +65,9 @@ def batch() -> dict[str, float]:
     found["exact error"] = rmse(y_test, ELLA(**SETTINGS).fit(X, y, task).predict(X_test, task_test))
     ids = np.random.default_rng(0).integers(TASKS, size=TASKS)
     gathered = model.coef_[ids]
-    found["predict"] = seconds(lambda: model.predict(X_test, ids), 9)
-    found["einsum"] = seconds(lambda: np.einsum("ij,ij->i", X_test, gathered), 9)
+    found["predict"], found["einsum"] = in_turns(
+        40, lambda: model.predict(X_test, ids), lambda: np.einsum("ij,ij->i", X_test, gathered)
+    )
     return found | _files(model)
 
 
@@ -83,10 +84,8 @@ def _files(model: ELLA) -> dict[str, float]:
                 os.fsync(file.fileno())
 
         saving = {"save": save, "numpy.save": seconds(save_array, 3), "bytes": array.nbytes}
-        return saving | {
-            "load": seconds(lambda: ellafast.load(ours), 3),
-            "numpy.load": seconds(lambda: np.load(theirs), 3),
-        }
+        loading = in_turns(5, lambda: ellafast.load(ours), lambda: np.load(theirs))
+        return saving | dict(zip(("load", "numpy.load"), loading))
 
 
 def estimator(tasks: int) -> dict[str, float]:

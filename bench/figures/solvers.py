@@ -1,5 +1,7 @@
 """A whole step with each solver: the measurements behind `solver="auto"`."""
 
+import numpy as np
+
 from ellafast import ELLA
 from ellafast._kernels.solvers import fastest_solver
 
@@ -14,11 +16,12 @@ def mean_step(solver: str, d: int, k: int) -> float:
     """After 100 tasks. The eigen solver's cost does not fall with the stream, so it gets a short one."""
     slow = solver == "eigen" or SMALL
     tasks, skipped = correlated_tasks("linear", d, k, 4 * d, k + 6 if slow else 200), k + 2 if slow else 100
-    return min(step_times(ELLA(k, mu=1e-3, solver=solver), tasks)[skipped:].mean() for _ in range(2 if slow else 5))
+    return step_times(ELLA(k, mu=1e-3, solver=solver), tasks)[skipped:].mean()
 
 
 def write(page: Page) -> None:
-    rows = [
-        [f"{d} × {k}", *(duration(mean_step(name, d, k)) for name in SOLVERS), fastest_solver(d, k)] for d, k in SIZES
-    ]
+    # Whole rounds of the table, so that a slow spell of the machine spoils no cell in all of them.
+    rounds = [[[mean_step(name, d, k) for name in SOLVERS] for d, k in SIZES] for _ in range(1 if SMALL else 7)]
+    best = np.min(rounds, axis=0)
+    rows = [[f"{d} × {k}", *map(duration, times), fastest_solver(d, k)] for (d, k), times in zip(SIZES, best)]
     page.table("performance.md", "solvers", ["d × k", *SOLVERS, "`auto` takes"], rows)

@@ -1,6 +1,5 @@
 """The gain of two threads over one on logistic `fit`, beside what this machine's cores allow."""
 
-import functools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -10,17 +9,15 @@ import numpy as np
 import ellafast
 from ellafast.datasets import make_synthetic
 
-from ..measure import SMALL, seconds
+from ..measure import SMALL, in_turns
 from ..report import Page
 
 TASKS = 40 if SMALL else 10_000
 
 
 def _gain(run: Callable[[int], Any]) -> float:
-    """The best time of each, taken in turns."""
-    times = [[seconds(functools.partial(run, threads)) for threads in (1, 2)] for _ in range(1 if SMALL else 5)]
-    one, two = np.min(times, axis=0)
-    return float(one / two)
+    one, two = in_turns(1 if SMALL else 9, lambda: run(1), lambda: run(2))
+    return one / two
 
 
 def gains() -> dict[str, float]:

@@ -79,7 +79,14 @@ def test_eigen_update(benchmark, case):
 
 
 def test_scores(benchmark, case):
-    benchmark(scores.score_codes, case.s[None], case.earlier, case.X, np.zeros(1, np.int64), np.empty(len(case.y)))
+    benchmark(
+        scores.score_codes,
+        case.s[None],
+        scores.pad_basis(case.earlier, case.d - 1),
+        case.X,
+        np.zeros(1, np.int64),
+        np.empty(len(case.y)),
+    )
 
 
 def test_estimator_task(benchmark, case):

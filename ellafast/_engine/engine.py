@@ -16,7 +16,7 @@ from .._kernels.ella import step
 from .._kernels.ella.state import PENDING, TASKS, UPDATES
 from .._kernels.jit import specialize
 from .._kernels.records import FITTED, GIVEN, MOMENTS, ROWS, WEIGHT
-from .._kernels.scores import score_codes
+from .._kernels.scores import pad_basis, score_codes
 from .._kernels.solvers import fastest_solver
 from .._tasks import NO_EXTENTS
 from .._trial import Trial
@@ -104,7 +104,7 @@ class Engine:
         return self.store.table("codes") @ self.L()
 
     def scorer(self) -> Callable[..., bool]:
-        return functools.partial(score_codes, self.store.table("codes"), self.L())
+        return functools.partial(score_codes, self.store.table("codes"), pad_basis(self.L(), self.columns.features))
 
     def rows_seen(self) -> np.ndarray:
         return self.store.table("records")[:, ROWS].astype(np.int64)
@@ -168,7 +168,7 @@ class Engine:
         kinds, weights = records[:, : WEIGHT + 1].copy().T  # one pass over the wide rows
         if not (((kinds == fitted) | (kinds == GIVEN)) & (weights > 0)).all():
             raise ValueError("a task's record is invalid")
-        users = np.count_nonzero(self.store.table("codes"), axis=0)
+        users = np.einsum("ti->i", self.store.table("codes") != 0, dtype=np.int64)
         counts_hold = view.counters[TASKS] == len(records) and ((view.counters >= 0) & (view.counters < 2**53)).all()
         if not (counts_hold and np.array_equal(view.users, users)):
             raise ValueError("its counts do not match its tasks")

@@ -5,7 +5,7 @@ import numpy as np
 from .jit import Integers, IntegersIn, inline_kernel, kernel
 from .simd import prefetch
 
-_AHEAD = 24  # rows between asking for a cache line and needing it
+_AHEAD = 64  # rows between asking for a cache line and needing it
 
 
 @inline_kernel
@@ -39,7 +39,9 @@ def find_keys(table: IntegersIn, keys: IntegersIn, slots: Integers) -> int:
     """Set each key's slot, or -1. Returns how many were not found."""
     missing = 0
     for i in range(len(keys)):
-        prefetch(table, _home(keys[min(i + _AHEAD, len(keys) - 1)], len(table) - 2))
+        ahead = _home(keys[min(i + _AHEAD, len(keys) - 1)], len(table) - 2)
+        prefetch(table, ahead)
+        prefetch(table, ahead + 6)  # a probe may run on into the next line
         slots[i] = table[_probe(table, keys[i]) + 1] - 1
         missing += slots[i] < 0
     return missing

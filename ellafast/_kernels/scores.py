@@ -5,34 +5,39 @@ import math
 import numpy as np
 
 from .jit import IntegersIn, MatrixIn, Vector, kernel
-from .simd import LANES, broadcast, load_first, prefetch, splat, total
+from .simd import LANES, broadcast, load, load_first, prefetch, splat, total
 
-_AHEAD = 16  # rows between asking for a task's numbers and needing them
-_ONES = np.ones(LANES)
+_AHEAD = 32  # rows between asking for a task's numbers and needing them
+
+
+def pad_basis(L: np.ndarray, features: int) -> np.ndarray:
+    """L in whole pairs of registers, and under it a row that is 1 at the intercept."""
+    k, d = L.shape
+    padded = np.zeros((k + 1, d + -d % (2 * LANES)))
+    padded[:k, :d], padded[k, features:d] = L, 1.0
+    return padded
 
 
 @kernel
 def score_codes(codes: MatrixIn, L: MatrixIn, X: MatrixIn, slots: IntegersIn, scores: Vector) -> bool:
-    """x · Ls for each row. `slots` has one entry a row, or one for all."""
-    (n, p), (k, d), last = X.shape, L.shape, len(slots) - 1
+    """x · Ls for each row, with L from `pad_basis`. `slots` has one entry a row, or one for all."""
+    (n, p), k, last = X.shape, len(L) - 1, len(slots) - 1
     squares = splat(0.0)
-    for b in range(0, d, 2 * LANES):
-        left, right = p - b, p - b - LANES
-        # 1 from the intercept's lane on; past it, L reads as zero.
-        left_ones, right_ones = 1.0 - load_first(_ONES, 0, left), 1.0 - load_first(_ONES, 0, right)
-        for i in range(n):
-            ahead, slot = slots[min(i + _AHEAD, last)], slots[min(i, last)]
-            prefetch(codes, (ahead, 0))
-            prefetch(codes, (ahead, k - 1))
-            prefetch(X, (i + _AHEAD, b))
-            prefetch(X, (i + _AHEAD, b + LANES))
+    for i in range(n):
+        ahead, slot, score = slots[min(i + _AHEAD, last)], slots[min(i, last)], splat(0.0)
+        prefetch(codes, (ahead, 0))
+        prefetch(codes, (ahead, k - 1))
+        for b in range(0, L.shape[1], 2 * LANES):
+            for line in range(0, 2 * LANES, 8):
+                prefetch(X, (i + _AHEAD, b + line))
             low = high = splat(0.0)
             for j in range(k):
-                low += broadcast(codes, (slot, j)) * load_first(L, (j, b), d - b)
-                high += broadcast(codes, (slot, j)) * load_first(L, (j, b + LANES), d - b - LANES)
-            u, v = load_first(X, (i, b), left), load_first(X, (i, b + LANES), right)
+                low += broadcast(codes, (slot, j)) * load(L, (j, b))
+                high += broadcast(codes, (slot, j)) * load(L, (j, b + LANES))
+            u, v = load_first(X, (i, b), p - b), load_first(X, (i, b + LANES), p - b - LANES)
             squares += u * u + v * v
-            scores[i] = total(low * (u + left_ones) + high * (v + right_ones)) + (scores[i] if b else 0.0)
+            score += low * (u + load(L, (k, b))) + high * (v + load(L, (k, b + LANES)))
+        scores[i] = total(score)
     return math.isfinite(total(squares))
 
 
