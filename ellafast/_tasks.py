@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ._ids import Groups, TaskIndex
+from ._ids import Groups
+from ._index import TaskIndex
 from ._kernels.rows import COUNT, compact_rows
 from ._table import Table, zeros
 from ._validation import NO_INTEGERS

@@ -16,7 +16,19 @@ from ellafast._kernels import dense
 PACKAGE = Path(ellafast.__file__).parent
 LAYERS = [
     {"_kernels"},
-    {"_errors", "_limits", "_table", "_validation", "_ids", "_labels", "_columns", "_learners", "_figures", "_trial"},
+    {
+        "_errors",
+        "_limits",
+        "_table",
+        "_validation",
+        "_ids",
+        "_index",
+        "_labels",
+        "_columns",
+        "_learners",
+        "_figures",
+        "_trial",
+    },
     {"_tasks", "_intake", "_threads"},
     {"_model", "_storage", "_predictor", "_inspection"},
     {"_engine", "_tuning"},

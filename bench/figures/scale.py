@@ -68,7 +68,13 @@ def batch() -> dict[str, float]:
     found["predict"], found["einsum"] = in_turns(
         40, lambda: model.predict(X_test, ids), lambda: np.einsum("ij,ij->i", X_test, gathered)
     )
-    return found | _files(model)
+    found |= _files(model)
+    scattered = np.random.default_rng(0).choice(2**62, TASKS, replace=False)
+    model, ids = ELLA(**SETTINGS, refresh=0.01).fit(X_test, y_test, scattered), scattered[ids]
+    found["predict scattered"], found["einsum again"] = in_turns(
+        40, lambda: model.predict(X_test, ids), lambda: np.einsum("ij,ij->i", X_test, gathered)
+    )
+    return found
 
 
 def _files(model: ELLA) -> dict[str, float]:
@@ -124,6 +130,7 @@ def write(page: Page) -> None:
         versus("`fit`, `refresh=0.01`", "fit", "a pass for XᵀX and Xᵀy", "gram"),
         ["its test RMSE", *errors],
         versus(f"`predict`, {TASKS:,} rows of mixed ids", "predict", "`einsum`, gathered beforehand", "einsum"),
+        versus("the same, with scattered ids", "predict scattered", "`einsum`", "einsum again"),
         versus(f"`save`, {found['bytes'] / 1e6:,.0f} MB", "save", "`numpy.save`, synced", "numpy.save"),
         versus("`load`", "load", "`numpy.load`", "numpy.load"),
     ]

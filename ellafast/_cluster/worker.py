@@ -8,7 +8,8 @@ import numpy as np
 from .._columns import Columns, read_cells
 from .._engine.settings import Settings
 from .._engine.summarizer import Summarizer
-from .._ids import TaskIndex, key_of
+from .._ids import key_of
+from .._index import TaskIndex
 from .._intake import Rows, gather_rows
 from .._kernels.merge import merge_records
 from .._kernels.rows import COUNT, compact_rows

@@ -48,6 +48,17 @@ def find_keys(table: IntegersIn, keys: IntegersIn, slots: Integers) -> int:
 
 
 @kernel
+def find_small_keys(table: IntegersIn, keys: IntegersIn, slots: Integers) -> int:
+    """`find_keys` for a table that holds slot + 1 at the key itself."""
+    missing = 0
+    for i in range(len(keys)):
+        prefetch(table, keys[min(i + _AHEAD, len(keys) - 1)] & 0xFFFFFFFF)
+        slots[i] = table[keys[i]] - 1 if 0 <= keys[i] < len(table) else -1
+        missing += slots[i] < 0
+    return missing
+
+
+@kernel
 def count_runs(keys: IntegersIn) -> int:
     runs = 1
     for i in range(1, len(keys)):

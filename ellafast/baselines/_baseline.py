@@ -11,7 +11,8 @@ import numpy as np
 
 from .._columns import Columns
 from .._engine.summarizer import Summarizer
-from .._ids import Groups, TaskIndex
+from .._ids import Groups
+from .._index import TaskIndex
 from .._intake import Rows, gather_rows, raise_for
 from .._kernels.rows import store_rows
 from .._kernels.scores import score_coefficients
