@@ -72,6 +72,19 @@ class Table:
     def __init__(self, array: np.ndarray) -> None:
         self.array = array
 
+    def clear(self, first: int, last: int) -> None:
+        """Zero these rows. Whole mapped pages are handed back instead, which is quick even for gigabytes."""
+        rows, mapping = self.array[first:last], _mapping_of(self.array)
+        if mapping is not None and rows.nbytes > 2 * _HUGE_PAGE:
+            start = first * rows.strides[0]
+            low, high = _whole_pages(start), (start + rows.nbytes) // _HUGE_PAGE * _HUGE_PAGE
+            with contextlib.suppress(OSError):  # as when the process has locked its memory
+                mapping.madvise(mmap.MADV_DONTNEED, low, high - low)
+                edges = rows.reshape(-1).view(np.uint8)
+                edges[: low - start] = edges[high - start :] = 0
+                return
+        rows[...] = 0
+
     def reserve(self, rows: int) -> None:
         if rows <= len(self.array):
             return

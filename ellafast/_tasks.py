@@ -68,9 +68,9 @@ class TaskStore:
         count, self.used, self.garbage, self.shared, self.tables, self.arena, known, saved = self.undo
         self.shared[...] = self._backup
         self.index.truncate(count)
-        self.arena.array[self.used : filled] = 0
+        self.arena.clear(self.used, filled)
         for table in self.tables.values():
-            table.array[count:reached] = 0
+            table.clear(count, reached)
         for table, rows in zip(self.tables.values(), saved):
             table.array[known] = rows
         self.undo = None
