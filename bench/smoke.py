@@ -25,7 +25,7 @@ def main() -> None:
                 continue
             cache = kind().setup_cache() if hasattr(kind, "setup_cache") else None
             for name in vars(kind):
-                if name.startswith(("time", "track_", "peakmem_")) and callable(getattr(kind, name)):
+                if name.startswith(("time_", "timeraw_", "track_", "peakmem_")) and callable(getattr(kind, name)):
                     result = _run(kind(), name, [] if cache is None else [cache])
                     if name.startswith("track_") and not math.isfinite(result):
                         raise ValueError(f"{title}.{name} gave {result}")
