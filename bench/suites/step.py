@@ -9,22 +9,26 @@ from ..measure import SMALL, correlated_tasks, step_times
 
 
 class Step:
-    """One new task, after 60 others."""
+    """The mean of 40 new tasks, after 60 others. A sample is one call, since asv sets up afresh for each."""
 
     params = (["linear", "logistic"], ["13x6", "28x10", "101x5"], [50, 350], ["cholesky", "cg"])
     param_names = ("learner", "d x k", "rows", "solver")
-    number, repeat, warmup_time, timeout = 200, 10, 0, 600
-    timer = time.thread_time  # a busy neighbour's turns on the core would hide a real slowdown
+    number, repeat, warmup_time, timeout = 1, 8, 0, 600
+
+    @staticmethod
+    def timer() -> float:
+        """Per task, and on the thread's own clock: a busy neighbour's turns on the core would hide a slowdown."""
+        return time.thread_time() / 40
 
     def setup(self, learner: str, size: str, rows: int, solver: str) -> None:
         d, k = map(int, size.split("x"))
         tasks = correlated_tasks(learner, d, k, rows, 100)
-        self.model, self.coming, self.count = ELLA(k, mu=1e-3, learner=learner, solver=solver), tasks[60:], 60
+        self.model, self.coming = ELLA(k, mu=1e-3, learner=learner, solver=solver), tasks[60:]
         step_times(self.model, tasks[:60])  # compiles, outside the timing
 
     def time_new_task(self, *_: object) -> None:
-        self.count += 1
-        self.model.partial_fit(*self.coming[self.count % 40], self.count)
+        for task, (X, y) in enumerate(self.coming, 60):
+            self.model.partial_fit(X, y, task)
 
 
 class Memory:
