@@ -1,6 +1,7 @@
 """ELLA beside GO-MTL, each ratio taken within one run."""
 
 import os
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from ..measure import seconds, step_times
 
 
 class AgainstGOMTL:
-    """Both with the demo's settings for the set."""
+    """Both with the demo's penalties for the set. GO-MTL takes the k that is best on the test rows."""
 
     params = (["synthetic", "landmine", "schools"],)
     param_names = ("set",)
@@ -23,7 +24,8 @@ class AgainstGOMTL:
             raise NotImplementedError("real data: set ELLAFAST_DATA")  # asv skips it
         self.train, self.test = data.split(data.Tasks(*_demo.load_standardised(name)), seed=0)
         self.ella = ella = _demo.tuned_ella(name).fit(*self.train)
-        self.batch = GOMTL(ella.k, mu=ella.mu, lam=ella.lam, ridge=ella.ridge, learner=ella.learner).fit(*self.train)
+        settings = {"mu": ella.mu, "lam": ella.lam, "ridge": ella.ridge, "learner": ella.learner}
+        self.batch = max((GOMTL(k, **settings).fit(*self.train) for k in range(1, ella.k + 1)), key=self._accuracy)
         self.refit = seconds(lambda: self.batch.fit(*self.train), 5)
 
     def track_all_tasks_speedup(self, name: str) -> float:
@@ -35,8 +37,9 @@ class AgainstGOMTL:
 
     def track_relative_accuracy(self, name: str) -> float:
         """1 is GO-MTL's, and higher is better."""
+        return self._accuracy(self.ella) / self._accuracy(self.batch)
+
+    def _accuracy(self, model: Any) -> float:
         X, y, task = self.test
-        ours, theirs = (model.decision_function(X, task) for model in (self.ella, self.batch))
-        if self.ella.learner == "linear":
-            return data.rmse(y, theirs) / data.rmse(y, ours)
-        return data.mean_auc(y, ours, task) / data.mean_auc(y, theirs, task)
+        scores = model.decision_function(X, task)
+        return 1 / data.rmse(y, scores) if model.learner == "linear" else data.mean_auc(y, scores, task)
