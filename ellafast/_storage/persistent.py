@@ -30,9 +30,10 @@ class Persistent(Model):
         raise NotImplementedError
 
     def _export(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        state, description = self._current(), {"kind": self._kind, "parameters": self._parameters()}
+        state, parameters = self._current(), self._parameters()
+        description = {"kind": self._kind, "parameters": parameters}
         # A setting may have been changed since it was checked, to one that would keep the model from loading.
-        type(self).__new__(type(self))._from_parameters(self._parameters())
+        type(self).__new__(type(self))._from_parameters(parameters)
         if state is None:
             return description, {}
         columns = state.columns

@@ -25,10 +25,10 @@ def _count_quantiles(
 
     scores, variances = np.repeat(means[:, None], len(tails), axis=1), variances[:, None].copy()
     # An unseen task's rate is log-normal, with a far longer upper tail. Each bound takes the gamma that meets it there.
-    prior, variances[~known] = variances[~known], np.clip(variances[~known], 1e-8, 1.0)
-    scores[~known] += ndtri(tails) * np.sqrt(prior) - np.log(
-        variances[~known] * gammaincinv(1 / variances[~known], tails)
-    )
+    prior = variances[~known]
+    clipped = np.clip(prior, 1e-8, 1.0)
+    scores[~known] += ndtri(tails) * np.sqrt(prior) - np.log(clipped * gammaincinv(1 / clipped, tails))
+    variances[~known] = clipped
     rates = _rate(scores)
     excess = np.maximum(dispersions[:, None] - 1 + rates * variances, 1e-6)  # variance over mean, less one
     return nbinom.ppf(tails, rates / excess, 1 / (1 + excess))
