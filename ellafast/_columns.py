@@ -2,13 +2,12 @@
 
 import collections
 import dataclasses
-import warnings
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._errors import InputTypeError
+from ._errors import InputTypeError, warn
 from ._ids import group_rows
 from ._limits import MAX_D, check_memory
 from ._validation import FLOAT, as_array, as_floats
@@ -98,10 +97,9 @@ def _holds_categories(column: Any, name: Any, whole: bool) -> bool:
 
 def warn_if_id_names_a_column(task: Any, columns: "Columns") -> None:
     if isinstance(task, str) and task in (columns.names or ()):
-        warnings.warn(
+        warn(
             f"task={task!r} puts all rows in one task of that name, and the column {task!r} is a feature. If that "
-            f"column holds the ids, drop it from X and pass it as task, or give an estimator task_column={task!r}",
-            stacklevel=4,
+            f"column holds the ids, drop it from X and pass it as task, or give an estimator task_column={task!r}"
         )
 
 
@@ -202,7 +200,7 @@ class Columns:
         levels = [str(key) if type(key).__name__ in ("Interval", "Period", "Timedelta") else key for key in groups.keys]
         return levels, groups.spread(np.arange(len(groups.keys)))
 
-    def matrix(self, cells: Cells, positions: list[int], warn: bool = True) -> np.ndarray:
+    def matrix(self, cells: Cells, positions: list[int], warns: bool = True) -> np.ndarray:
         """The features, as contiguous doubles. A level that is not known contributes nothing."""
         kept = [positions[c] for c in range(self.count) if c != self.task]
         if not self.levels:
@@ -210,7 +208,7 @@ class Columns:
                 if self.task is None:
                     return as_floats(cells.data, "X")
                 if cells.data.dtype.kind in "fiub":
-                    return as_floats(np.delete(cells.data, self.task, axis=1), "X")
+                    return as_floats(cells.data.take(kept, axis=1), "X")
             elif self.task is None and all(
                 isinstance(kind, np.dtype) and kind.kind in "fiu" for kind in cells.data.dtypes
             ):
@@ -222,7 +220,7 @@ class Columns:
         X = np.zeros((rows, self.features))
         for c in range(self.count):
             if c in self.levels:
-                self._mark_levels(cells.column(positions[c]), c, X[:, at:], warn)
+                self._mark_levels(cells.column(positions[c]), c, X[:, at:], warns)
                 at += len(self.levels[c])
             elif c != self.task:
                 column, name = cells.column(positions[c]), f"X, column {self.name(c)!r}"
@@ -232,18 +230,17 @@ class Columns:
                 at += 1
         return X
 
-    def _mark_levels(self, column: Any, position: int, X: np.ndarray, warn: bool) -> None:
+    def _mark_levels(self, column: Any, position: int, X: np.ndarray, warns: bool) -> None:
         found, codes = self._levels_in(column, position)
         known = {level: offset for offset, level in enumerate(self.levels[position])}
         offsets = np.array([known.get(level, -1) for level in found], np.int64)[codes]
         rows = np.flatnonzero(offsets >= 0)
         X[rows, offsets[rows]] = 1.0
-        if warn and len(rows) < len(codes):
+        if warns and len(rows) < len(codes):
             unseen = [level for level in found if level not in known]
-            warnings.warn(
+            warn(
                 f"X, column {self.name(position)!r}: the levels {unseen[:5]} were not seen in training and "
-                "contribute nothing",
-                stacklevel=6,
+                "contribute nothing"
             )
 
     def read(self, X: Any, model: str) -> np.ndarray:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._model import Model
+from ._model import Model, locked
 from ._validation import check_integer
 
 _ODD_FROM = 5.0  # robust standard deviations
@@ -32,13 +32,14 @@ def _odd(misfits: np.ndarray) -> np.ndarray:
 class Inspectable(Model):
     """A state here also has `facts()`, `rows_seen()` and `score_gaps(slot)`."""
 
+    @locked
     def _facts(self) -> tuple[list[Any], list[str], list[Facts]]:
         """The tasks, the coefficients' names, and the facts of each linear model."""
-        with self._lock:
-            state = self._learned()
-            facts, names = state.facts(), state.columns.feature_names()
-            return self.tasks_, [*names, "(intercept)"][: facts[0].thetas.shape[1]], facts
+        state = self._learned()
+        facts, names = state.facts(), state.columns.feature_names()
+        return self.tasks_, [*names, "(intercept)"][: facts[0].thetas.shape[1]], facts
 
+    @locked
     def task_table(self) -> dict[str, Any]:
         """One row a task, as a dict of columns that pandas and Polars take.
 
@@ -47,8 +48,7 @@ class Inspectable(Model):
         task, and `odd` marks those far above the rest. With more than two classes, the names of the
         coefficients and codes end in the class, and the misfit is summed.
         """
-        with self._lock:
-            (tasks, names, models), rows = self._facts(), self._learned().rows_seen()
+        (tasks, names, models), rows = self._facts(), self._learned().rows_seen()
         table: dict[str, Any] = {"task": tasks, "rows": rows}
         for facts in models:
             suffix = "" if facts.label is None else f"[{facts.label}]"
@@ -65,16 +65,16 @@ class Inspectable(Model):
         misfits = np.sum([facts.misfits for facts in models], axis=0)
         return table | {"misfit": misfits, "odd": _odd(misfits)}
 
+    @locked
     def similar_tasks(self, task: Any, n: int = 5) -> dict[Any, float]:
         """The `n` other tasks whose models are nearest to this one's, nearest first.
 
         The distance is the root mean square difference of two models' scores on typical rows.
         """
         check_integer("n", n, 1)
-        with self._lock:
-            state = self._learned()
-            index = state.store.index
-            slot = index.slot_of(task)
-            distances = np.sqrt(np.maximum(state.score_gaps(slot), 0))
-            nearest = [other for other in np.argsort(distances, kind="stable")[: n + 1].tolist() if other != slot]
-            return {index.ids[other]: float(distances[other]) for other in nearest[:n]}
+        state = self._learned()
+        index = state.store.index
+        slot = index.slot_of(task)
+        distances = np.sqrt(np.maximum(state.score_gaps(slot), 0))
+        nearest = [other for other in np.argsort(distances, kind="stable")[: n + 1].tolist() if other != slot]
+        return {index.ids[other]: float(distances[other]) for other in nearest[:n]}

@@ -1,9 +1,11 @@
 """What every model shares: one lock around its learned state, and a place for the profiler's clock."""
 
+import functools
 import os
 import threading
 import weakref
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
@@ -11,6 +13,18 @@ from ._errors import NotFittedError
 from ._validation import NO_INTEGERS
 
 _models: weakref.WeakSet["Model"] = weakref.WeakSet()
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def locked(method: Method) -> Method:
+    """Run a model's method under its lock."""
+
+    @functools.wraps(method)
+    def run(self: "Model", /, *arguments: Any, **keywords: Any) -> Any:
+        # On one line, so that not even a debugger's interrupt can land between the call and the release.
+        with self._lock: return method(self, *arguments, **keywords)  # noqa: E701 # fmt: skip
+
+    return cast(Method, run)
 
 
 class Model:
@@ -33,7 +47,7 @@ class Model:
         """The state, or None. Call with the lock held."""
         state = self._state
         if state is not None and state.store.undo is not None:
-            raise RuntimeError("the model was used from inside its own update, by a signal handler or a learner")
+            state.store.recover()
         return state
 
     def _learned(self) -> Any:
@@ -46,10 +60,10 @@ class Model:
         return NotFittedError(message)
 
     @property
+    @locked
     def tasks_(self) -> list[Any]:
         """The ids of the learned tasks, in order of first appearance."""
-        with self._lock:
-            return list(self._learned().store.index.ids)
+        return list(self._learned().store.index.ids)
 
     def _summary_of_state(self) -> str:
         """What a repr adds once the model has learned."""
@@ -57,19 +71,16 @@ class Model:
         return "" if state is None else f" <tasks: {len(state.store):,}, features: {state.columns.features}>"
 
     @property
+    @locked
     def feature_names_(self) -> list[str]:
         """What each column of `coef_` stands for. A level of a categorical column reads "column=level"."""
-        with self._lock:
-            return self._learned().columns.feature_names()
+        return self._learned().columns.feature_names()
 
     def _after_fork(self) -> None:
         if self._lock.acquire(blocking=False):
             self._lock.release()
-            return
-        # The thread that held the lock does not exist in this process, so its update never ends.
-        self._lock = threading.RLock()
-        if self._state is not None:
-            self._state.store.rollback()
+        else:  # its holder does not exist in this process; the next call undoes what it had begun
+            self._lock = threading.RLock()
 
 
 def _repair_after_fork() -> None:

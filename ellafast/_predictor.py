@@ -8,7 +8,7 @@ from ._columns import Columns, read_cells
 from ._errors import UnknownTaskError
 from ._intake import check_has_rows
 from ._labels import check_same_classes, encode_labels, first_classes
-from ._model import Model
+from ._model import Model, locked
 from ._threads import row_chunks, run_all
 from ._validation import NO_NUMBERS, check_finite, count_threads, read_numbers, read_weights
 
@@ -44,26 +44,26 @@ class Predictor(Model):
             return X, read_numbers(y, "y", rows), weights
         return X, encode_labels(y, known, rows, weights), weights
 
+    @locked
     def _scores(self, X: Any, task: Any) -> tuple[np.ndarray, np.ndarray | None]:
-        with self._lock:
-            state = self._learned()
-            X = state.columns.read(X, "the model")
-            slots, unknown = state.store.index.find(task, len(X) or check_has_rows(X))
-            if unknown:
-                raise UnknownTaskError(state.store.index.describe_unknown(unknown))
-            score, scores, threads = state.scorer(), np.empty(len(X)), count_threads(self.n_jobs)
-            parts = row_chunks(len(X), threads)
-            if len(parts) == 1:
-                finite = score(X, slots, scores)
-            else:
+        state = self._learned()
+        X = state.columns.read(X, "the model")
+        slots, unknown = state.store.index.find(task, len(X) or check_has_rows(X))
+        if unknown:
+            raise UnknownTaskError(state.store.index.describe_unknown(unknown))
+        score, scores, threads = state.scorer(), np.empty(len(X)), count_threads(self.n_jobs)
+        parts = row_chunks(len(X), threads)
+        if len(parts) == 1:
+            finite = score(X, slots, scores)
+        else:
 
-                def score_part(part: slice, _: np.ndarray) -> bool:
-                    return score(X[part], slots[part] if len(slots) > 1 else slots, scores[part])
+            def score_part(part: slice, _: np.ndarray) -> bool:
+                return score(X[part], slots[part] if len(slots) > 1 else slots, scores[part])
 
-                finite = all(run_all(score_part, parts, threads, NO_NUMBERS))
-            if not finite:
-                check_finite(X, "X", state.columns.names)
-            return scores, state.classes
+            finite = all(run_all(score_part, parts, threads, NO_NUMBERS))
+        if not finite:
+            check_finite(X, "X", state.columns.names)
+        return scores, state.classes
 
     def decision_function(self, X: Any, task: Any) -> np.ndarray:
         """The score x · θ of each row. `task` is one id, or one a row."""
@@ -84,24 +84,24 @@ class Predictor(Model):
         return np.exp(-np.logaddexp(0.0, np.column_stack([scores, -scores])))
 
     @property
+    @locked
     def classes_(self) -> np.ndarray:
         """The two labels, sorted. Scores are log odds of the second."""
-        with self._lock:
-            classes = self._learned().classes
+        classes = self._learned().classes
         if classes is None:
             raise AttributeError("classes_ needs learner='logistic'")
         return classes.copy()
 
     @property
+    @locked
     def coef_(self) -> np.ndarray:
         """Each task's coefficients, as (tasks, features)."""
-        with self._lock:
-            state = self._learned()
-            return state.thetas()[:, : state.columns.features].copy()
+        state = self._learned()
+        return state.thetas()[:, : state.columns.features].copy()
 
     @property
+    @locked
     def intercept_(self) -> np.ndarray:
         """Each task's intercept, or zeros if none is fitted."""
-        with self._lock:
-            state = self._learned()
-            return state.thetas()[:, state.columns.features :].sum(axis=1)
+        state = self._learned()
+        return state.thetas()[:, state.columns.features :].sum(axis=1)

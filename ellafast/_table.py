@@ -67,10 +67,17 @@ def split_flat(flat: np.ndarray, shapes: list[tuple[int, ...]]) -> list[np.ndarr
 class Table:
     """Rows of zeros until written. The owner keeps count of those in use, and zeroes what it gives up."""
 
-    __slots__ = ("array",)
+    __slots__ = ("_growing", "array")
 
     def __init__(self, array: np.ndarray) -> None:
         self.array = array
+        self._growing: _Mapping | None = None  # holds the rows while no view of them may exist
+
+    def reopen(self) -> None:
+        """View the rows again after they have grown, or after an interrupt in the middle of that."""
+        if self._growing is not None:
+            self.array = _over(self._growing, self.array.shape[1:], self.array.dtype)
+            self._growing = None
 
     def clear(self, first: int, last: int) -> None:
         """Zero these rows. Whole mapped pages are handed back instead, which is quick even for gigabytes."""
@@ -92,14 +99,12 @@ class Table:
         if rows * width * 8 > _MAP_FROM:
             check_memory(rows * width, f"storage for {rows:,} tasks or rows", "use fewer features or keep_rows=False")
         shape = (max(rows, capacity + capacity // 2, 16), width)
-        mapping = _mapping_of(self.array)
-        if mapping is not None:
-            try:
-                self.array = np.zeros((0, width), dtype)
-                with contextlib.suppress(BufferError, OSError):  # a view is still alive: copy instead
-                    mapping.resize(_whole_pages(shape[0] * width * dtype.itemsize))
-            finally:
-                self.array = _over(mapping, (width,), dtype)
+        self._growing = _mapping_of(self.array)
+        if self._growing is not None:
+            self.array = np.zeros((0, width), dtype)
+            with contextlib.suppress(BufferError, OSError):  # a view is still alive: copy instead
+                self._growing.resize(_whole_pages(shape[0] * width * dtype.itemsize))
+            self.reopen()
         if rows > len(self.array):
             larger = zeros(shape, dtype)
             larger[: len(self.array)] = self.array

@@ -1,8 +1,9 @@
 """The task store: ids, per-task tables, stored rows and shared state, changed all or nothing."""
 
-import contextlib
-from collections.abc import Iterator
-from typing import Any
+import sys
+import traceback
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,10 +17,24 @@ NO_ROWS = np.zeros((0, 2))
 NO_EXTENTS = np.zeros((0, 2), np.int64)
 
 
+Result = TypeVar("Result")
+
+
+class _Undo(NamedTuple):
+    tasks: int
+    used: int
+    garbage: int
+    shared: np.ndarray
+    tables: dict[str, Table]
+    arena: Table
+    known: Any  # indexes the existing tasks that may change
+    saved: Any  # their rows in each table
+
+
 class TaskStore:
-    """From `begin` until `undo` is cleared, a caller may write to `shared`, to the table rows of the tasks that
-    it named or added, and past the used rows of the arena. It may also replace whole tables, or
-    `shared`. `rollback` undoes all of that.
+    """All changes go through `atomically`. Inside it, after `open_one` or `open_many`, a caller may write to `shared`,
+    to the table rows of the tasks that it opened, and past the used rows of the arena. It may also replace whole
+    tables, or `shared`.
 
     Stored rows are described in `_kernels.rows`; their extents are the table "extents".
     """
@@ -33,7 +48,7 @@ class TaskStore:
         if self.has_rows:
             self.tables["extents"] = Table(NO_EXTENTS)
         self.used = self.garbage = 0  # rows of the arena; of those, the ones that no task points at
-        self.undo: tuple[Any, ...] | None = None
+        self.undo: _Undo | None = None
         self._backup = np.empty_like(shared)
 
     def __len__(self) -> int:
@@ -51,35 +66,58 @@ class TaskStore:
         start, count = self.extents[slot]
         return self.arena.array[start : start + count]
 
-    def begin(self, known: Any = None) -> None:
-        """`known` indexes the existing tasks that will change."""
+    def atomically(self, change: Callable[..., Result], *arguments: Any) -> Result:
+        """The one transaction: `change(*arguments)` takes effect whole, or is undone.
+
+        It is no context manager, because an interrupt can land between a `with` statement and its body.
+        """
+        try:
+            result = change(*arguments)
+            self.undo = None
+        except BaseException:
+            self._roll_back()
+            raise
+        return result
+
+    def recover(self) -> None:
+        """Undo a change that a second interrupt or a fork left open. Call it with the model's lock held."""
+        for frame, _ in traceback.walk_stack(sys._getframe()):
+            if frame.f_code is TaskStore.atomically.__code__ and frame.f_locals["self"] is self:
+                raise RuntimeError("the model was used from inside its own update, by a signal handler or a learner")
+        self._roll_back()
+
+    def _begin(self, known: Any) -> None:
         if self.garbage > 1024 and 2 * self.garbage > self.used:
             self.compact()
         if len(self._backup) != len(self.shared):
             self._backup = np.empty_like(self.shared)
         self._backup[...] = self.shared
         saved = () if known is None else [table.array[known].copy() for table in self.tables.values()]
-        self.undo = (len(self.index.ids), self.used, self.garbage, self.shared, self.tables, self.arena, known, saved)
+        fields = len(self.index.ids), self.used, self.garbage, self.shared, self.tables, self.arena, known, saved
+        self.undo = tuple.__new__(_Undo, fields)  # its own constructor would be a tenth of the facade's time
 
-    def rollback(self) -> None:
-        if self.undo is None:
+    def _roll_back(self) -> None:
+        """Each step may be repeated, so this may itself be interrupted."""
+        if (undo := self.undo) is None:
             return
-        reached, filled = len(self.index.ids), self.used
-        count, self.used, self.garbage, self.shared, self.tables, self.arena, known, saved = self.undo
+        for table in (*undo.tables.values(), undo.arena):
+            table.reopen()
+        undo.arena.clear(undo.used, self.used)
+        for table in undo.tables.values():
+            table.clear(undo.tasks, len(self.index.ids))
+        for table, rows in zip(undo.tables.values(), undo.saved):
+            table.array[undo.known] = rows
+        self.index.truncate(undo.tasks)
+        self.used, self.garbage, self.tables, self.arena = undo.used, undo.garbage, undo.tables, undo.arena
+        self.shared = undo.shared
         self.shared[...] = self._backup
-        self.index.truncate(count)
-        self.arena.clear(self.used, filled)
-        for table in self.tables.values():
-            table.clear(count, reached)
-        for table, rows in zip(self.tables.values(), saved):
-            table.array[known] = rows
         self.undo = None
 
     def open_one(self, given: Any, key: Any) -> int:
         """Begin a change to one task, known or new, and return its slot."""
         index = self.index
         slot = index.slots.get(key)
-        self.begin(slot)
+        self._begin(slot)
         if slot is None:
             slot = len(index.ids)
             for table in self.tables.values():
@@ -89,23 +127,16 @@ class TaskStore:
             index.slots[key] = slot
         return slot
 
-    @contextlib.contextmanager
-    def changing(self, ids: list[Any], keys: list[Any]) -> Iterator[np.ndarray]:
-        """A change to distinct tasks, known or new, which is undone unless the block ends well. Gives their slots."""
-        try:
-            if len(keys) == 1:
-                slots = np.array([self.open_one(ids[0], keys[0])])
-            else:
-                slots = self.index.find_keys(keys)
-                self.begin(slots[slots >= 0])
-                self.index.admit(ids, keys, slots)
-                for table in self.tables.values():
-                    table.reserve(len(self))
-            yield slots
-            self.undo = None
-        except BaseException:
-            self.rollback()
-            raise
+    def open_many(self, ids: list[Any], keys: list[Any]) -> np.ndarray:
+        """Begin a change to distinct tasks, known or new, and return their slots."""
+        if len(keys) == 1:
+            return np.array([self.open_one(ids[0], keys[0])])
+        slots = self.index.find_keys(keys)
+        self._begin(slots[slots >= 0])
+        self.index.admit(ids, keys, slots)
+        for table in self.tables.values():
+            table.reserve(len(self))
+        return slots
 
     def replace(self, **arrays: np.ndarray) -> None:
         """Swap in whole tables, leaving the old ones to `rollback`."""
@@ -165,6 +196,18 @@ class TaskStore:
             new = zeros((len(old) - 1, old.shape[1]), old.dtype)
             new[:slot], new[slot:] = old[:slot], old[slot + 1 :]
             store.tables[name] = Table(new)
+        store.has_rows, store.arena = self.has_rows, self.arena
+        if self.has_rows:
+            store.compact()
+        return store
+
+    def copy(self) -> "TaskStore":
+        store = TaskStore(self.shared.copy(), {}, None)
+        store.index = TaskIndex(list(self.index.ids))
+        for name in self.tables:
+            rows = self.table(name)
+            store.tables[name] = Table(zeros(rows.shape, rows.dtype))
+            store.tables[name].array[...] = rows
         store.has_rows, store.arena = self.has_rows, self.arena
         if self.has_rows:
             store.compact()

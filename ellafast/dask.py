@@ -85,13 +85,15 @@ def _fit_ella(model: ELLA, frame: Any, reader: worker.Reader, ids: list[Any], re
         whole_tasks = frame.shuffle(on=[reader.task]).to_delayed()
         for part in filter(None, dask.compute(*(dask.delayed(worker.summarize)(p, *shared) for p in whole_tasks))):
             records[[slots[key_of(task)] for task in part.ids]] = part.records
-    engine.learn_records(records, ids, keys)
+    engine.store.atomically(engine.learn_records, records, ids, keys)
     return engine
 
 
 def _fit_estimator(model: Any, frame: Any, reader: worker.Reader, ids: list[Any], records: np.ndarray) -> Any:
-    state, remote = model._state_for(reader.columns, reader.classes), None
-    with state.changing(ids, list(map(key_of, ids))):
+    state = model._state_for(reader.columns, reader.classes)
+
+    def calibrate(_: np.ndarray) -> None:
+        remote = None
         state.store.table("records")[:] = records
         state.store.shared[SEEN] = state.rows_seen().sum()
         if state.family != GAUSSIAN:  # each pass expands the rows again, so it runs where they are
@@ -103,6 +105,8 @@ def _fit_estimator(model: Any, frame: Any, reader: worker.Reader, ids: list[Any]
             slots = [state.store.index.find_keys(list(map(key_of, own))) for own in own_ids]
             remote = RemoteTasks(list(shards), slots, stand_in_width(state.d - 1))
         state.calibrate(model._options(), remote)
+
+    state.change(ids, list(map(key_of, ids)), calibrate)
     return state
 
 

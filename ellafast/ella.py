@@ -13,6 +13,7 @@ from ._inspection import Inspectable
 from ._intake import gather_rows
 from ._labels import check_same_classes, find_classes
 from ._learners import Learner
+from ._model import locked
 from ._predictor import Predictor
 from ._storage.persistent import Persistent
 from ._validation import as_array, check_choice, check_integer, check_number, count_threads, draw_seed
@@ -83,13 +84,14 @@ class ELLA(Predictor, Persistent, Inspectable):
     def _new_engine(self, columns: Columns, classes: np.ndarray | None) -> Engine:
         return Engine(self._settings, columns, classes, draw_seed(self.random_state) if self.init == "random" else 0)
 
+    @locked
     def fit(self, X: Any, y: Any, task: Any, *, sample_weight: Any = None, classes: Any = None) -> Self:
         """`partial_fit` from an empty model."""
-        with self._lock:
-            self._current()
-            self._learn(None, X, y, task, sample_weight, classes, 1.0)
+        self._current()
+        self._learn(None, X, y, task, sample_weight, classes, 1.0)
         return self
 
+    @locked
     def partial_fit(
         self, X: Any, y: Any, task: Any, *, sample_weight: Any = None, classes: Any = None, decay: float = 1.0
     ) -> Self:
@@ -101,8 +103,7 @@ class ELLA(Predictor, Persistent, Inspectable):
         """
         if decay != 1.0:
             decay = check_number("decay", decay, most=1.0)
-        with self._lock:
-            self._learn(self._current(), X, y, task, sample_weight, classes, decay)
+        self._learn(self._current(), X, y, task, sample_weight, classes, decay)
         return self
 
     def _learn(self, engine: Any, X: Any, y: Any, task: Any, sample_weight: Any, classes: Any, decay: float) -> None:
@@ -111,17 +112,18 @@ class ELLA(Predictor, Persistent, Inspectable):
             warn_if_id_names_a_column(task, engine.columns)
         given = X
         X, y, weights = self._read(engine.columns, engine.classes, given, y, sample_weight, classes)
+        if given is not X and (columns := engine.columns.named_like(given)) is not engine.columns:
+            engine = engine.with_columns(columns)
         plain = type(task) is int or type(task) is str
         if (plain or is_one_id(task)) and engine.summarizer.built_in and (sample_weight is None or weights.all()):
             task, key = (task, task) if plain else one_id(task)
-            engine.learn_one(X, y, weights, task, key, decay, self._clock)
+            engine.store.atomically(engine.learn_one, X, y, weights, task, key, decay, self._clock)
         else:
             rows = gather_rows(X, y, weights, task, engine.columns.names)
-            engine.learn_rows(rows, decay, count_threads(self.n_jobs), self._clock)
-        if given is not X:
-            engine.columns = engine.summarizer.columns = engine.columns.named_like(given)
+            engine.store.atomically(engine.learn_rows, rows, decay, count_threads(self.n_jobs), self._clock)
         self._state = engine
 
+    @locked
     def partial_fit_summary(self, theta: Any, D: Any, task: Any, *, classes: Any = None) -> Self:
         """Learn one task from its summary. θ ends in the intercept, and `D=None` is the identity.
 
@@ -129,56 +131,54 @@ class ELLA(Predictor, Persistent, Inspectable):
         model that starts from a summary has the classes 0 and 1 unless `classes` says otherwise.
         """
         given, key = one_id(task)
-        with self._lock:
-            engine = self._current()
-            if engine is None:
-                features = as_array(theta, "theta").size - self.fit_intercept
-                if features < 1:
-                    raise ValueError("theta needs at least one coefficient besides the intercept")
-                pair = (
-                    find_classes(None, [0, 1] if classes is None else classes, 2)
-                    if self.learner == "logistic"
-                    else None
-                )
-                engine = self._new_engine(Columns(features, None), pair)
-            if classes is not None:
-                check_same_classes(engine.classes, classes)
-            engine.learn_records(engine.summarizer.record_of(theta, D, given)[None], [given], [key])
-            self._state = engine
+        engine = self._current()
+        if engine is None:
+            features = as_array(theta, "theta").size - self.fit_intercept
+            if features < 1:
+                raise ValueError("theta needs at least one coefficient besides the intercept")
+            pair = find_classes(None, [0, 1] if classes is None else classes, 2) if self.learner == "logistic" else None
+            engine = self._new_engine(Columns(features, None), pair)
+        if classes is not None:
+            check_same_classes(engine.classes, classes)
+        record = engine.summarizer.record_of(theta, D, given)
+        engine.store.atomically(engine.learn_records, record[None], [given], [key])
+        self._state = engine
         return self
 
+    @locked
     def refine(self) -> Self:
         """Refit the basis and every code from the summaries, to convergence. Its cost grows with the tasks."""
-        with self._lock:
-            self._learned().refine()
+        engine = self._learned()
+        engine.store.atomically(engine.refine)
         return self
 
+    @locked
     def encode(self, X: Any, y: Any, *, sample_weight: Any = None) -> np.ndarray:
         """The code of a task with these rows on today's basis. Nothing is learned."""
-        with self._lock:
-            engine = self._learned()
-            read = self._read(engine.columns, engine.classes, X, y, sample_weight, None)
-            store = engine.summarizer.summarize(gather_rows(*read, "to encode", engine.columns.names))
-            return engine.basis.encode(engine.L(), store.table("records"))[0][0]
+        engine = self._learned()
+        read = self._read(engine.columns, engine.classes, X, y, sample_weight, None)
+        store = engine.summarizer.summarize(gather_rows(*read, "to encode", engine.columns.names))
+        return engine.basis.encode(engine.L(), store.table("records"))[0][0]
 
+    @locked
     def encode_summary(self, theta: Any, D: Any = None) -> np.ndarray:
         """The code of a task with this summary on today's basis. Nothing is learned."""
-        with self._lock:
-            engine = self._learned()
-            return engine.basis.encode(engine.L(), engine.summarizer.record_of(theta, D, "to encode")[None])[0][0]
+        engine = self._learned()
+        return engine.basis.encode(engine.L(), engine.summarizer.record_of(theta, D, "to encode")[None])[0][0]
 
+    @locked
     def summary(self, task: Any) -> tuple[np.ndarray, np.ndarray]:
         """A task's single-task fit θ, and D, half the Hessian of its loss there."""
-        with self._lock:
-            engine = self._learned()
-            return engine.summarizer.summary(engine.store.table("records")[engine.store.index.slot_of(task)])
+        engine = self._learned()
+        return engine.summarizer.summary(engine.store.table("records")[engine.store.index.slot_of(task)])
 
     @property
+    @locked
     def basis_(self) -> np.ndarray:
         """L, as (d, k). The intercept is the last row."""
-        with self._lock:
-            return self._learned().L().T.copy()
+        return self._learned().L().T.copy()
 
+    @locked
     def basis_path(self, lams: Any) -> np.ndarray:
         """The basis that the stored codes would give under each λ, as (lams, d, k). Nothing is learned.
 
@@ -187,22 +187,21 @@ class ELLA(Predictor, Persistent, Inspectable):
         if np.ndim(lams) != 1:
             raise ValueError(f"lams must be a sequence of numbers, but has shape {np.shape(lams)}")
         checked = [check_number("each of lams", lam) for lam in lams]
-        with self._lock:
-            engine = self._learned()
-            return engine.basis.path(engine.store.shared, checked)
+        engine = self._learned()
+        return engine.basis.path(engine.store.shared, checked)
 
     @property
+    @locked
     def n_repairs_(self) -> int:
         """How often the "eigen" solver has had to decompose A afresh. Zero for the other solvers."""
-        with self._lock:
-            engine = self._learned()
-            return int(engine.basis.view(engine.store.shared).memory[0]) if self.solver == "eigen" else 0
+        engine = self._learned()
+        return int(engine.basis.view(engine.store.shared).memory[0]) if self.solver == "eigen" else 0
 
     @property
+    @locked
     def codes_(self) -> np.ndarray:
         """Each task's code, as (tasks, k)."""
-        with self._lock:
-            return self._learned().store.table("codes").copy()
+        return self._learned().store.table("codes").copy()
 
     def __repr__(self) -> str:
         defaults = vars(Settings()) | {"k": None, "n_jobs": None, "random_state": None}

@@ -471,3 +471,16 @@ def test_a_setting_that_would_not_load_is_not_saved(tmp_path):
     with pytest.raises(ValueError, match="n_jobs"):
         model.save(tmp_path / "model")
     assert load(tmp_path / "model").n_jobs is None
+
+
+@for_kinds(lambda kind: not kind.is_ella)
+@pytest.mark.parametrize("position", [0, 2, 4])
+def test_an_array_and_an_id_after_a_fit_with_a_task_column(kind, position):
+    X, y, task = kind.data()
+    frame = pd.DataFrame(X, columns=NAMES)
+    frame.insert(position, "store", task)
+    for table, column in [(frame, "store"), (frame.to_numpy(), position)]:
+        model, twin = (kind.new(task_column=column).fit(table, y) for _ in range(2))
+        for given in (X[:30], X[:30].astype(object), X[:30].tolist()):
+            same(kind.output(model, given, 0), kind.output(model, table[:30], None), 1e-12)
+        assert fingerprint(model.partial_fit(X[:30], y[:30], 0)) == fingerprint(twin.partial_fit(table[:30], y[:30]))

@@ -80,8 +80,7 @@ def load_shard(partition: Any, reader: Reader, family: int) -> tuple[Any, ...]:
     state = State(reader.columns, reader.classes, family, True, 0)
     if len(partition):
         rows = reader.rows(partition)
-        with state.changing(rows.groups.ids, rows.groups.keys) as slots:
-            state.take_in(rows, slots, 1.0, 1)
+        state.change(rows.groups.ids, rows.groups.keys, lambda slots: state.take_in(rows, slots, 1.0, 1))
     return state.store.index.ids, state.store.table("records").copy(), *state.store.packed_rows()
 
 

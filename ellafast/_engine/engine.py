@@ -1,4 +1,4 @@
-"""All that an ELLA model has learned. Each method that changes it does so whole or not at all."""
+"""All that an ELLA model has learned. The methods that change it run inside `store.atomically`."""
 
 import contextlib
 import dataclasses
@@ -47,37 +47,32 @@ class Engine:
     ) -> None:
         """The hot path: one task of a built-in learner, in one call into compiled code."""
         store, basis = self.store, self.basis
-        try:
-            slot = store.open_one(task, key)
-            tables = store.tables
-            place, extents = (store.place_one(slot, len(y)), store.extents) if store.has_rows else (0, NO_EXTENTS)
-            code = self._step(
-                X, y, weights, decay, slot, store.shared, basis.numbers, tables["records"].array,
-                tables["codes"].array, store.arena.array, extents, place, clock, basis.work,
-            )  # fmt: skip
-            if code:
-                raise_for(code, task, {"X": X, "y": y}, self.columns.names)
-            if self.drops_rows:
-                store.drop_rows(slot)
-            store.undo = None
-        except BaseException:
-            store.rollback()
-            raise
+        slot = store.open_one(task, key)
+        tables = store.tables
+        place, extents = (store.place_one(slot, len(y)), store.extents) if store.has_rows else (0, NO_EXTENTS)
+        code = self._step(
+            X, y, weights, decay, slot, store.shared, basis.numbers, tables["records"].array,
+            tables["codes"].array, store.arena.array, extents, place, clock, basis.work,
+        )  # fmt: skip
+        if code:
+            raise_for(code, task, {"X": X, "y": y}, self.columns.names)
+        if self.drops_rows:
+            store.drop_rows(slot)
 
     def learn_rows(self, rows: Rows, decay: float, threads: int, clock: np.ndarray) -> None:
-        with self.store.changing(rows.groups.ids, rows.groups.keys) as slots:
-            stream = self.summarizer.stream(self.store, slots, rows, decay, threads, clock)
-            with contextlib.closing(stream):
-                self._learn_staged(stream, slots, rows.groups.ids, clock)
-            if self.drops_rows:
-                self.store.drop_rows(slots)
+        slots = self.store.open_many(rows.groups.ids, rows.groups.keys)
+        stream = self.summarizer.stream(self.store, slots, rows, decay, threads, clock)
+        with contextlib.closing(stream):
+            self._learn_staged(stream, slots, rows.groups.ids, clock)
+        if self.drops_rows:
+            self.store.drop_rows(slots)
 
     def learn_records(self, records: np.ndarray, ids: list[Any], keys: list[Any]) -> None:
         """Learn finished records. They replace any earlier ones, and those tasks' rows."""
-        with self.store.changing(ids, keys) as slots:
-            if self.store.has_rows:
-                self.store.release_rows(slots)
-            self._learn_staged([(slice(0, len(ids)), records)], slots, ids, NO_INTEGERS)
+        slots = self.store.open_many(ids, keys)
+        if self.store.has_rows:
+            self.store.release_rows(slots)
+        self._learn_staged([(slice(0, len(ids)), records)], slots, ids, NO_INTEGERS)
 
     def _learn_staged(
         self, stream: Iterable[tuple[slice, np.ndarray]], slots: np.ndarray, ids: list[Any], clock: np.ndarray
@@ -143,6 +138,11 @@ class Engine:
         view.counters[UPDATES] += 1
         self.basis.rebuild(self.store.shared, self.store.table("records"), self.store.table("codes"))
 
+    def with_columns(self, columns: Columns) -> "Engine":
+        engine = Engine(self.settings, columns, self.classes, self.seed, self.basis.solver)
+        engine.store = self.store.copy()
+        return engine
+
     def without(self, slot: int) -> "Engine":
         engine = self._blank()
         engine.store = self.store.without(slot)
@@ -152,9 +152,9 @@ class Engine:
     def refine(self) -> None:
         if len(self.store):
             codes = refine_codes(self.summarizer, self.store.table("records"), self.L())
-            with self.store.changing([], []):
-                self.store.replace(codes=codes)
-                self._rebuild()
+            self.store.open_many([], [])
+            self.store.replace(codes=codes)
+            self._rebuild()
 
     def describe(self) -> dict[str, Any]:
         return {"solver": self.basis.solver, "seed": self.seed}

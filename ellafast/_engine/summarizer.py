@@ -77,9 +77,10 @@ class Summarizer:
     def summarize(self, rows: Rows, threads: int = 1) -> TaskStore:
         """A store that holds the records, and any stored rows, of these rows alone."""
         store = self.new_store()
-        with store.changing(rows.groups.ids, rows.groups.keys) as slots:
-            for part, staged in self.stream(store, slots, rows, 1.0, threads):
-                store.table("records")[part] = staged
+        slots = store.open_many(rows.groups.ids, rows.groups.keys)
+        for part, staged in self.stream(store, slots, rows, 1.0, threads):
+            store.table("records")[part] = staged
+        store.undo = None
         return store
 
     def _ask_learner(

@@ -49,9 +49,11 @@ def _write_to(file: BinaryIO, description: Any, arrays: dict[str, np.ndarray]) -
     header = json.dumps({"model": description, "arrays": listing}, allow_nan=False, separators=(",", ":")).encode()
     opening = _OPENING.pack(_MAGIC, FORMAT, len(header)) + header
     file.write(opening + _CHECKSUM.pack(_crc32(opening)))
-    for array in arrays.values():
+    for name, array in arrays.items():
         checksum = 0
         for piece in _pieces(array):
+            if not _is_finite(np.frombuffer(piece, array.dtype)):
+                raise ValueError(f"cannot save the model: its array {name!r} is not finite")
             checksum = _crc32(piece, checksum)
             file.write(piece)
         file.write(_CHECKSUM.pack(checksum))

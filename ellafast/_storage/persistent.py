@@ -5,11 +5,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from .._columns import Columns
-from .._model import Model
+from .._model import Model, locked
 from .._table import zeros
 from .._validation import check_integer
 from .container import FORMAT, check_format, write_file
-from .values import encode
+from .values import decode, encode
 
 OWN_LEARNER = "own"
 
@@ -32,8 +32,6 @@ class Persistent(Model):
     def _export(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         state, parameters = self._current(), self._parameters()
         description = {"kind": self._kind, "parameters": parameters}
-        # A setting may have been changed since it was checked, to one that would keep the model from loading.
-        type(self).__new__(type(self))._from_parameters(parameters)
         if state is None:
             return description, {}
         columns = state.columns
@@ -65,38 +63,44 @@ class Persistent(Model):
     def _from_parameters(self, parameters: dict[str, Any]) -> None:
         raise NotImplementedError
 
+    @locked
     def save(self, path: Any) -> Self:
         """Write the model to one file, atomically, for `ellafast.load`. The file holds no pickle."""
-        with self._lock:
-            description, arrays = self._export()
-            parameters = description["parameters"]
-            if not isinstance(parameters.get("learner", ""), str):
-                parameters["learner"] = OWN_LEARNER
-            if isinstance(parameters["random_state"], np.random.Generator | np.random.RandomState):
-                parameters["random_state"] = None  # the seed that it gave is saved
-            tasks = description.get("learned", {}).get("tasks")
-            if tasks and set(map(type, tasks)) == {int} and -(2**63) <= min(tasks) <= max(tasks) < 2**63:
-                arrays["tasks"] = np.array(description["learned"].pop("tasks"), np.int64)
-            write_file(path, encode(description), arrays)
+        description, arrays = self._export()
+        try:  # what `load` would refuse must not replace a good file
+            type(self).__new__(type(self))._restore(description, arrays)
+        except ValueError as error:
+            raise ValueError(f"cannot save the model: {error}") from None
+        parameters = description["parameters"]
+        if not isinstance(parameters.get("learner", ""), str):
+            parameters["learner"] = OWN_LEARNER
+        if isinstance(parameters["random_state"], np.random.Generator | np.random.RandomState):
+            parameters["random_state"] = None  # the seed that it gave is saved
+        tasks = description.get("learned", {}).get("tasks")
+        if tasks and set(map(type, tasks)) == {int} and -(2**63) <= min(tasks) <= max(tasks) < 2**63:
+            arrays["tasks"] = np.array(description["learned"].pop("tasks"), np.int64)
+        encoded = encode(description)
+        decode(encoded)  # as with a time zone that has a name but is in no database
+        write_file(path, encoded, arrays)
         return self
 
+    @locked
     def forget(self, task: Any) -> Self:
         """Remove a task's terms, summary and rows. Other tasks' codes keep their past until `refine`."""
-        with self._lock:
-            state = self._learned()
-            self._state = self._without(state, state.store.index.slot_of(task))
+        state = self._learned()
+        self._state = self._without(state, state.store.index.slot_of(task))
         return self
 
     def _without(self, state: Any, slot: int) -> Any:
         return state.without(slot)
 
+    @locked
     def __getstate__(self) -> dict[str, Any]:
-        with self._lock:
-            description, arrays = self._export()
-            own = {*description["parameters"], "_lock", "_state", "_clock", "_settings"}
-            others = {name: value for name, value in vars(self).items() if name not in own}
-            copies = {name: array.copy() for name, array in arrays.items()}
-            return {"format": FORMAT, "model": description, "arrays": copies, "attributes": others}
+        description, arrays = self._export()
+        own = {*description["parameters"], "_lock", "_state", "_clock", "_settings"}
+        others = {name: value for name, value in vars(self).items() if name not in own}
+        copies = {name: array.copy() for name, array in arrays.items()}
+        return {"format": FORMAT, "model": description, "arrays": copies, "attributes": others}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_format(state["format"])

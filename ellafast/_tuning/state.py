@@ -94,21 +94,27 @@ class State:
     def terms(self, h: int) -> np.ndarray:
         return self.store.table(f"terms{h}")
 
-    @contextlib.contextmanager
-    def changing(self, ids: list[Any], keys: list[Any]) -> Iterator[np.ndarray]:
-        with self.store.changing(ids, keys) as slots:
+    def change(self, ids: list[Any], keys: list[Any], action: Callable[[np.ndarray], Any]) -> Any:
+        """`action(slots)` on these tasks, whole or not at all."""
+
+        def run() -> Any:
+            slots = self.store.open_many(ids, keys)
             try:
-                yield slots
+                result = action(slots)
             except Overflow as error:
                 raise_for(NOT_FINITE, self.store.index.ids[error.args[0]], {})
             if self.has_stand_ins:
                 self.store.drop_rows(slots)
+            return result
+
+        return self.store.atomically(run)
 
     def learn(self, rows: Rows, decay: float, options: Options) -> None:
         """Take in rows, and then either calibrate or make one ELLA step."""
         store, clock = self.store, options.clock
         earlier = len(store)
-        with self.changing(rows.groups.ids, rows.groups.keys) as slots:
+
+        def learn_tasks(slots: np.ndarray) -> None:
             python_lap(clock, phase.CHECKS)
             strain, counters = self.take_in(rows, slots, decay, options.threads), store.shared
             python_lap(clock, phase.FIT)
@@ -120,6 +126,8 @@ class State:
             else:
                 for h in range(len(self.positives)):
                     self._step(h, slots, earlier, options)
+
+        self.change(rows.groups.ids, rows.groups.keys, learn_tasks)
 
     def take_in(self, rows: Rows, slots: np.ndarray, decay: float, threads: int) -> float:
         """Returns how far the rows strain the scaling."""
@@ -215,11 +223,15 @@ class State:
 
     def refine(self, options: Options) -> None:
         if len(self.store):
-            with self.changing([], []):
-                self.calibrate(options)
+            self.change([], [], lambda _: self.calibrate(options))
 
     def blank(self, columns: Columns | None = None) -> "State":
         return State(columns or self.columns, self.classes, self.family, self.keep_rows, self.seed)
+
+    def with_columns(self, columns: Columns) -> "State":
+        state = self.blank(columns)
+        state.store = self.store.copy()
+        return state
 
     def widened(self, columns: Columns) -> "State":
         """A copy of the tasks' data for columns with more levels. It has no heads until it learns."""
@@ -260,11 +272,14 @@ class State:
     def try_out(self, rows: Rows) -> list[Trial]:
         trial = self.blank()
         trial.store.shared = self.store.shared.copy()
-        with trial.changing(rows.groups.ids, rows.groups.keys) as slots:
+
+        def fit(slots: np.ndarray) -> list[list[np.ndarray]]:
             trial.take_in(rows, slots, 1.0, 1)
-            fits = [
+            return [
                 [swept.terms for _, swept in trial.settle(h, slots, 1, NO_INTEGERS)] for h in range(len(self.heads))
             ]
+
+        fits = trial.change(rows.groups.ids, rows.groups.keys, fit)
         return [head.trial(np.vstack(terms)) for head, terms in zip(self.heads, fits)]
 
     def describe(self) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from .._intake import Rows, gather_rows, raise_for
 from .._kernels.rows import store_rows
 from .._kernels.scores import score_coefficients
 from .._kernels.status import NOT_FINITE
+from .._model import locked
 from .._predictor import Predictor
 from .._tasks import TaskStore
 from .._validation import NO_NUMBERS, check_finite
@@ -67,15 +68,15 @@ def stored_rows(rows: Rows, columns: Columns) -> np.ndarray:
 class Baseline(Predictor):
     """A subclass keeps each argument of its constructor, checked, under the same name."""
 
+    @locked
     def fit(self, X: Any, y: Any, task: Any, *, sample_weight: Any = None, classes: Any = None) -> Self:
         """Learn these tasks, in place of any earlier ones. A call that fails changes nothing.
 
         `task` is one id, or one a row. `classes` names both labels, where y does not show them.
         """
-        with self._lock:
-            columns, pair = self._describe_data(X, y, sample_weight, classes)
-            read = self._read(columns, pair, X, y, sample_weight, classes)
-            self._state = self._fit(gather_rows(*read, task, columns.names), columns, pair)
+        columns, pair = self._describe_data(X, y, sample_weight, classes)
+        read = self._read(columns, pair, X, y, sample_weight, classes)
+        self._state = self._fit(gather_rows(*read, task, columns.names), columns, pair)
         return self
 
     def _fit(self, rows: Rows, columns: Columns, classes: np.ndarray | None) -> Fit:

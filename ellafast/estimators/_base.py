@@ -1,9 +1,7 @@
 """What the regressor and the classifier share."""
 
 import contextlib
-import dataclasses
 import numbers
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
@@ -12,9 +10,10 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import DataConversionWarning, NotFittedError
 
 from .._columns import Cells, Columns, read_cells, warn_if_id_names_a_column
-from .._errors import UnknownTaskError
+from .._errors import UnknownTaskError, warn
 from .._inspection import Inspectable
 from .._intake import Rows, check_has_rows, gather_rows
+from .._model import locked
 from .._storage.persistent import Persistent
 from .._tuning.predict import Scores, score_rows
 from .._tuning.state import Options, State
@@ -100,7 +99,7 @@ class SelfTuning(Persistent, Inspectable, BaseEstimator):
         if cells.data.shape[1] == columns.count:
             raise ValueError("the ids come both from task= and from task_column: leave out task= or that column")
         names = columns.names and [name for c, name in enumerate(columns.names) if c != columns.task]
-        positions = dataclasses.replace(columns, count=columns.count - 1, names=names).positions(cells, name)
+        positions = Columns(columns.count - 1, names).positions(cells, name)
         return [*positions[: columns.task], -1, *positions[columns.task :]], task
 
     def _read_features(self, state: State, X: Any, task: Any) -> tuple[np.ndarray, Any]:
@@ -125,12 +124,12 @@ class SelfTuning(Persistent, Inspectable, BaseEstimator):
             positions, task = self._locate(state, cells, task)
             columns = state.columns.with_levels_of(cells, positions, np.flatnonzero(weights) if len(weights) else None)
             state = state if columns is state.columns else state.widened(columns)
-            X = columns.matrix(cells, positions, warn=False)
+            X = columns.matrix(cells, positions, warns=False)
         if y is not None and not (type(y) is np.ndarray and y.dtype is FLOAT and y.ndim == 1):
             y = as_array(y, "y")
         if y is not None and y.shape == (len(X), 1):
             message = "A column-vector y was passed when a 1d array was expected. It was read as y.ravel()."
-            warnings.warn(message, DataConversionWarning, stacklevel=4)
+            warn(message, DataConversionWarning)
         y = self._read_target(state, y, len(X), weights, classes)
         return state, gather_rows(X, y, weights, task, state.columns.source_names() if len(weights) else None)
 
@@ -139,34 +138,31 @@ class SelfTuning(Persistent, Inspectable, BaseEstimator):
         X = self._read_features(state, X, None if has_ids else 0)[0]
         return X, self._read_target(state, y, check_has_rows(X), np.zeros(0), None)
 
+    @locked
     def _learn(self, anew: bool, X: Any, y: Any, task: Any, sample_weight: Any, classes: Any, decay: float) -> Self:
         options, decay = self._options(0.0 if anew else 1.0), 1.0 if decay == 1.0 else check_number("decay", decay, 1.0)
-        with self._lock:
-            state = self._current()
-            if anew:
-                state = None
-            elif state is not None:
-                now = self._family(), self.keep_rows, self._task_position(state.columns.names, state.columns.count)
-                if now != (state.family, state.keep_rows, state.columns.task):
-                    raise ValueError(
-                        "loss, keep_rows and task_column cannot change between calls to partial_fit: call fit"
-                    )
-            state, rows = self._read_rows(state, X, y, task, sample_weight, classes)
-            if state is not self._state:
-                warn_if_id_names_a_column(task, state.columns)
-                if len(rows.weights) > 10 and abs(rows.weights.sum() - 1) < 1e-6:
-                    warnings.warn(
-                        "sample_weight sums to 1, but a weight is a number of rows: scale it to mean 1", stacklevel=3
-                    )
-            state.learn(rows, decay, options)
-            state.columns = state.columns.named_like(X)
-            self._state = state
+        state = self._current()
+        if anew:
+            state = None
+        elif state is not None:
+            now = self._family(), self.keep_rows, self._task_position(state.columns.names, state.columns.count)
+            if now != (state.family, state.keep_rows, state.columns.task):
+                raise ValueError("loss, keep_rows and task_column cannot change between calls to partial_fit: call fit")
+        state, rows = self._read_rows(state, X, y, task, sample_weight, classes)
+        if state is not self._state:
+            warn_if_id_names_a_column(task, state.columns)
+            if len(rows.weights) > 10 and abs(rows.weights.sum() - 1) < 1e-6:
+                warn("sample_weight sums to 1, but a weight is a number of rows: scale it to mean 1")
+        if (columns := state.columns.named_like(X)) is not state.columns:
+            state = state.with_columns(columns)
+        state.learn(rows, decay, options)
+        self._state = state
         return self
 
+    @locked
     def refine(self) -> Self:
         """Calibrate now: refit the scaling, the noise, k and the basis to all tasks."""
-        with self._lock:
-            self._learned().refine(self._options())
+        self._learned().refine(self._options())
         return self
 
     def _without(self, state: State, slot: int) -> State:
@@ -175,26 +171,23 @@ class SelfTuning(Persistent, Inspectable, BaseEstimator):
             state.refine(self._options(1.0))
         return state
 
+    @locked
     def _scores(self, X: Any, task: Any, with_variances: bool) -> tuple[list[Scores], State]:
-        with self._lock:
-            state = self._learned()
-            X, task = self._read_features(state, X, task)
-            slots, unknown = state.store.index.find(task, check_has_rows(X))
-            if (
-                unknown
-                and check_choice("unknown_task", self.unknown_task, ("warn", "population", "error")) != "population"
-            ):
-                message = state.store.index.describe_unknown(unknown)
-                if self.unknown_task == "error":
-                    raise UnknownTaskError(message)
-                warnings.warn(f"{message}: using the population's model", stacklevel=3)
-            return score_rows(state, X, slots, with_variances, count_threads(self.n_jobs)), state
+        state = self._learned()
+        X, task = self._read_features(state, X, task)
+        slots, unknown = state.store.index.find(task, check_has_rows(X))
+        if unknown and check_choice("unknown_task", self.unknown_task, ("warn", "population", "error")) != "population":
+            message = state.store.index.describe_unknown(unknown)
+            if self.unknown_task == "error":
+                raise UnknownTaskError(message)
+            warn(f"{message}: using the population's model")
+        return score_rows(state, X, slots, with_variances, count_threads(self.n_jobs)), state
 
+    @locked
     def _per_head(self, read: Callable[[Any, np.ndarray], Any], axis: int | None = None) -> Any:
         """`read(head, terms)` of the one head, or of each class's: a list, or an array stacked along `axis`."""
-        with self._lock:
-            state = self._learned()
-            values = [read(head, state.terms(h)) for h, head in enumerate(state.heads)]
+        state = self._learned()
+        values = [read(head, state.terms(h)) for h, head in enumerate(state.heads)]
         return values[0] if len(values) == 1 else values if axis is None else np.stack(values, axis)
 
     @property
@@ -233,16 +226,16 @@ class SelfTuning(Persistent, Inspectable, BaseEstimator):
         return self._per_head(lambda head, _: float(head.in_user_units(head.basis[:1])[0, -1]), axis=0)
 
     @property
+    @locked
     def n_features_in_(self) -> int:
         """The columns of X, the task's included."""
-        with self._lock:
-            return self._learned().columns.count
+        return self._learned().columns.count
 
     @property
+    @locked
     def feature_names_in_(self) -> np.ndarray:
         """The names of X's columns, if they are all text."""
-        with self._lock:
-            names = self._learned().columns.names
+        names = self._learned().columns.names
         if names is None or not all(isinstance(name, str) for name in names):
             raise AttributeError("feature_names_in_ needs a frame whose columns are named by text")
         return np.array(names, dtype=object)

@@ -9,6 +9,7 @@ from sklearn.metrics import accuracy_score
 
 from .._kernels.tuning.layout import LOGISTIC
 from .._labels import check_same_classes, encode_labels, first_classes
+from .._model import locked
 from .._tuning.state import State
 from ._base import SelfTuning
 
@@ -80,10 +81,10 @@ class ELLAClassifier(ClassifierMixin, SelfTuning):
         return accuracy_score(y, self.predict(X, task), sample_weight=sample_weight)
 
     @property
+    @locked
     def classes_(self) -> np.ndarray:
         """The labels, sorted."""
-        with self._lock:
-            return self._learned().classes.copy()
+        return self._learned().classes.copy()
 
     def _family(self) -> int:
         return LOGISTIC
