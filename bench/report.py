@@ -10,7 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from ellafast._figures import new_axes, save_figure
+from ellafast._tools.figures import new_axes, save_figure
 
 __all__ = ["DOCS", "Page", "hardware", "markdown_table", "new_axes", "publish", "save_figure"]
 

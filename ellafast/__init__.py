@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ._loading import load
+from ._tools.loading import load
 from .ella import ELLA
 
 if TYPE_CHECKING:

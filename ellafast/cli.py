@@ -6,35 +6,27 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from numba.core import event
-
-from . import __version__, _demo, datasets
+from . import __version__, datasets
+from ._jit.events import on_first_compile
+from ._tools import demo
 from .ella import ELLA
 from .profiling import profile
 
 _SHAPE = {"tasks": 1000, "rows": 50, "features": 12}
 
 
-class _CompileNotice(event.Listener):
-    said = False
-
-    def on_start(self, _: Any) -> None:
-        if not self.said:
-            self.said = True
-            print("Compiling kernels. This takes a minute or so, once: they are cached.", file=sys.stderr, flush=True)
-
-    def on_end(self, _: Any) -> None:
-        pass
+def _announce_compiling() -> None:
+    print("Compiling kernels. This takes a minute or so, once: they are cached.", file=sys.stderr, flush=True)
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("ellafast", description="Lifelong learning in microseconds per task.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
-    demo = commands.add_parser("demo", help="learn a stream of tasks, and show accuracy and time per task")
-    demo.add_argument("--data", choices=_demo.DATA_SETS, default="synthetic")
+    showing = commands.add_parser("demo", help="learn a stream of tasks, and show accuracy and time per task")
+    showing.add_argument("--data", choices=demo.DATA_SETS, default="synthetic")
     timing = commands.add_parser("profile", help="show where the time of each task goes")
-    timing.add_argument("--data", choices=_demo.DATA_SETS, help="a built-in set, in place of a shape")
+    timing.add_argument("--data", choices=demo.DATA_SETS, help="a built-in set, in place of a shape")
     for name, default in _SHAPE.items():
         timing.add_argument(f"--{name}", type=int, help=f"of the shape (default {default})")
     timing.add_argument("--learner", choices=("linear", "logistic"), help="of the shape (default linear)")
@@ -50,14 +42,15 @@ def _parser() -> argparse.ArgumentParser:
 
 def _profile(options: argparse.Namespace) -> None:
     if options.plot:
-        from . import _figures, plot
+        from . import plot
+        from ._tools import figures
     given = {name: value for name in (*_SHAPE, "learner") if (value := getattr(options, name)) is not None}
     settings = {"solver": options.solver} | ({} if options.k is None else {"k": options.k})
     model: Any
     if options.data:
         if given:
             raise ValueError(f"--{next(iter(given))} describes a shape, so it cannot go with --data")
-        data, model = _demo.load_standardised(options.data), _demo.tuned_ella(options.data, **settings)
+        data, model = demo.load_standardised(options.data), demo.tuned_ella(options.data, **settings)
     else:
         model = ELLA(settings.pop("k", 6), mu=1e-3, learner=options.learner or "linear", **settings)
         kind = "classification" if model.learner == "logistic" else "regression"
@@ -73,16 +66,16 @@ def _profile(options: argparse.Namespace) -> None:
         with open(options.json, "w", encoding="utf-8") as file:
             json.dump(report.to_dict(), file)
     if options.plot:
-        _figures.save_figure(plot.profile(report).figure, options.plot)
+        figures.save_figure(plot.profile(report).figure, options.plot)
         print(f"Wrote {options.plot}", file=sys.stderr)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
-        with event.install_listener("numba:compile", _CompileNotice()):
+        with on_first_compile(_announce_compiling):
             if options.command == "demo":
-                _demo.run(options.data)
+                demo.run(options.data)
             else:
                 _profile(options)
     except (ImportError, MemoryError, OSError, ValueError) as error:

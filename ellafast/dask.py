@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ._errors import missing_extra
+from ._runtime.errors import missing_extra
 
 try:
     import dask
@@ -17,13 +17,13 @@ except ImportError as error:
 
 from ._cluster import worker
 from ._cluster.remote import RemoteTasks, literal
-from ._columns import Columns, check_not_numbers, is_declared_categorical, sorted_levels
-from ._engine.settings import Settings
-from ._ids import key_of
-from ._kernels.tuning.layout import COUNTS, GAUSSIAN, LOGISTIC, stand_in_width
-from ._labels import find_classes
-from ._storage.persistent import Persistent
-from ._tuning.state import SEEN
+from ._ella.settings import Settings
+from ._facade.persistent import Persistent
+from ._input.ids import key_of
+from ._input.labels import find_classes
+from ._input.schema import Schema, check_not_numbers, is_declared_categorical, sorted_levels
+from ._mixed.kernels.layout import COUNTS, GAUSSIAN, LOGISTIC, stand_in_width
+from ._mixed.model import SEEN
 from .ella import ELLA
 
 __all__ = ["fit", "predict"]
@@ -42,11 +42,11 @@ def _check(model: Any, frame: Any, **columns: Any) -> None:
             raise ValueError(f"{argument}={name!r} is not a column of the frame, which has {list(frame.columns)[:20]}")
 
 
-def _survey(frame: Any, names: list[Any], task: int | None, categories: bool, labels: Any) -> tuple[Columns, Any]:
+def _survey(frame: Any, names: list[Any], task: int | None, categories: bool, labels: Any) -> tuple[Schema, Any]:
     """The columns with all their levels, and the distinct labels. Plain numbers need no pass over the rows."""
     numeric = all(getattr(frame.dtypes[name], "kind", "O") in "fiub" for c, name in enumerate(names) if c != task)
     if labels is None and (numeric or not categories):
-        return Columns(len(names), names, task), None
+        return Schema(len(names), names, task), None
     look = dask.delayed(worker.survey)
     found = [
         part
@@ -62,7 +62,7 @@ def _survey(frame: Any, names: list[Any], task: int | None, categories: bool, la
         if not is_declared_categorical(frame[names[c]]):
             check_not_numbers(texts, names[c])
     distinct = None if labels is None else np.concatenate([seen for _, seen in found])
-    return Columns(len(names), names, task, levels), distinct
+    return Schema(len(names), names, task, levels), distinct
 
 
 def _summaries(frame: Any, reader: worker.Reader, settings: Settings) -> worker.Summaries:
@@ -77,7 +77,7 @@ def _summaries(frame: Any, reader: worker.Reader, settings: Settings) -> worker.
 
 
 def _fit_ella(model: ELLA, frame: Any, reader: worker.Reader, ids: list[Any], records: np.ndarray) -> Any:
-    engine, keys = model._new_engine(reader.columns, reader.classes), list(map(key_of, ids))
+    engine, keys = model._new_state(reader.columns, reader.classes), list(map(key_of, ids))
     if model.learner == "linear":
         engine.summarizer.check_unique(records, ids)
     else:
@@ -143,7 +143,7 @@ def fit(model: AnyModel, frame: Any, *, y: Any, task: Any) -> AnyModel:
 
 
 def predict(model: Any, frame: Any, *, task: Any) -> Any:
-    """`model.predict` on each partition, as a lazy Dask Series. Columns that the model did not learn are ignored."""
+    """`model.predict` on each partition, as a lazy Dask Series. Schema that the model did not learn are ignored."""
     _check(model, frame, task=task)
     model = copy.deepcopy(model)  # the model as it is now, whenever the result is computed
     state = model._learned()

@@ -5,18 +5,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from ._columns import Columns, warn_if_id_names_a_column
-from ._engine.engine import Engine
-from ._engine.settings import Settings
-from ._ids import is_one_id, one_id
-from ._inspection import Inspectable
-from ._intake import gather_rows
-from ._labels import check_same_classes, find_classes
-from ._learners import Learner
-from ._model import locked
-from ._predictor import Predictor
-from ._storage.persistent import Persistent
-from ._validation import as_array, check_choice, check_integer, check_number, count_threads, draw_seed
+from ._ella.learners import Learner
+from ._ella.model import EllaModel
+from ._ella.settings import Settings
+from ._facade.inspection import Inspectable
+from ._facade.model import locked
+from ._facade.persistent import Persistent
+from ._facade.predictor import Predictor
+from ._input.checks import as_array, check_choice, check_integer, check_number, count_threads, draw_seed
+from ._input.design import gather_rows
+from ._input.ids import is_one_id, one_id
+from ._input.labels import check_same_classes, find_classes
+from ._input.schema import Schema, warn_if_id_names_a_column
 
 
 def _setting(name: str) -> Any:
@@ -81,8 +81,8 @@ class ELLA(Predictor, Persistent, Inspectable):
         if not isinstance(random_state, np.random.Generator | np.random.RandomState | None):
             draw_seed(random_state)  # to refuse a bad one now
 
-    def _new_engine(self, columns: Columns, classes: np.ndarray | None) -> Engine:
-        return Engine(self._settings, columns, classes, draw_seed(self.random_state) if self.init == "random" else 0)
+    def _new_state(self, columns: Schema, classes: np.ndarray | None) -> EllaModel:
+        return EllaModel(self._settings, columns, classes, draw_seed(self.random_state) if self.init == "random" else 0)
 
     @locked
     def fit(self, X: Any, y: Any, task: Any, *, sample_weight: Any = None, classes: Any = None) -> Self:
@@ -108,7 +108,7 @@ class ELLA(Predictor, Persistent, Inspectable):
 
     def _learn(self, engine: Any, X: Any, y: Any, task: Any, sample_weight: Any, classes: Any, decay: float) -> None:
         if engine is None:
-            engine = self._new_engine(*self._describe_data(X, y, sample_weight, classes))
+            engine = self._new_state(*self._describe_data(X, y, sample_weight, classes))
             warn_if_id_names_a_column(task, engine.columns)
         given = X
         X, y, weights = self._read(engine.columns, engine.classes, given, y, sample_weight, classes)
@@ -137,7 +137,7 @@ class ELLA(Predictor, Persistent, Inspectable):
             if features < 1:
                 raise ValueError("theta needs at least one coefficient besides the intercept")
             pair = find_classes(None, [0, 1] if classes is None else classes, 2) if self.learner == "logistic" else None
-            engine = self._new_engine(Columns(features, None), pair)
+            engine = self._new_state(Schema(features, None), pair)
         if classes is not None:
             check_same_classes(engine.classes, classes)
         record = engine.summarizer.record_of(theta, D, given)
@@ -213,7 +213,7 @@ class ELLA(Predictor, Persistent, Inspectable):
         needs_classes = self.learner == "logistic" and self._state is None
         return task, {"classes": find_classes(as_array(y, "y").ravel(), None, 2)} if needs_classes else {}
 
-    def _read_candidate(self, engine: Engine, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _read_candidate(self, engine: EllaModel, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
         return self._read(engine.columns, engine.classes, X, y, None, None)[:2]
 
     def _parameters(self) -> dict[str, Any]:
@@ -223,9 +223,9 @@ class ELLA(Predictor, Persistent, Inspectable):
         ELLA.__init__(self, **parameters)
 
     def _blank_state(
-        self, columns: Columns, classes: np.ndarray | None, details: dict[str, Any], shared: np.ndarray
-    ) -> Engine:
+        self, columns: Schema, classes: np.ndarray | None, details: dict[str, Any], shared: np.ndarray
+    ) -> EllaModel:
         if (self.k * columns.count) ** 2 > 4 * shared.size or columns.levels or columns.task is not None:
             raise ValueError("its sizes do not match its arrays")
         solver = check_choice("solver", details["solver"], ("cholesky", "cg", "eigen"))
-        return Engine(self._settings, columns, classes, check_integer("seed", details["seed"], 0), solver)
+        return EllaModel(self._settings, columns, classes, check_integer("seed", details["seed"], 0), solver)

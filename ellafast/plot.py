@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ._figures import new_axes, pyplot
-from ._inspection import Facts
+from ._facade.inspection import CoefficientReport
+from ._tools.figures import new_axes, pyplot
 from .profiling import Report
 
 __all__ = ["basis", "codes", "coefficient", "profile"]
@@ -21,7 +21,7 @@ _MOST_MARKS = 400
 _AS_TYPED = {"parse_math": False, "usetex": False}
 
 
-def _facts(model: Any, label: Any) -> tuple[list[Any], list[str], Facts]:
+def _facts(model: Any, label: Any) -> tuple[list[Any], list[str], CoefficientReport]:
     tasks, names, models = model._facts()
     if not tasks:
         raise ValueError("the model has no tasks to draw")

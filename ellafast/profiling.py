@@ -6,11 +6,11 @@ import time
 from typing import Any
 
 import numpy as np
-from numba.core import event
 
-from ._columns import take_rows
-from ._ids import group_rows
-from ._kernels.clock import CALIBRATE, CHECKS, LAST
+from ._input.ids import group_rows
+from ._input.schema import take_rows
+from ._jit.clock import CALIBRATE, CHECKS, LAST
+from ._jit.events import time_compiler
 
 __all__ = ["Report", "profile"]
 
@@ -56,7 +56,7 @@ def _stream(model: Any, calls: list[tuple[Any, ...]], first: dict[str, Any]) -> 
     model, latencies, compiling = copy.deepcopy(model), [], [0.0]
     model._clock = clock = np.zeros(CALIBRATE + 1, np.int64)
     learn, now, options = model.partial_fit, time.perf_counter_ns, first
-    with event.install_timer("numba:compiler_lock", compiling.append):
+    with time_compiler(compiling.append):
         for X, y, task, name in calls:
             clock[LAST] = start = now()
             try:

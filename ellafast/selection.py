@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from ._ids import Groups
-from ._intake import Rows
-from ._kernels.cholesky import assemble
-from ._trial import Trial
-from ._validation import NO_INTEGERS, NO_NUMBERS, check_choice, check_finite, draw_seed
+from ._facade.candidates import CandidateFit
+from ._input.checks import NO_INTEGERS, NO_NUMBERS, check_choice, check_finite, draw_seed
+from ._input.design import Design
+from ._input.ids import Groups
+from ._linalg.cholesky import assemble
 
 __all__ = ["rank_tasks"]
 
 
-def _information_gains(trial: Trial) -> np.ndarray:
+def _information_gains(trial: CandidateFit) -> np.ndarray:
     """log det(I + DΨᵀ(A + ridge)⁻¹Ψ) with Ψ = s ⊗ I, from one factorisation for all candidates."""
     k, d = trial.ridge.shape
     A = np.zeros((k * d, k * d))
@@ -33,7 +33,7 @@ def _information_gains(trial: Trial) -> np.ndarray:
     return np.concatenate(gains)
 
 
-def _read_candidates(model: Any, state: Any, candidates: Mapping[Any, Any]) -> Rows:
+def _read_candidates(model: Any, state: Any, candidates: Mapping[Any, Any]) -> Design:
     parts = []
     for task, pair in candidates.items():
         try:
@@ -47,7 +47,7 @@ def _read_candidates(model: Any, state: Any, candidates: Mapping[Any, Any]) -> R
         parts.append((X, y))
     Xs, ys = zip(*parts)
     starts = np.cumsum([0, *map(len, ys)])
-    return Rows(
+    return Design(
         np.vstack(Xs), np.concatenate(ys), NO_NUMBERS, Groups([*candidates], [*range(len(ys))], starts, NO_INTEGERS)
     )
 

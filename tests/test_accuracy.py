@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from ellafast import datasets
-from ellafast._demo import load_standardised, tuned_ella
+from ellafast._tools.demo import load_standardised, tuned_ella
 from ellafast.baselines import STL
 from tests import naive
 from tests.streams import rmse

@@ -394,7 +394,7 @@ def test_more_components_than_features_or_tasks(kind):
 def test_sizes_that_would_not_fit(kind, monkeypatch):
     with pytest.raises(ValueError, match=r"GB of memory; reduce \w+.* or the number of features"):
         kind.new().fit(np.ones((2, 100_000)), [0, 1], 0)
-    monkeypatch.setattr("ellafast._limits.memory_limit", lambda: 1e7)
+    monkeypatch.setattr("ellafast._runtime.limits.memory_limit", lambda: 1e7)
     with pytest.raises(MemoryError, match="the limit here is"):
         kind.new().fit(np.ones((2, 500)), [0, 1], 0)
 

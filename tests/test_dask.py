@@ -65,7 +65,7 @@ def test_it_matches_the_local_fit_and_trains_on(kind, client, tmp_path):
 
 
 def test_a_sample_of_remote_tasks_and_empty_partitions(client, tmp_path, monkeypatch):
-    monkeypatch.setattr("ellafast._tuning.calibration.SAMPLE", 70)
+    monkeypatch.setattr("ellafast._mixed.calibrate.SAMPLE", 70)
     table, frame = tables(KINDS[8], tmp_path, tasks=90, rows=8)
     compare(KINDS[8], fit_with_kernels_ready(KINDS[8], table, dd.concat([frame[frame.a > 99], frame])), table)
 

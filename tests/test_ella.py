@@ -6,7 +6,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from ellafast import ELLA
-from ellafast._kernels.preconditioner import ITERATIONS
+from ellafast._linalg.preconditioner import ITERATIONS
 from tests import naive
 from tests.streams import RidgeLearner, fingerprint, make_stream, stacked, train
 

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ellafast._index import TaskIndex
+from ellafast._store.index import TaskIndex
 
 integers = st.integers(0, 40) | st.integers(-3, 400) | st.integers(-(2**63), 2**63 - 1)
 

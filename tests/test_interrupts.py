@@ -60,18 +60,19 @@ def calls_of(kind):
 @pytest.mark.parametrize("name", ["grow", "one task", "first frame", "refused", "forget"])
 def test_an_interrupt_at_any_line(kind, name, monkeypatch):
     # Small tables are mapped too, so that they grow in place as large ones do.
-    monkeypatch.setattr("ellafast._table._MAP_FROM", 64)
-    monkeypatch.setattr("ellafast._table._HUGE_PAGE", 4096)
+    monkeypatch.setattr("ellafast._runtime.memory.MAP_FROM", 64)
+    monkeypatch.setattr("ellafast._runtime.memory.HUGE_PAGE", 4096)
     data, call = kind.data(tasks=40, calls=40, rows=4), calls_of(kind)[name]
     start = kind.new(**{} if kind.is_ella else {"auto_refine": False}).fit(*data)
-    call(copy.deepcopy(start)) if name != "refused" else None  # compiles
+    interrupt_at(0, lambda: call(copy.deepcopy(start)))  # compiles
     done = copy.deepcopy(start)
     count = interrupt_at(0, lambda: call(done))
     allowed = fingerprint(start), fingerprint(done)
     for line in range(1, count + 1) if count < 500 else np.random.default_rng(0).permutation(count)[:500] + 1:
         model = copy.deepcopy(start)
         interrupt_at(line, lambda model=model: call(model))
-        assert (found := from_another_thread(model)) in allowed, line
+        found = from_another_thread(model)
+        assert found in allowed, line
         if found == allowed[0] and line % 7 == 0:
             interrupt_at(0, lambda model=model: call(model))
             assert fingerprint(model) == allowed[1], line

@@ -17,7 +17,7 @@ from sklearn.metrics import log_loss
 
 import ellafast
 from ellafast import ELLA, ELLAClassifier, ELLARegressor, datasets
-from ellafast._kernels.ella.state import REBUILDS
+from ellafast._ella.kernels.state import REBUILDS
 from tests import naive
 from tests.models import KINDS, for_kinds, same
 from tests.streams import RidgeLearner, fingerprint, make_stream, rmse, stacked, train

@@ -11,29 +11,19 @@ import numpy as np
 import pytest
 
 import ellafast
-from ellafast._kernels import dense
+from ellafast._linalg import dense
 
 PACKAGE = Path(ellafast.__file__).parent
 LAYERS = [
-    {"_kernels"},
-    {
-        "_errors",
-        "_limits",
-        "_table",
-        "_validation",
-        "_ids",
-        "_index",
-        "_labels",
-        "_columns",
-        "_learners",
-        "_figures",
-        "_trial",
-    },
-    {"_tasks", "_intake", "_threads"},
-    {"_model", "_storage", "_predictor", "_inspection"},
-    {"_engine", "_tuning"},
+    {"_runtime"},
+    {"_jit"},
+    {"_linalg"},
+    {"_input"},
+    {"_store"},
+    {"_facade"},
+    {"_ella", "_mixed"},
     {"ella", "estimators", "baselines", "datasets"},
-    {"_loading", "profiling", "selection", "_cluster", "dask", "plot", "_demo"},
+    {"profiling", "selection", "_cluster", "dask", "plot", "_tools"},
     {"cli", "__init__", "__main__", "__version__"},
 ]
 
@@ -68,7 +58,7 @@ print([k.label for k in gc.get_objects() if type(k).__name__ == "Kernel" and k.o
     ellafast.ELLA(2).partial_fit([[1.0]], [1.0], 0)
     assert python(code).splitlines() == [
         "[]",
-        "['step_summarize_linear_learn_solve_basis_solve_system_solve_cholesky']",
+        "['step_learn_solve_basis_solve_system_solve_cholesky_summarize_linear']",
     ]
 
 
@@ -88,7 +78,7 @@ def copied(tmp_path):
 
 SOLVE = """
 import numpy as np
-from ellafast._kernels.factor import solve_upper
+from ellafast._linalg.factor import solve_upper
 solve_upper(np.triu(np.ones((2, 2))), x := np.array([5.0, 2.0]))
 print(x[0], sum(solve_upper.stats.cache_hits.values()))
 """
@@ -96,14 +86,14 @@ print(x[0], sum(solve_upper.stats.cache_hits.values()))
 
 def test_editing_a_callee_in_another_file_leaves_no_stale_code(copied):
     assert [python(SOLVE, copied, NUMBA_CACHE_DIR="") for _ in range(2)] == ["3.0 0", "3.0 1"]
-    callee = copied / "ellafast/_kernels/dense.py"
+    callee = copied / "ellafast/_linalg/dense.py"
     callee.write_text(callee.read_text().replace("return total(partial)", "return 2.0 * total(partial)"))
     assert python(SOLVE, copied, NUMBA_CACHE_DIR="") == "1.0 0"
 
 
 def test_it_runs_uncached_where_nothing_can_be_written(copied):
     # A file where each folder would be: permissions would not stop root.
-    (blocked := copied / "ellafast/_kernels/__pycache__").touch()
+    (blocked := copied / "ellafast/_linalg/__pycache__").touch()
     nowhere = {"HOME": str(blocked), "XDG_CACHE_HOME": str(blocked), "NUMBA_CACHE_DIR": ""}
     assert python(SOLVE, copied, **nowhere) == "3.0 0"
     assert not list(copied.rglob("*.nbi"))

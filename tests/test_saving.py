@@ -21,7 +21,7 @@ import pytest
 
 import ellafast
 from ellafast import ELLA, ELLAClassifier
-from ellafast._storage.container import read_file, write_file
+from ellafast._store.file import read_file, write_file
 from tests.models import KINDS, for_kinds, same
 from tests.streams import fingerprint, make_stream, stacked, train
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ellafast._table import Table
+from ellafast._store.table import Table
 
 
 @pytest.mark.parametrize(("first", "last"), [(0, 200_000), (1, 7), (12_345, 187_654), (100_000, 10**7)])

@@ -3,9 +3,9 @@
 import numpy as np
 
 from ellafast import ELLA
-from ellafast._kernels.cholesky import assemble
-from ellafast._kernels.eigen.update import MULTIPOLE_FROM, update_task, work_size
-from ellafast._table import scratch
+from ellafast._linalg.cholesky import assemble
+from ellafast._linalg.eigen.update import MULTIPOLE_FROM, update_task, work_size
+from ellafast._runtime.memory import scratch
 
 from ..measure import SMALL, correlated_tasks, duration, seconds, step_times
 from ..report import Page, new_axes
@@ -17,12 +17,12 @@ LINES = ("cholesky", "cg", "eigen", "update, multipole", "update, dense")
 
 def full_rank_model(solver: str, k: int) -> ELLA:
     """Codes here are dense and random: with k above d, learned ones would leave A with many equal eigenvalues."""
-    from ellafast._kernels.eigen.solver import BROKEN, CONDITION
+    from ellafast._linalg.eigen.solver import BROKEN, CONDITION
 
     tasks = correlated_tasks("linear", D, D, 4 * D, 3 * k)
     Xs, ys = zip(*tasks)
     model = ELLA(k, mu=1e-3, solver=solver)
-    engine = model._state = model._new_engine(*model._describe_data(*tasks[0], None, None))
+    engine = model._state = model._new_state(*model._describe_data(*tasks[0], None, None))
     ids, (X, y, task) = (
         list(range(len(tasks))),
         (np.vstack(Xs), np.concatenate(ys), np.arange(len(tasks)).repeat(4 * D)),

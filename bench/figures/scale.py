@@ -9,10 +9,10 @@ import numpy as np
 
 import ellafast
 from ellafast import ELLA
-from ellafast._kernels.dense import add_product, copy
-from ellafast._kernels.jit import Matrix, MatrixIn, Vector, VectorIn, kernel
-from ellafast._kernels.workspace import take_matrix
-from ellafast._table import scratch
+from ellafast._jit.kernel import Matrix, MatrixIn, Vector, VectorIn, kernel
+from ellafast._jit.workspace import take_matrix
+from ellafast._linalg.dense import add_product, copy
+from ellafast._runtime.memory import scratch
 from ellafast.datasets import make_synthetic
 
 from ..data import rmse

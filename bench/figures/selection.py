@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 import ellafast
-from ellafast import _demo, rank_tasks
+from ellafast import rank_tasks
+from ellafast._tools import demo as _demo
 
 from .. import data
 from ..measure import SMALL

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ellafast import ELLA
-from ellafast._kernels.solvers import fastest_solver
+from ellafast._linalg.solvers import fastest_solver
 
 from ..measure import SMALL, correlated_tasks, duration, step_times
 from ..report import Page

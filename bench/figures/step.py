@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 
 from ellafast import ELLA, profile
-from ellafast._kernels.solvers import fastest_solver
+from ellafast._linalg.solvers import fastest_solver
 
 from ..measure import SMALL, correlated_tasks, duration, in_new_process, seconds, step_times
 from ..report import Page, new_axes
@@ -61,7 +61,7 @@ def least_work(name: str) -> tuple[float, float]:
 
 
 def _cg_iterations(learner: str, d: int, k: int, rows: int, count: int) -> float:
-    from ellafast._kernels.preconditioner import ITERATIONS
+    from ellafast._linalg.preconditioner import ITERATIONS
 
     model, done = ELLA(k, learner=learner, **PENALTIES), []
     for t, (X, y) in enumerate(correlated_tasks(learner, d, k, rows, count)):

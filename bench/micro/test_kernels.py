@@ -7,12 +7,14 @@ import pytest
 
 from bench.measure import correlated_tasks
 from ellafast import ELLA, ELLARegressor
-from ellafast._kernels import accumulate, dense, factor, glm, lasso, moments, scores
-from ellafast._kernels.eigen import update
-from ellafast._kernels.solvers import find_solver
-from ellafast._kernels.tuning.sweep import SETTLE
-from ellafast._table import scratch
-from ellafast._tuning.shard import Shard
+from ellafast._linalg import dense, factor, glm, lasso, scores
+from ellafast._linalg import sums as accumulate
+from ellafast._linalg.eigen import update
+from ellafast._linalg.solvers import find_solver
+from ellafast._mixed.kernels.sweep import SETTLE
+from ellafast._mixed.shards import Shard
+from ellafast._runtime.memory import scratch
+from ellafast._store import moments
 
 NONE, IN_ORDER = np.zeros(0), np.zeros(0, np.int64)
 

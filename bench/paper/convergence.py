@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ellafast import ELLA
-from ellafast._intake import gather_rows
+from ellafast._input.design import gather_rows
 from ellafast.datasets import make_synthetic
 
 from ..data import Tasks

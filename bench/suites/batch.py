@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ellafast import _demo
+from ellafast._tools import demo as _demo
 from ellafast.baselines import GOMTL
 
 from .. import data

@@ -5,19 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._columns import Columns, read_cells
-from .._engine.settings import Settings
-from .._engine.summarizer import Summarizer
-from .._ids import key_of
-from .._index import TaskIndex
-from .._intake import Rows, gather_rows
-from .._kernels.merge import merge_records
-from .._kernels.rows import COUNT, compact_rows
-from .._labels import encode_labels
-from .._table import scratch
-from .._tuning.shard import Shard
-from .._tuning.state import State
-from .._validation import NO_NUMBERS, read_target
+from .._ella.settings import Settings
+from .._ella.summarizer import Summarizer
+from .._input.checks import NO_NUMBERS, read_target
+from .._input.design import Design, gather_rows
+from .._input.ids import key_of
+from .._input.labels import encode_labels
+from .._input.schema import Schema, read_cells
+from .._mixed.model import MixedModel
+from .._mixed.shards import Shard
+from .._runtime.memory import scratch
+from .._store.index import TaskIndex
+from .._store.merge import merge_records
+from .._store.rows import COUNT, compact_rows
 
 
 class Summaries(NamedTuple):
@@ -28,13 +28,13 @@ class Summaries(NamedTuple):
 class Reader(NamedTuple):
     """How a partition becomes rows."""
 
-    columns: Columns
+    columns: Schema
     classes: np.ndarray | None
     y: Any
     task: Any
     counts: bool
 
-    def rows(self, partition: Any) -> Rows:
+    def rows(self, partition: Any) -> Design:
         X, y, count = self.columns.read(partition[self.columns.names], "the model"), partition[self.y], len(partition)
         y = (
             read_target(y, count, self.counts)
@@ -49,7 +49,7 @@ def survey(partition: Any, names: list[Any], task: int | None, categories: bool,
     if not len(partition):
         return None
     cells = read_cells(partition[names])
-    columns = Columns.of(cells, task, categories, whole=False).with_levels_of(cells, list(range(len(names))))
+    columns = Schema.of(cells, task, categories, whole=False).with_levels_of(cells, list(range(len(names))))
     return columns, None if y is None else np.asarray(partition[y].drop_duplicates())
 
 
@@ -77,7 +77,7 @@ def merge(*parts: Summaries | None) -> Summaries | None:
 
 def load_shard(partition: Any, reader: Reader, family: int) -> tuple[Any, ...]:
     """The ids, moments, rows and extents of whole tasks. A plain tuple, so that Dask can size and spill it."""
-    state = State(reader.columns, reader.classes, family, True, 0)
+    state = MixedModel(reader.columns, reader.classes, family, True, 0)
     if len(partition):
         rows = reader.rows(partition)
         state.change(rows.groups.ids, rows.groups.keys, lambda slots: state.take_in(rows, slots, 1.0, 1))

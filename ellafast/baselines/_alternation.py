@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from .._engine.basis import Basis
-from .._engine.settings import Settings
-from .._kernels.baselines.gomtl import add_newton_system, improve_codes
-from .._kernels.ella.state import TASKS
-from .._kernels.records import HEADER
-from .._kernels.solvers import fastest_solver, task_work_size
-from .._table import scratch
+from .._ella.basis import Basis
+from .._ella.kernels.state import TASKS
+from .._ella.settings import Settings
+from .._linalg.solvers import fastest_solver, task_work_size
+from .._runtime.memory import scratch
+from .._store.records import HEADER
+from ._kernels.gomtl import add_newton_system, improve_codes
 
 
 class Problem:

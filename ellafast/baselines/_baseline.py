@@ -9,23 +9,23 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._columns import Columns
-from .._engine.summarizer import Summarizer
-from .._ids import Groups
-from .._index import TaskIndex
-from .._intake import Rows, gather_rows, raise_for
-from .._kernels.rows import store_rows
-from .._kernels.scores import score_coefficients
-from .._kernels.status import NOT_FINITE
-from .._model import locked
-from .._predictor import Predictor
-from .._tasks import TaskStore
-from .._validation import NO_NUMBERS, check_finite
+from .._ella.summarizer import Summarizer
+from .._facade.model import locked
+from .._facade.predictor import Predictor
+from .._input.checks import NO_NUMBERS, check_finite
+from .._input.design import Design, gather_rows, raise_for
+from .._input.ids import Groups
+from .._input.schema import Schema
+from .._linalg.scores import score_coefficients
+from .._runtime.status import NOT_FINITE
+from .._store.index import TaskIndex
+from .._store.rows import store_rows
+from .._store.tasks import TaskStore
 
 
 @dataclasses.dataclass
 class Fit:
-    columns: Columns
+    columns: Schema
     classes: np.ndarray | None
     index: TaskIndex
     coefficients: np.ndarray
@@ -55,7 +55,7 @@ def single_task_fits(summarizer: Summarizer, store: TaskStore) -> np.ndarray:
     return thetas
 
 
-def stored_rows(rows: Rows, columns: Columns) -> np.ndarray:
+def stored_rows(rows: Design, columns: Schema) -> np.ndarray:
     """Features, target and weight side by side, task after task."""
     count = int(rows.groups.starts[-1])
     stored = np.empty((count, columns.features + 2))
@@ -79,7 +79,7 @@ class Baseline(Predictor):
         self._state = self._fit(gather_rows(*read, task, columns.names), columns, pair)
         return self
 
-    def _fit(self, rows: Rows, columns: Columns, classes: np.ndarray | None) -> Fit:
+    def _fit(self, rows: Design, columns: Schema, classes: np.ndarray | None) -> Fit:
         raise NotImplementedError
 
     @classmethod

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from .._columns import Columns
-from .._engine.refine import principal_basis
-from .._engine.settings import Settings
-from .._engine.summarizer import Summarizer
-from .._intake import Rows
-from .._learners import BUILT_IN
-from .._limits import check_sizes
-from .._validation import check_choice, check_flag, check_integer, check_number
+from .._ella.learners import BUILT_IN
+from .._ella.refine import principal_basis
+from .._ella.settings import Settings
+from .._ella.summarizer import Summarizer
+from .._input.checks import check_choice, check_flag, check_integer, check_number
+from .._input.design import Design
+from .._input.schema import Schema
+from .._runtime.limits import check_sizes
 from ._alternation import LinearProblem, LogisticProblem, Problem
 from ._baseline import Baseline, Fit, index_of, single_task_fits, stored_rows
 
@@ -70,12 +70,12 @@ class GOMTL(Baseline):
         self.max_iter = check_integer("max_iter", max_iter, 1)
         self.warm_start = check_flag("warm_start", warm_start)
 
-    def _describe_data(self, X: Any, y: Any, sample_weight: Any, classes: Any) -> tuple[Columns, np.ndarray | None]:
+    def _describe_data(self, X: Any, y: Any, sample_weight: Any, classes: Any) -> tuple[Schema, np.ndarray | None]:
         if self.warm_start and self._state is not None:
             return self._state.columns, self._state.classes
         return super()._describe_data(X, y, sample_weight, classes)
 
-    def _fit(self, rows: Rows, columns: Columns, classes: np.ndarray | None) -> Fit:
+    def _fit(self, rows: Design, columns: Schema, classes: np.ndarray | None) -> Fit:
         d = columns.features + self.fit_intercept
         check_sizes(d, self.k, 0)
         last = self._state if self.warm_start else None
@@ -100,7 +100,7 @@ class GOMTL(Baseline):
             L, codes, objective = problem.minimize(*start, self.tol, self.max_iter)
         return _Factors(columns, classes, index, codes @ L, L, codes, objective)
 
-    def _carry_over(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    def _carry_over(self, rows: Design) -> tuple[np.ndarray, np.ndarray]:
         """The last basis, and the last codes of these tasks. Linear codes need no start."""
         last, codes = self._state, np.zeros((len(rows.groups.ids), self.k))
         if self.learner == "logistic":

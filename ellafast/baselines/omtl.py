@@ -4,12 +4,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .._columns import Columns
-from .._intake import Rows
-from .._kernels.baselines.omtl import train_perceptrons
-from .._limits import check_memory
-from .._validation import check_flag, check_integer, check_number
+from .._input.checks import check_flag, check_integer, check_number
+from .._input.design import Design
+from .._input.schema import Schema
+from .._runtime.limits import check_memory
 from ._baseline import Baseline, Fit, index_of, stored_rows
+from ._kernels.omtl import train_perceptrons
 
 
 class OMTL(Baseline):
@@ -38,7 +38,7 @@ class OMTL(Baseline):
 
     learner = "logistic"  # labels are read as for that learner
 
-    def _fit(self, rows: Rows, columns: Columns, classes: np.ndarray | None) -> Fit:
+    def _fit(self, rows: Design, columns: Schema, classes: np.ndarray | None) -> Fit:
         tasks, d = len(rows.groups.ids), columns.features + self.fit_intercept
         work_size = 2 * (tasks + 1) * tasks + 2 * d + 64
         check_memory(work_size, f"OMTL's interactions between {tasks:,} tasks", "use fewer tasks")

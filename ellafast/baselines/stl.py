@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from .._columns import Columns
-from .._engine.settings import Settings
-from .._engine.summarizer import Summarizer
-from .._intake import Rows
-from .._learners import Learner
+from .._ella.learners import Learner
+from .._ella.settings import Settings
+from .._ella.summarizer import Summarizer
+from .._input.design import Design
+from .._input.schema import Schema
 from ._baseline import Baseline, Fit, single_task_fits
 
 
@@ -27,7 +27,7 @@ class STL(Baseline):
         self._settings = checked = Settings(1, ridge=ridge, learner=learner, fit_intercept=fit_intercept)
         self.ridge, self.learner, self.fit_intercept = checked.ridge, checked.learner, checked.fit_intercept
 
-    def _fit(self, rows: Rows, columns: Columns, classes: np.ndarray | None) -> Fit:
+    def _fit(self, rows: Design, columns: Schema, classes: np.ndarray | None) -> Fit:
         summarizer = Summarizer(self._settings, columns)
         store = summarizer.summarize(rows)
         return Fit(columns, classes, store.index, single_task_fits(summarizer, store))

@@ -9,15 +9,10 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import DataConversionWarning, NotFittedError
 
-from .._columns import Cells, Columns, read_cells, warn_if_id_names_a_column
-from .._errors import UnknownTaskError, warn
-from .._inspection import Inspectable
-from .._intake import Rows, check_has_rows, gather_rows
-from .._model import locked
-from .._storage.persistent import Persistent
-from .._tuning.predict import Scores, score_rows
-from .._tuning.state import Options, State
-from .._validation import (
+from .._facade.inspection import Inspectable
+from .._facade.model import locked
+from .._facade.persistent import Persistent
+from .._input.checks import (
     FLOAT,
     as_array,
     check_choice,
@@ -28,6 +23,11 @@ from .._validation import (
     draw_seed,
     read_weights,
 )
+from .._input.design import Design, check_has_rows, gather_rows
+from .._input.schema import Cells, Schema, read_cells, warn_if_id_names_a_column
+from .._mixed.model import MixedModel, Options
+from .._mixed.predict import Scores, score_rows
+from .._runtime.errors import UnknownTaskError, warn
 
 
 class SelfTuning(Persistent, Inspectable, BaseEstimator):
@@ -46,7 +46,7 @@ class SelfTuning(Persistent, Inspectable, BaseEstimator):
     def _find_classes(self, y: Any, weights: np.ndarray, rows: int, classes: Any) -> np.ndarray | None:
         return None
 
-    def _read_target(self, state: State, y: Any, rows: int, weights: np.ndarray, classes: Any) -> np.ndarray:
+    def _read_target(self, state: MixedModel, y: Any, rows: int, weights: np.ndarray, classes: Any) -> np.ndarray:
         raise NotImplementedError
 
     def _options(self, delay: float = 0.0) -> Options:
@@ -78,15 +78,15 @@ class SelfTuning(Persistent, Inspectable, BaseEstimator):
         has = f"{count} columns without names" if names is None else f"the columns {names[:20]}"
         raise ValueError(f"task_column={column!r} is not a column of X, which has {has}")
 
-    def _new_state(self, cells: Cells, classes: np.ndarray | None) -> State:
-        columns = Columns.of(cells, self._task_position(cells.names, cells.data.shape[1]), categories=True)
+    def _new_state(self, cells: Cells, classes: np.ndarray | None) -> MixedModel:
+        columns = Schema.of(cells, self._task_position(cells.names, cells.data.shape[1]), categories=True)
         return self._state_for(columns, classes)
 
-    def _state_for(self, columns: Columns, classes: np.ndarray | None) -> State:
+    def _state_for(self, columns: Schema, classes: np.ndarray | None) -> MixedModel:
         seed = 0 if self.random_state is None else draw_seed(self.random_state)
-        return State(columns, classes, self._family(), check_flag("keep_rows", self.keep_rows), seed)
+        return MixedModel(columns, classes, self._family(), check_flag("keep_rows", self.keep_rows), seed)
 
-    def _locate(self, state: State, cells: Cells, task: Any) -> tuple[list[int], Any]:
+    def _locate(self, state: MixedModel, cells: Cells, task: Any) -> tuple[list[int], Any]:
         """Where the model's columns stand in X, and the rows' ids."""
         columns, name = state.columns, type(self).__name__
         if columns.task is None:
@@ -99,10 +99,10 @@ class SelfTuning(Persistent, Inspectable, BaseEstimator):
         if cells.data.shape[1] == columns.count:
             raise ValueError("the ids come both from task= and from task_column: leave out task= or that column")
         names = columns.names and [name for c, name in enumerate(columns.names) if c != columns.task]
-        positions = Columns(columns.count - 1, names).positions(cells, name)
+        positions = Schema(columns.count - 1, names).positions(cells, name)
         return [*positions[: columns.task], -1, *positions[columns.task :]], task
 
-    def _read_features(self, state: State, X: Any, task: Any) -> tuple[np.ndarray, Any]:
+    def _read_features(self, state: MixedModel, X: Any, task: Any) -> tuple[np.ndarray, Any]:
         columns = state.columns
         if task is not None and columns.task is None:
             return columns.read(X, type(self).__name__), task
@@ -111,8 +111,8 @@ class SelfTuning(Persistent, Inspectable, BaseEstimator):
         return columns.matrix(cells, positions), task
 
     def _read_rows(
-        self, state: State | None, X: Any, y: Any, task: Any, sample_weight: Any, classes: Any
-    ) -> tuple[State, Rows]:
+        self, state: MixedModel | None, X: Any, y: Any, task: Any, sample_weight: Any, classes: Any
+    ) -> tuple[MixedModel, Design]:
         """The rows of a training call, and the state that can take them: a new one if levels were added."""
         if state is not None and not state.columns.levels:
             X, task = self._read_features(state, X, task)
@@ -133,7 +133,7 @@ class SelfTuning(Persistent, Inspectable, BaseEstimator):
         y = self._read_target(state, y, len(X), weights, classes)
         return state, gather_rows(X, y, weights, task, state.columns.source_names() if len(weights) else None)
 
-    def _read_candidate(self, state: State, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _read_candidate(self, state: MixedModel, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
         has_ids = state.columns.task is not None and read_cells(X).data.shape[1] == state.columns.count
         X = self._read_features(state, X, None if has_ids else 0)[0]
         return X, self._read_target(state, y, check_has_rows(X), np.zeros(0), None)
@@ -165,14 +165,14 @@ class SelfTuning(Persistent, Inspectable, BaseEstimator):
         self._learned().refine(self._options())
         return self
 
-    def _without(self, state: State, slot: int) -> State:
+    def _without(self, state: MixedModel, slot: int) -> MixedModel:
         state = state.without(slot)
         if self.auto_refine:  # forgetting visits every task anyway, and this clears the scaling of it too
             state.refine(self._options(1.0))
         return state
 
     @locked
-    def _scores(self, X: Any, task: Any, with_variances: bool) -> tuple[list[Scores], State]:
+    def _scores(self, X: Any, task: Any, with_variances: bool) -> tuple[list[Scores], MixedModel]:
         state = self._learned()
         X, task = self._read_features(state, X, task)
         slots, unknown = state.store.index.find(task, check_has_rows(X))
@@ -262,10 +262,10 @@ class SelfTuning(Persistent, Inspectable, BaseEstimator):
     def _from_parameters(self, parameters: dict[str, Any]) -> None:
         self.__init__(**parameters)  # type: ignore[misc]
 
-    def _blank_state(self, columns: Columns, classes: Any, details: dict[str, Any], shared: np.ndarray) -> State:
+    def _blank_state(self, columns: Schema, classes: Any, details: dict[str, Any], shared: np.ndarray) -> MixedModel:
         family, seed = check_integer("family", details["family"], 0), check_integer("seed", details["seed"], 0)
         if columns.features**2 > len(shared) or family > 2 or (classes is not None) != hasattr(self, "predict_proba"):
             raise ValueError("its sizes or its kind do not match its arrays")
-        state = State(columns, classes, family, check_flag("keep_rows", details["keep_rows"]), seed)
+        state = MixedModel(columns, classes, family, check_flag("keep_rows", details["keep_rows"]), seed)
         state.expect(shared)
         return state

@@ -7,10 +7,10 @@ from scipy.special import log_expit, softmax
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 
-from .._kernels.tuning.layout import LOGISTIC
-from .._labels import check_same_classes, encode_labels, first_classes
-from .._model import locked
-from .._tuning.state import State
+from .._facade.model import locked
+from .._input.labels import check_same_classes, encode_labels, first_classes
+from .._mixed.kernels.layout import LOGISTIC
+from .._mixed.model import MixedModel
 from ._base import SelfTuning
 
 
@@ -92,7 +92,7 @@ class ELLAClassifier(ClassifierMixin, SelfTuning):
     def _find_classes(self, y: Any, weights: np.ndarray, rows: int, classes: Any) -> np.ndarray:
         return first_classes(y, weights, rows, classes)
 
-    def _read_target(self, state: State, y: Any, rows: int, weights: np.ndarray, classes: Any) -> np.ndarray:
+    def _read_target(self, state: MixedModel, y: Any, rows: int, weights: np.ndarray, classes: Any) -> np.ndarray:
         if classes is not None:
             check_same_classes(state.classes, classes)
         return encode_labels(y, np.asarray(state.classes), rows, weights)

@@ -7,9 +7,9 @@ from scipy.special import gammaincinv, ndtri, stdtrit
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
-from .._kernels.tuning.layout import COUNTS, GAUSSIAN
-from .._tuning.state import State
-from .._validation import check_choice, check_number, read_target
+from .._input.checks import check_choice, check_number, read_target
+from .._mixed.kernels.layout import COUNTS, GAUSSIAN
+from .._mixed.model import MixedModel
 from ._base import SelfTuning
 
 
@@ -110,7 +110,7 @@ class ELLARegressor(RegressorMixin, SelfTuning):
     def _family(self) -> int:
         return COUNTS if check_choice("loss", self.loss, ("squared_error", "poisson")) == "poisson" else GAUSSIAN
 
-    def _read_target(self, state: State, y: Any, rows: int, weights: np.ndarray, classes: Any) -> np.ndarray:
+    def _read_target(self, state: MixedModel, y: Any, rows: int, weights: np.ndarray, classes: Any) -> np.ndarray:
         return read_target(y, rows, counts=state.family == COUNTS)
 
     def __sklearn_tags__(self) -> Any:

@@ -8,15 +8,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
 
-from ellafast._kernels import block_product, cg, dense, glm
-from ellafast._kernels.accumulate import accumulate
-from ellafast._kernels.block_product import lay_out, multiply_product
-from ellafast._kernels.jit import Matrix, MatrixIn, Vector, kernel, specialize
-from ellafast._kernels.lasso import encode
-from ellafast._kernels.moments import add_rows
-from ellafast._kernels.records import HEADER, WEIGHT, record_width
-from ellafast._kernels.simd import LANES
-from ellafast._kernels.solvers import find_solver, task_work_size
+from ellafast._input.batch import Batch
+from ellafast._jit.kernel import Matrix, MatrixIn, Vector, kernel
+from ellafast._jit.simd import LANES
+from ellafast._linalg import block_product, cg, dense, glm
+from ellafast._linalg.block_product import lay_out, multiply_product
+from ellafast._linalg.lasso import encode
+from ellafast._linalg.solvers import find_solver, task_work_size
+from ellafast._linalg.sums import accumulate
+from ellafast._store.moments import add_rows
+from ellafast._store.records import HEADER, WEIGHT, record_width
 from tests import naive
 
 seeds = st.integers(0, 2**31)
@@ -52,7 +53,7 @@ def test_moments_merge_to_those_of_all_rows(seed, p, rows, weighted, offset):
     weights = np.exp(2 * rng.normal(size=rows)) if weighted else NONE
     record, batch = np.zeros(record_width(p)), (Z[:, :p].copy(), Z[:, p].copy(), weights, order)
     for first, last in [(0, rows // 3), (rows // 3, rows)]:
-        assert add_rows(record, batch, first, last, work(p + 1))
+        assert add_rows(record, Batch(*batch), first, last, work(p + 1))
     w, Z = weights if weighted else np.ones(rows), Z - offset
     assert record[WEIGHT] == pytest.approx(w.sum())
     np.testing.assert_allclose(record[HEADER:][: p + 1] - offset, w @ Z / w.sum(), atol=1e-12 + 1e-15 * offset)
@@ -152,7 +153,7 @@ def test_the_block_product_keeps_each_components_digits(seed, d, k, tasks, by_te
     x, y = np.zeros((k, d + -d % LANES)), np.full((k, d + -d % LANES), np.nan)
     x[:, :d] = rng.normal(size=(k, d)) * 10.0 ** rng.uniform(-8, 8, (k, 1))
     terms = (codes, np.array([*map(packed, curvatures)])) if by_terms else (blocks[:0], blocks[:0])
-    product = specialize(times_a, lay_out=lay_out)  # which puts the package's sources into its cache key
+    product = times_a(lay_out, multiply_product)
     product(terms, blocks, np.zeros((k, d)), x, y, np.full(block_product.product_size(d, k), np.nan))
     A = sum(np.kron(np.outer(s, s), D) for s, D in zip(codes, curvatures))
     sizes = np.sqrt(np.diag(A).reshape(k, d).sum(axis=1))
@@ -161,7 +162,13 @@ def test_the_block_product_keeps_each_components_digits(seed, d, k, tasks, by_te
     assert not y[:, d:].any()
 
 
-@kernel
-def times_a(terms: block_product.Terms, blocks: MatrixIn, ridge: MatrixIn, x: Matrix, y: Matrix, work: Vector) -> None:
-    product, work = lay_out(terms, blocks, ridge, work)
-    multiply_product(product, ridge.shape[1], x, y, len(x) & 1 == 0, work)
+@functools.cache
+def times_a(lay_out, multiply_product):
+    """Closing over the package's kernels puts their sources into this one's cache key."""
+
+    @kernel
+    def run(terms: block_product.Terms, blocks: MatrixIn, ridge: MatrixIn, x: Matrix, y: Matrix, work: Vector) -> None:
+        product, work = lay_out(terms, blocks, ridge, work)
+        multiply_product(product, ridge.shape[1], x, y, len(x) & 1 == 0, work)
+
+    return run

@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ellafast._kernels.eigen.secular import SECULAR_COST, find_root
-from ellafast._kernels.eigen.solve import orthogonality_error, solve_shifted
-from ellafast._kernels.eigen.update import (
+from ellafast._jit.lapack import decompose
+from ellafast._linalg.eigen.secular import SECULAR_COST, find_root
+from ellafast._linalg.eigen.solve import orthogonality_error, solve_shifted
+from ellafast._linalg.eigen.update import (
     MULTIPOLE_FROM,
     _square_root,
     counted_update,
@@ -17,7 +18,6 @@ from ellafast._kernels.eigen.update import (
     update_task,
     work_size,
 )
-from ellafast._kernels.lapack import decompose
 
 MULTIPOLE, DENSE = 0, 2**62
 both_products = pytest.mark.parametrize("product", [MULTIPOLE, DENSE], ids=["multipole", "dense"])

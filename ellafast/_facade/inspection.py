@@ -1,0 +1,80 @@
+"""Looking inside a model: a table of its tasks, and which tasks are alike."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._input.checks import check_integer
+from .model import Model, locked
+
+_ODD_FROM = 5.0  # robust standard deviations
+
+
+class CoefficientReport(NamedTuple):
+    """One linear model a task, in the user's units, with the intercept last where there is one."""
+
+    label: Any  # the class, where there is a model for each; otherwise None
+    thetas: np.ndarray
+    errors: np.ndarray | None
+    codes: np.ndarray
+    misfits: np.ndarray  # on a scale that is the same for small and large tasks
+    population: np.ndarray | None
+    basis: np.ndarray  # (d, k), in the units that the model learns in
+
+
+def _odd(misfits: np.ndarray) -> np.ndarray:
+    roots = np.cbrt(misfits)  # the cube root of a chi-squared number is nearly normal
+    middle = np.median(roots) if len(roots) else 0.0
+    spread = 1.4826 * np.median(np.abs(roots - middle)) if len(roots) else 0.0
+    return roots > middle + _ODD_FROM * max(spread, 0.1 * middle)
+
+
+class Inspectable(Model):
+    """A state here also has `facts()`, `rows_seen()` and `score_gaps(slot)`."""
+
+    @locked
+    def _facts(self) -> tuple[list[Any], list[str], list[CoefficientReport]]:
+        """The tasks, the coefficients' names, and the facts of each linear model."""
+        state = self._learned()
+        facts, names = state.facts(), state.columns.feature_names()
+        return self.tasks_, [*names, "(intercept)"][: facts[0].thetas.shape[1]], facts
+
+    @locked
+    def task_table(self) -> dict[str, Any]:
+        """One row a task, as a dict of columns that pandas and Polars take.
+
+        The columns are `task`, `rows`, `coef[name]` for each feature and the intercept, `se[name]` on
+        the estimators, `code[i]`, `misfit` and `odd`. `misfit` says how badly the basis explains the
+        task, and `odd` marks those far above the rest. With more than two classes, the names of the
+        coefficients and codes end in the class, and the misfit is summed.
+        """
+        (tasks, names, models), rows = self._facts(), self._learned().rows_seen()
+        table: dict[str, Any] = {"task": tasks, "rows": rows}
+        for facts in models:
+            suffix = "" if facts.label is None else f"[{facts.label}]"
+            for prefix, keys, values in [
+                ("coef", names, facts.thetas),
+                ("se", names, facts.errors),
+                ("code", range(facts.codes.shape[1]), facts.codes),
+            ]:
+                for key, column in zip(keys, () if values is None else np.ascontiguousarray(values.T)):
+                    name = f"{prefix}[{key}]{suffix}"
+                    while name in table:  # such as the columns 1 and "1"
+                        name += "'"
+                    table[name] = column
+        misfits = np.sum([facts.misfits for facts in models], axis=0)
+        return table | {"misfit": misfits, "odd": _odd(misfits)}
+
+    @locked
+    def similar_tasks(self, task: Any, n: int = 5) -> dict[Any, float]:
+        """The `n` other tasks whose models are nearest to this one's, nearest first.
+
+        The distance is the root mean square difference of two models' scores on typical rows.
+        """
+        check_integer("n", n, 1)
+        state = self._learned()
+        index = state.store.index
+        slot = index.slot_of(task)
+        distances = np.sqrt(np.maximum(state.score_gaps(slot), 0))
+        nearest = [other for other in np.argsort(distances, kind="stable")[: n + 1].tolist() if other != slot]
+        return {index.ids[other]: float(distances[other]) for other in nearest[:n]}

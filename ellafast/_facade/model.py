@@ -1,0 +1,92 @@
+"""What every model shares: one lock around its learned state, and a place for the profiler's clock."""
+
+import functools
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any, Self, TypeVar, cast
+
+import numpy as np
+
+from .._input.checks import NO_INTEGERS
+from .._runtime.errors import NotFittedError
+
+_models: weakref.WeakSet["Model"] = weakref.WeakSet()
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def locked(method: Method) -> Method:
+    """Run a model's method under its lock."""
+
+    @functools.wraps(method)
+    def run(self: "Model", /, *arguments: Any, **keywords: Any) -> Any:
+        # On one line, so that not even a debugger's interrupt can land between the call and the release.
+        with self._lock: return method(self, *arguments, **keywords)  # noqa: E701 # fmt: skip
+
+    return cast(Method, run)
+
+
+class Model:
+    """All that is learned lives in `_state`, which has a `store` and `columns`. It is None until then."""
+
+    _lock: Any
+    _state: Any = None
+    _clock: np.ndarray = NO_INTEGERS
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        model = super().__new__(cls)
+        model._lock = threading.RLock()
+        _models.add(model)
+        return model
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def _current(self) -> Any:
+        """The state, or None. Call with the lock held."""
+        state = self._state
+        if state is not None and state.store.undo is not None:
+            state.store.recover()
+        return state
+
+    def _learned(self) -> Any:
+        state = self._current()
+        if state is None:
+            raise self._not_fitted(f"this {type(self).__name__} has learned no task yet: call fit or partial_fit first")
+        return state
+
+    def _not_fitted(self, message: str) -> Exception:
+        return NotFittedError(message)
+
+    @property
+    @locked
+    def tasks_(self) -> list[Any]:
+        """The ids of the learned tasks, in order of first appearance."""
+        return list(self._learned().store.index.ids)
+
+    def _summary_of_state(self) -> str:
+        """What a repr adds once the model has learned."""
+        state = self._state
+        return "" if state is None else f" <tasks: {len(state.store):,}, features: {state.columns.features}>"
+
+    @property
+    @locked
+    def feature_names_(self) -> list[str]:
+        """What each column of `coef_` stands for. A level of a categorical column reads "column=level"."""
+        return self._learned().columns.feature_names()
+
+    def _after_fork(self) -> None:
+        if self._lock.acquire(blocking=False):
+            self._lock.release()
+        else:  # its holder does not exist in this process; the next call undoes what it had begun
+            self._lock = threading.RLock()
+
+
+def _repair_after_fork() -> None:
+    for model in _models:
+        model._after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_repair_after_fork)

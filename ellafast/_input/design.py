@@ -1,0 +1,63 @@
+"""The rows of a training call, checked and grouped by task, and the errors that kernels report on them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from .._runtime import status
+from .batch import Batch
+from .checks import check_finite
+from .ids import Groups, group_codes, group_rows
+
+
+class Design(NamedTuple):
+    X: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray  # all positive, or empty for ones
+    groups: Groups
+
+    @property
+    def batch(self) -> Batch:
+        return Batch(self.X, self.y, self.weights, self.groups.order)
+
+
+def check_has_rows(X: np.ndarray) -> int:
+    if len(X) == 0:
+        raise ValueError(f"X has no rows (shape={X.shape}); at least one is required")
+    return len(X)
+
+
+def gather_rows(
+    X: np.ndarray, y: np.ndarray, weights: np.ndarray, task: Any, names: Sequence[Any] | None = None
+) -> Design:
+    """Group rows by task. Rows of weight zero are checked, and then left out altogether."""
+    groups = group_rows(task, len(X))
+    if len(weights) and not weights.all():
+        check_finite(X, "X", names)
+        check_finite(y, "y")
+        kept = np.flatnonzero(weights)
+        codes = groups.spread(np.arange(len(groups.ids)))[kept]
+        firsts, starts, order = group_codes(codes)
+        left = codes[firsts].tolist()
+        order = kept[order] if len(order) else kept
+        groups = Groups([groups.ids[t] for t in left], [groups.keys[t] for t in left], starts, order)
+    return Design(X, y, weights, groups)
+
+
+def raise_for(code: int, task: Any, arrays: dict[str, np.ndarray], names: Sequence[Any] | None = None) -> NoReturn:
+    """Turn a kernel's status into an error. `arrays` are searched for the cell that is to blame."""
+    if code == status.NO_UNIQUE_FIT:
+        raise ValueError(
+            f"task {task!r} has no unique fit with ridge=0 (too few rows, dependent columns, one class or "
+            "separable classes): set ridge > 0"
+        )
+    if code == status.NOT_CONVERGED:
+        raise ValueError(f"task {task!r}: its fit does not converge; standardise X or raise ridge")
+    if code == status.SUMMARY_ONLY:
+        raise ValueError(f"task {task!r} was given as a summary, so rows cannot be added to it: forget it first")
+    if code == status.NOT_SEMIDEFINITE:
+        raise ValueError(f"task {task!r}: D must be symmetric and positive semidefinite")
+    for name, array in arrays.items():
+        check_finite(array, name, names if name == "X" else None)
+    raise ValueError(f"task {task!r}: its values are so large that the model's sums overflow; rescale them")

@@ -1,0 +1,1 @@
+"""The compiler's glue: every import of Numba and llvmlite, the kernel cache, LAPACK and the vector type."""

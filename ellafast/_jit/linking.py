@@ -1,0 +1,83 @@
+"""How kernels are linked: each one that Python calls is a single, self-contained LLVM module.
+
+Left alone, Numba optimises and emits a function again at every level of its callers, which doubles
+the compile time here. It also lets a module run whichever copy of a callee was loaded first, so the
+last bit of a result could depend on what a process did before. This file and `jit` are all that
+lean on Numba's internals.
+"""
+
+from types import FunctionType
+from typing import Any
+
+import llvmlite.binding as llvm
+from numba import types
+from numba.core import compiler
+from numba.core.codegen import JITCodeLibrary
+from numba.core.typing.templates import make_concrete_template
+
+from .counting import count
+
+
+class _CalleeLibrary(JITCodeLibrary):
+    """Holds a function's unoptimised code until an entry point links it."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        pass
+
+    def finalize(self) -> None:
+        self._finalized = True
+
+
+class _EntryLibrary(_CalleeLibrary):
+    def finalize(self) -> None:
+        own = {function.name for function in self._final_module.functions if not function.is_declaration}
+        for library in self._linking_libraries:  # grows as it goes, to take in the callees' callees
+            if isinstance(library, _CalleeLibrary):
+                self._linking_libraries += [
+                    new for new in library._linking_libraries if new not in self._linking_libraries
+                ]
+        self._own_functions = own
+        JITCodeLibrary.finalize(self)
+
+    def _optimize_final_module(self) -> None:
+        for function in self._final_module.functions:
+            if not function.is_declaration and function.name not in self._own_functions:
+                function.linkage = llvm.Linkage.internal
+        # Inner loops here run a few turns of whole registers, so unrolling only adds prologues.
+        tuning = llvm.create_pipeline_tuning_options(speed_level=3)
+        tuning.loop_unrolling = tuning.loop_interleaving = tuning.slp_vectorization = False
+        builder = llvm.create_pass_builder(self._codegen._tm, tuning)
+        self._final_module.data_layout = self._codegen._data_layout
+        builder.getModulePassManager().run(self._final_module, builder)
+
+
+def with_globals(function: Any, **names: Any) -> Any:
+    """A copy of a function in which these global names have other values."""
+    copy = FunctionType(function.__code__, function.__globals__ | names, function.__name__, None, function.__closure__)
+    copy.__annotations__, copy.__qualname__ = function.__annotations__, function.__qualname__
+    return copy
+
+
+def _with_own_range(function: Any) -> Any:
+    """Numba types the name `range` itself, so `counting.count` comes in under another."""
+    copy, code = with_globals(function, _range=count), function.__code__
+    copy.__code__ = code.replace(co_names=tuple("_range" if name == "range" else name for name in code.co_names))
+    return copy
+
+
+class EntryCompiler(compiler.Compiler):
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _EntryLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(_with_own_range(function))
+
+
+def compile_callee(dispatcher: Any, signature: tuple[Any, ...]) -> Any:
+    """Compile a dispatcher's function for other kernels to call, and return its Numba type."""
+    flags, function, context = compiler.Flags(), _with_own_range(dispatcher.py_func), dispatcher.targetctx
+    dispatcher.targetdescr.options.parse_as_flags(flags, dispatcher.targetoptions)
+    flags.no_compile = flags.no_cpython_wrapper = True
+    library = _CalleeLibrary(context.codegen(), function.__qualname__)
+    result = compiler.compile_extra(dispatcher.typingctx, context, function, signature, None, flags, {}, library)
+    context.insert_user_function(library, result.fndesc, [library])
+    return types.Function(make_concrete_template(function.__name__, library, [result.signature]))

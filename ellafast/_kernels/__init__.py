@@ -1,1 +1,0 @@
-"""Compiled loops: arrays in, arrays and a status code out. See docs/contributing.md."""

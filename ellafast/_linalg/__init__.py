@@ -1,0 +1,1 @@
+"""Linear algebra that both models run on, as kernels."""

@@ -1,0 +1,62 @@
+"""Arrays that can grow in place, and scratch space."""
+
+import contextlib
+import math
+import mmap
+import sys
+from typing import Any
+
+import numpy as np
+
+MAP_FROM = 1 << 18  # bytes
+HUGE_PAGE = 1 << 21  # a mapping of whole ones is aligned to them, and takes one page fault for each
+
+
+class Mapping(mmap.mmap):
+    """Private zeroed pages. They count as memory only once written, and Linux remaps them to grow."""
+
+
+def zeros(shape: tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
+    """Zeros that a `Table` can take over and grow in place."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size < MAP_FROM or sys.platform != "linux":
+        return np.zeros(shape, dtype)
+    try:
+        mapping = Mapping(-1, whole_pages(size), flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    except OSError as error:
+        raise MemoryError(f"cannot allocate {size:,} bytes") from error
+    with contextlib.suppress(OSError):
+        mapping.madvise(mmap.MADV_HUGEPAGE)
+    return rows_over(mapping, shape[1:], dtype)[: shape[0]]
+
+
+def whole_pages(size: int) -> int:
+    return -(-size // HUGE_PAGE) * HUGE_PAGE
+
+
+def rows_over(mapping: Mapping, row: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """As many rows as fit. Unlike the ndarray constructor, frombuffer pins the mapping under a live view."""
+    numbers = np.frombuffer(mapping, dtype)
+    return numbers[: len(numbers) - len(numbers) % math.prod(row)].reshape(-1, *row)
+
+
+def mapping_of(array: Any) -> Mapping | None:
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return array.obj if isinstance(array, memoryview) and isinstance(array.obj, Mapping) else None
+
+
+def scratch(size: int) -> np.ndarray:
+    """Uninitialised doubles that start on a cache line."""
+    buffer = np.empty(size + 8)
+    start = -buffer.ctypes.data % 64 // 8
+    return buffer[start : start + size]
+
+
+def split_flat(flat: np.ndarray, shapes: list[tuple[int, ...]]) -> list[np.ndarray]:
+    """Views of consecutive stretches of a vector."""
+    parts, at = [], 0
+    for shape in shapes:
+        parts.append(flat[at : at + math.prod(shape)].reshape(shape))
+        at += parts[-1].size
+    return parts

@@ -1,1 +1,0 @@
-"""Saving and loading. docs/file-format.md describes the file."""

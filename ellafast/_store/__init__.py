@@ -1,0 +1,1 @@
+"""Where tasks are kept, in memory and in a file."""

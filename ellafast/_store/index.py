@@ -1,0 +1,133 @@
+"""From the id of a known task to its slot."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from .._input import id_kernels as kernels
+from .._input.checks import NO_INTEGERS
+from .._input.ids import PLAIN_IDS, as_column, equality_codes, group_rows, hash_table, is_one_id, key_of, one_id
+from .._runtime.errors import UnknownTaskError
+from .._runtime.memory import zeros
+
+
+def _loosely(task: Any) -> str:
+    text = str(task).strip().casefold().removesuffix(" 00:00:00").removesuffix(".0")
+    return text.lstrip("0") if text.isdigit() else text
+
+
+class TaskIndex:
+    """The known ids, in order of arrival. An id's slot is its row in every per-task table."""
+
+    def __init__(self, ids: list[Any] | None = None) -> None:
+        self.ids = ids or []
+        self._drop_lookups()
+
+    @classmethod
+    def of_saved(cls, ids: Any) -> "TaskIndex":
+        """From a list of ids, or an array of integer ones, checked to be distinct."""
+        is_array = isinstance(ids, np.ndarray) and ids.dtype.kind == "i" and ids.ndim == 1
+        index = cls(ids.tolist() if is_array else list(ids))
+        rising = is_array and (ids[1:] > ids[:-1]).all()
+        if not (rising or (np.diff(np.sort(ids)).all() if is_array else len(index.slots) == len(ids))):
+            raise ValueError("a task appears twice")
+        return index
+
+    @functools.cached_property
+    def slots(self) -> dict[Any, int]:
+        """By key. Built on first use, since prediction on an array of integer ids never needs it."""
+        keys = self.ids if set(map(type, self.ids)) <= PLAIN_IDS else map(key_of, self.ids)
+        return dict(zip(keys, range(len(self.ids))))
+
+    def _drop_lookups(self) -> None:
+        # Built on demand, and each brought up to date from the slot where it stopped.
+        self._entered, self._direct, self._table = 0, True, NO_INTEGERS.copy()
+        self._spelt = 0
+        self._spellings: dict[str, Any] = {}
+
+    def admit(self, ids: list[Any], keys: list[Any], slots: np.ndarray) -> None:
+        """Give the next slots to those distinct ids whose entry in `slots` is -1."""
+        count = len(self.ids)
+        new = np.flatnonzero(slots < 0)
+        slots[new] = np.arange(count, count + len(new))
+        if len(new) < len(keys):
+            ids, keys = [ids[t] for t in new], [keys[t] for t in new]
+        self.slots.update(zip(keys, range(count, count + len(new))))
+        self.ids += ids
+
+    def truncate(self, count: int) -> None:
+        while len(self.slots) > count:
+            self.slots.popitem()
+        del self.ids[count:]
+        if max(self._entered, self._spelt) > count:
+            self._drop_lookups()
+
+    def find_keys(self, keys: list[Any]) -> np.ndarray:
+        """Slots, with -1 for the unknown."""
+        if not self.slots:
+            return np.full(len(keys), -1, np.int64)
+        return np.fromiter(map(self.slots.get, keys, [-1] * len(keys)), np.int64, len(keys))
+
+    def find(self, task: Any, rows: int, name: str = "task") -> tuple[np.ndarray, list[Any]]:
+        """One slot a row, or one for all, with -1 for the unknown; and the unknown ids."""
+        if is_one_id(task):
+            given, key = one_id(task, name=name)
+            slot = self.slots.get(key, -1)
+            return np.array([slot]), [given] if slot < 0 else []
+        if getattr(getattr(task, "dtype", None), "kind", "") == "i":
+            column = as_column(task, rows, name)
+            if column.dtype.kind == "i":
+                slots = np.empty(rows, np.int64)
+                missing = self._find_integers(equality_codes(column, name), slots)
+                return slots, list(dict.fromkeys(column[slots < 0].tolist())) if missing else []
+        groups = group_rows(task, rows, name)
+        slots = self.find_keys(groups.keys)
+        return groups.spread(slots), [groups.ids[t] for t in np.flatnonzero(slots < 0)]
+
+    def slot_of(self, task: Any) -> int:
+        given, key = one_id(task)
+        if key not in self.slots:
+            raise UnknownTaskError(self.describe_unknown([given]))
+        return self.slots[key]
+
+    def describe_unknown(self, unknown: list[Any]) -> str:
+        fresh = self.ids[self._spelt :]
+        self._spellings.update(zip(map(_loosely, fresh), fresh))
+        self._spelt = len(self.ids)
+        near = [task for task in unknown[:1000] if _loosely(task) in self._spellings]
+        text = f"unknown task {(near or unknown)[0]!r}" + (f" and {len(unknown) - 1:,} more" if unknown[1:] else "")
+        if near:
+            match = self._spellings[_loosely(near[0])]
+            text += f" (did you mean {match!r}, of type {type(match).__name__}?)"
+        return text
+
+    def _find_integers(self, keys: np.ndarray, slots: np.ndarray) -> int:
+        if self._entered < len(self.ids):
+            self._enter_integers()
+        return (kernels.find_small_keys if self._direct else kernels.find_keys)(self._table, keys, slots)
+
+    def _enter_integers(self) -> None:
+        """Ids that count up from near zero, as most do, index the table directly. Others are hashed."""
+        count, (keys, slots) = len(self.ids), self._integers_from(self._entered)
+        fits = ((keys >= 0) & (keys < len(self._table))).all() if self._direct else 3 * count <= len(self._table)
+        if not fits:
+            keys, slots = self._integers_from(0) if self._entered else (keys, slots)
+            most = int(keys.max(initial=0))
+            direct = bool(keys.min(initial=0) >= 0 and most < 4 * count)
+            table = zeros((2 * most + 2,), np.int64) if direct else hash_table(count)
+            self._entered, self._direct, self._table = 0, direct, table
+        if self._direct:
+            self._table[keys] = slots + 1
+        else:
+            kernels.insert_keys(self._table, keys, slots)
+        self._entered = count
+
+    def _integers_from(self, first: int) -> tuple[np.ndarray, np.ndarray]:
+        """The ids from this slot on that are 64-bit integers, and their slots."""
+        keys, slots = self.ids[first:], np.arange(first, len(self.ids))
+        if set(map(type, keys)) != {int} or not -(2**63) <= min(keys) <= max(keys) < 2**63:
+            keys = list(map(key_of, keys))
+            fits = [t for t, key in enumerate(keys) if type(key) is int and -(2**63) <= key < 2**63]
+            keys, slots = [keys[t] for t in fits], slots[fits]
+        return np.array(keys, np.int64), slots

@@ -1,0 +1,97 @@
+"""Ids, labels and names as JSON that keeps their types. Decoding only ever builds the types listed here."""
+
+import datetime
+import decimal
+import math
+import uuid
+import zoneinfo
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._runtime.errors import InputTypeError
+
+_AS_IS = {int, str, bool, type(None)}
+_LABEL_KINDS = "biufUSOM"
+
+
+def _zone_name(moment: datetime.datetime) -> str | None:
+    return getattr(moment.tzinfo, "key", None) or getattr(moment.tzinfo, "zone", None)
+
+
+def _in_zone(text: str, zone: str | None) -> datetime.datetime:
+    moment = datetime.datetime.fromisoformat(text)
+    return moment.astimezone(zoneinfo.ZoneInfo(zone)) if zone else moment
+
+
+def _timestamp(text: str, zone: str | None) -> Any:
+    try:
+        from pandas import Timestamp
+    except ImportError:
+        return _in_zone(text, zone)
+    return Timestamp(text).tz_convert(zone) if zone else Timestamp(text)
+
+
+def _labels(dtype: str, values: list[Any]) -> np.ndarray:
+    kind = np.dtype(dtype)
+    if kind.kind not in _LABEL_KINDS or kind.itemsize * len(values) > 1 << 26:
+        raise ValueError(f"labels cannot have dtype {kind}")
+    return np.fromiter(values, kind, len(values))
+
+
+_ENCODERS: dict[type, Callable[[Any], list[Any]]] = {
+    tuple: lambda value: ["tuple", *map(encode, value)],
+    list: lambda value: ["list", *map(encode, value)],
+    bytes: lambda value: ["bytes", value.hex()],
+    datetime.date: lambda value: ["date", value.isoformat()],
+    datetime.time: lambda value: ["time", value.isoformat()],
+    datetime.datetime: lambda value: ["datetime", value.isoformat(), _zone_name(value)],
+    datetime.timedelta: lambda value: ["timedelta", value.days, value.seconds, value.microseconds],
+    np.datetime64: lambda value: ["datetime64", int(value.astype(np.int64)), value.dtype.str[4:-1]],
+    np.ndarray: lambda value: ["labels", value.dtype.str, encode(value.tolist())],
+    uuid.UUID: lambda value: ["uuid", str(value)],
+    decimal.Decimal: lambda value: ["decimal", str(value)],
+}
+_DECODERS: dict[str, Callable[..., Any]] = {
+    "tuple": lambda *items: tuple(map(decode, items)),
+    "list": lambda *items: list(map(decode, items)),
+    "bytes": bytes.fromhex,
+    "date": datetime.date.fromisoformat,
+    "time": datetime.time.fromisoformat,
+    "datetime": _in_zone,
+    "timedelta": datetime.timedelta,
+    "datetime64": np.datetime64,
+    "timestamp": _timestamp,
+    "labels": lambda dtype, values: _labels(dtype, decode(values)),
+    "uuid": uuid.UUID,
+    "decimal": decimal.Decimal,
+}
+
+
+def encode(value: Any, place: str = "") -> Any:
+    """A JSON array is a tag and its arguments; all else stands for itself."""
+    kind = type(value)
+    if kind in _AS_IS or (kind is float and math.isfinite(value)):
+        return value
+    if kind is dict and not place:
+        return {name: encode(item, "" if type(item) is dict else name) for name, item in value.items()}
+    if kind in _ENCODERS and (kind is not np.ndarray or value.dtype.kind in _LABEL_KINDS):
+        try:
+            return _ENCODERS[kind](value)
+        except InputTypeError as error:
+            raise InputTypeError(f"{place}: {error}" if place else str(error)) from None
+    if isinstance(value, np.number | np.bool_ | np.str_) and not isinstance(value, np.timedelta64 | np.longdouble):
+        return encode(value.item(), place)
+    if kind.__name__ == "Timestamp" and isinstance(value, datetime.datetime):
+        return ["timestamp", value.isoformat(), _zone_name(value)]
+    raise InputTypeError(
+        f"{place + ': ' if place else ''}{value!r}, of type {kind.__name__}, cannot be saved: use integers, text, "
+        "bytes, dates, UUIDs or tuples of them"
+    )
+
+
+def decode(value: Any) -> Any:
+    if type(value) is dict:
+        return {name: decode(item) for name, item in value.items()}
+    return _DECODERS[value[0]](*value[1:]) if type(value) is list else value

@@ -1,0 +1,1 @@
+"""The private parts of things that are done with a model."""
