@@ -24,6 +24,7 @@ from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 
+from .fields import Fields
 from .linking import EntryCompiler, compile_callee, with_globals
 
 Vector = Annotated[np.ndarray, types.Array(types.float64, 1, "C")]
@@ -54,7 +55,7 @@ def _numba_type(annotation: Any) -> Any:
     if typing.get_origin(annotation) is tuple:
         return types.BaseTuple.from_types([_numba_type(member) for member in typing.get_args(annotation)])
     members = typing.get_type_hints(annotation, include_extras=True).values()
-    return types.BaseTuple.from_types([_numba_type(member) for member in members], annotation)
+    return Fields([_numba_type(member) for member in members], annotation)
 
 
 @functools.cache

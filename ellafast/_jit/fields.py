@@ -1,0 +1,31 @@
+"""The Numba type of a NamedTuple argument.
+
+Numba's own takes only the very same member types, so a writable array could not fill a read-only field.
+"""
+
+from typing import Any
+
+from numba import types
+from numba.core import cgutils
+from numba.extending import lower_cast, models, register_model
+
+
+class Fields(types.NamedTuple):
+    def __init__(self, members: Any, kind: type) -> None:
+        super().__init__(members, kind)
+        self.name = f"Fields{self.name}"
+
+    def can_convert_from(self, typing_context: Any, other: Any) -> Any:
+        if getattr(other, "instance_class", None) is not self.instance_class:
+            return None
+        ratings = [typing_context.can_convert(*pair) for pair in zip(other, self)]
+        return None if None in ratings else max(ratings)
+
+
+register_model(Fields)(models.TupleModel)
+
+
+@lower_cast(types.BaseNamedTuple, Fields)
+def _convert(context: Any, builder: Any, source: Any, target: Any, value: Any) -> Any:
+    members = zip(cgutils.unpack_tuple(builder, value, len(source)), source, target)
+    return context.make_tuple(builder, target, [context.cast(builder, *member) for member in members])
