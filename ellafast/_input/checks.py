@@ -14,6 +14,7 @@ from .._runtime.errors import InputTypeError
 FLOAT = np.dtype(np.float64)
 NO_NUMBERS = np.zeros(0)
 NO_INTEGERS = np.zeros(0, np.int64)
+LEARN_GAPS = ': drop or fill it, or set missing="learn"'
 _LARGEST = math.sqrt(np.finfo(float).max)
 
 
@@ -98,14 +99,14 @@ def read_target(y: Any, rows: int, counts: bool) -> np.ndarray:
     return y
 
 
-def check_finite(array: np.ndarray, name: str, columns: Sequence[Any] | None = None) -> None:
+def check_finite(array: np.ndarray, name: str, columns: Sequence[Any] | None = None, advice: bool = False) -> None:
     """Raise for the first cell that is not finite or whose square is not."""
     if array.size == 0 or (array.min() > -_LARGEST and array.max() < _LARGEST):
         return
     index = np.argwhere(~(np.abs(array) < _LARGEST))[0]
     value = array[tuple(index)]
     cause = "NaN" if np.isnan(value) else f"{value}" if np.isinf(value) else f"{value:.3g}, whose square overflows"
-    raise ValueError(f"{where(name, index, columns)} is {cause}")
+    raise ValueError(f"{where(name, index, columns)} is {cause}{LEARN_GAPS if advice and cause == 'NaN' else ''}")
 
 
 def read_weights(sample_weight: Any, rows: int) -> np.ndarray:

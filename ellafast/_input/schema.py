@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import numbers
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -9,8 +10,8 @@ import numpy as np
 
 from .._runtime.errors import InputTypeError, warn
 from .._runtime.limits import MAX_D, check_memory
-from .checks import FLOAT, as_array, as_floats
-from .ids import group_rows
+from .checks import FLOAT, NO_NUMBERS, as_array, as_floats
+from .ids import Groups, group_rows
 
 
 class Cells(NamedTuple):
@@ -103,6 +104,46 @@ def warn_if_id_names_a_column(task: Any, columns: "Schema") -> None:
         )
 
 
+class Roles(NamedTuple):
+    """The settings that give columns their roles, as the user gave them: by name or by position."""
+
+    task: Any = None
+    groups: Any = ()
+    shared: Any = ()
+    exposure: Any = None
+    learns_missing: bool = False
+
+
+class Table(NamedTuple):
+    """X, taken apart by role."""
+
+    features: np.ndarray
+    task: Any
+    groupings: list[Groups]
+    exposures: np.ndarray  # empty if there are none
+
+
+NO_ROLES = Roles()
+
+
+def count_rows(X: Any) -> int:
+    shape = X.shape if type(X) is np.ndarray and X.ndim == 2 else read_cells(X).data.shape
+    if shape[0] == 0:
+        raise ValueError(f"X has no rows (shape={shape}); at least one is required")
+    return int(shape[0])
+
+
+def _task_position(column: Any, names: list[Any] | None, count: int) -> int | None:
+    if column is None:
+        return None
+    if names is not None and column in names:
+        return names.index(column)
+    if isinstance(column, numbers.Integral) and not isinstance(column, bool) and -count <= int(column) < count:
+        return int(column) % count
+    has = f"{count} columns without names" if names is None else f"the columns {names[:20]}"
+    raise ValueError(f"task_column={column!r} is not a column of X, which has {has}")
+
+
 @dataclasses.dataclass(frozen=True)
 class Schema:
     """The columns that a model was trained on. Each is one feature, or one a level, or the task's id."""
@@ -111,6 +152,75 @@ class Schema:
     names: list[Any] | None
     task: int | None = None  # the position of the id column
     levels: dict[int, list[Any]] = dataclasses.field(default_factory=dict)
+    groups: tuple[int, ...] = ()
+    shared: tuple[int, ...] = ()
+    exposure: int | None = None
+    learns_missing: bool = False
+    wide: tuple[int, ...] = ()
+
+    @classmethod
+    def first(cls, X: Any, roles: Roles = NO_ROLES, categories: bool = False, whole: bool = True) -> "Schema":
+        cells = read_cells(X)
+        return cls.of(cells, _task_position(roles.task, cells.names, cells.data.shape[1]), categories, whole)
+
+    @classmethod
+    def merged(cls, parts: list["Schema"]) -> "Schema":
+        levels = {c: sorted_levels({level for part in parts for level in part.levels[c]}) for c in parts[0].levels}
+        for c, found in levels.items():
+            if all(isinstance(level, str) for level in found):
+                check_not_numbers(found, parts[0].name(c))
+        return dataclasses.replace(parts[0], levels=levels)
+
+    def describe(self) -> dict[str, Any]:
+        return {"count": self.count, "names": self.names, "task": self.task, "levels": list(self.levels.items())}
+
+    @classmethod
+    def restored(cls, description: dict[str, Any]) -> "Schema":
+        count, names, task = (description[field] for field in ("count", "names", "task"))
+        columns = cls(count, names, task, dict(description["levels"]))
+        positions = [*columns.levels, *([] if task is None else [task])]
+        if not (
+            type(count) is int
+            and count > 0
+            and all(type(c) is int and 0 <= c < count for c in positions)
+            and len(set(positions)) == len(positions)
+            and (names is None or (type(names) is list and len(set(names)) == len(names) == count))
+            and all(type(row) is list and len(set(row)) == len(row) for row in columns.levels.values())
+        ):
+            raise ValueError("its columns are invalid")
+        return columns
+
+    def has_roles(self, roles: Roles) -> bool:
+        return _task_position(roles.task, self.names, self.count) == self.task
+
+    def shared_features(self) -> np.ndarray:
+        return np.zeros(self.features, bool)
+
+    def _locate(self, cells: Cells, task: Any, model: str) -> list[int]:
+        if self.task is None or task is None:
+            return self.positions(cells, model)
+        if cells.data.shape[1] == self.count:
+            raise ValueError("the ids come both from task= and from task_column: leave out task= or that column")
+        names = self.names and [name for c, name in enumerate(self.names) if c != self.task]
+        positions = Schema(self.count - 1, names).positions(cells, model)
+        return [*positions[: self.task], -1, *positions[self.task :]]
+
+    def grown_by(self, X: Any, task: Any, weights: np.ndarray, model_name: str, centres: Any = None) -> "Schema":
+        grown = self
+        if self.levels:
+            cells = read_cells(X)
+            rows = np.flatnonzero(weights) if len(weights) else None
+            grown = self.with_levels_of(cells, self._locate(cells, task, model_name), rows)
+        return grown if type(X) is np.ndarray else grown.named_like(X)
+
+    def read_table(self, X: Any, task: Any, model_name: str, warns: bool = True, centres: Any = None) -> Table:
+        if self.task is None and not self.levels:
+            return Table(self.read(X, model_name), task, [], NO_NUMBERS)
+        cells = read_cells(X)
+        positions = self._locate(cells, task, model_name)
+        if task is None and self.task is not None:
+            task = cells.column(positions[self.task])
+        return Table(self.matrix(cells, positions, warns), task, [], NO_NUMBERS)
 
     @classmethod
     def of(cls, cells: Cells, task: int | None = None, categories: bool = False, whole: bool = True) -> "Schema":
