@@ -9,7 +9,7 @@ import numpy as np
 
 from ._input.checks import check_choice, check_integer, check_number, draw_seed
 from ._input.ids import group_rows
-from ._input.schema import take_rows
+from ._input.libraries import take_rows
 
 __all__ = ["fetch_landmine", "fetch_schools", "make_synthetic", "split_tasks"]
 

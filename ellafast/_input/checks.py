@@ -10,15 +10,20 @@ from typing import Any
 import numpy as np
 
 from .._runtime.errors import InputTypeError
+from .._runtime.limits import check_memory
+from .libraries import frame_library, unpacked
 
 FLOAT = np.dtype(np.float64)
 NO_NUMBERS = np.zeros(0)
 NO_INTEGERS = np.zeros(0, np.int64)
+_NUMBERS = (numbers.Real, np.bool_, decimal.Decimal)
 LEARN_GAPS = ': drop or fill it, or set missing="learn"'
-_LARGEST = math.sqrt(np.finfo(float).max)
+LARGEST = math.sqrt(np.finfo(float).max)
 
 
 def is_missing(value: Any) -> bool:
+    if type(value) in (str, int, float):
+        return value != value
     if value is None or value is np.ma.masked or type(value).__name__ in ("NAType", "NaTType"):
         return True
     return isinstance(value, numbers.Number | np.generic) and bool(value != value)
@@ -29,36 +34,48 @@ def where(name: str, index: Sequence[int], columns: Sequence[Any] | None = None)
     return place if len(index) == 1 else f"{place}, column {columns[index[1]] if columns else int(index[1])!r}"
 
 
+def check_room(numbers: int, what: str) -> None:
+    """Before a copy of this many doubles is made."""
+    if numbers > 100_000:  # asking for the limit would cost a small call more than its copy
+        check_memory(numbers, what, "pass fewer rows at a time")
+
+
 def as_array(values: Any, name: str) -> np.ndarray:
     """Any array-like as an ndarray, with nothing dropped or turned into text on the way."""
     if hasattr(values, "toarray"):
         raise InputTypeError(f"{name} is a sparse matrix, which is not supported: pass {name}.toarray()")
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         raise ValueError(f"{where(name, np.argwhere(np.atleast_1d(values.mask))[0])} is masked: drop or fill it")
+    column = values if type(values) is np.ndarray else unpacked(values, name)
     try:
-        array = np.asarray(values)
+        array = np.asarray(column)
     except ValueError as error:
         raise ValueError(f"{name} is not rectangular: {error}") from None
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} must hold real numbers")
     if array.dtype.kind in "US" and isinstance(values, list | tuple):
         return np.asarray(values, dtype=object)
-    return array
+    return array[:, None] if column is not values and frame_library(values) else array
 
 
-def as_floats(array: np.ndarray, name: str) -> np.ndarray:
+def as_floats(array: np.ndarray, name: str, advice: bool = False) -> np.ndarray:
     """Numbers as contiguous doubles. Text is refused even where it would parse."""
+    if array.dtype is FLOAT and array.flags.carray and type(array) is np.ndarray:
+        return array
+    if not (array.dtype is FLOAT and array.flags.c_contiguous):
+        check_room(array.size, name)
     if array.dtype.kind in "fiub":
         with np.errstate(over="ignore"):
             return np.require(array, FLOAT, ["C", "A", "E"])
     if array.dtype.kind not in "OUST":
         raise InputTypeError(f"{name} has dtype {array.dtype}, not numbers: convert it first")
     cells = array.astype(object)
-    numeric = (numbers.Real, np.bool_, decimal.Decimal)
-    if not all(issubclass(kind, numeric) for kind in set(map(type, cells.flat))):
-        index, value = next(cell for cell in np.ndenumerate(cells) if not isinstance(cell[1], numeric))
+    others = {kind for kind in set(map(type, cells.flat)) if not issubclass(kind, _NUMBERS) or kind is np.timedelta64}
+    if others:
+        index, value = next(cell for cell in np.ndenumerate(cells) if type(cell[1]) in others)
         if is_missing(value):
-            raise ValueError(f"{where(name, index)} is missing ({value!r}); NaN is not supported")
+            cause = f"is missing ({value!r}); NaN is not supported{LEARN_GAPS if advice else ''}"
+            raise ValueError(f"{where(name, index)} {cause}")
         if isinstance(value, str | bytes):
             raise InputTypeError(f"{where(name, index)} holds the text {value!r}: convert it to a number")
         raise InputTypeError(
@@ -101,9 +118,9 @@ def read_target(y: Any, rows: int, counts: bool) -> np.ndarray:
 
 def check_finite(array: np.ndarray, name: str, columns: Sequence[Any] | None = None, advice: bool = False) -> None:
     """Raise for the first cell that is not finite or whose square is not."""
-    if array.size == 0 or (array.min() > -_LARGEST and array.max() < _LARGEST):
+    if array.size == 0 or (array.min() > -LARGEST and array.max() < LARGEST):
         return
-    index = np.argwhere(~(np.abs(array) < _LARGEST))[0]
+    index = np.argwhere(~(np.abs(array) < LARGEST))[0]
     value = array[tuple(index)]
     cause = "NaN" if np.isnan(value) else f"{value}" if np.isinf(value) else f"{value:.3g}, whose square overflows"
     raise ValueError(f"{where(name, index, columns)} is {cause}{LEARN_GAPS if advice and cause == 'NaN' else ''}")

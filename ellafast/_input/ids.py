@@ -1,8 +1,11 @@
 """Task ids: what counts as one id, when two are the same, and which rows belong to which."""
 
 import datetime
+import decimal
+import fractions
+import math
 import numbers
-from collections.abc import Iterator, ValuesView
+from collections.abc import Callable, Iterator, ValuesView
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +14,12 @@ from .._runtime.errors import InputTypeError
 from .._runtime.memory import zeros
 from . import id_kernels as kernels
 from .checks import NO_INTEGERS, is_missing
+from .hashes import hash_integers, hash_keys
+from .libraries import PANDAS, has_zone, series_library, take_rows, to_numpy, unpacked
+from .times import TIMES, ExactTime, time_key
 
 PLAIN_IDS = {int, str}
+Identify = Callable[[Any, int | None, str], tuple[Any, Any]]
 
 
 class Groups(NamedTuple):
@@ -25,11 +32,11 @@ class Groups(NamedTuple):
 
     def rows_of(self, t: int) -> np.ndarray:
         first, last = self.starts[t : t + 2]
-        return self.order[first:last] if len(self.order) else np.arange(first, last)
+        return self.order[first:last] if len(self.order) else np.arange(first, last, dtype=np.int64)
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """One value a task, as one value a row."""
-        repeated = np.repeat(values, np.diff(self.starts))
+        repeated = np.repeat(values, np.diff(self.starts).astype(np.intp, copy=False))
         if len(self.order):
             repeated[self.order] = repeated.copy()
         return repeated
@@ -47,12 +54,8 @@ def key_of(task: Any) -> Any:
         raise ValueError(f"the value is missing ({task!r})")
     if isinstance(task, Iterator | ValuesView):
         raise InputTypeError(f"a {type(task).__name__} cannot be an id: for one id a row, pass a list of it")
-    if getattr(task, "nanoseconds", 0) and hasattr(task, "to_timedelta64"):
-        task = task.to_timedelta64()
-    if isinstance(task, np.timedelta64):
-        span = task.astype("m8[us]")
-        finer = np.datetime_data(task.dtype)[0] in ("ns", "ps", "fs", "as") and span != task
-        return (np.timedelta64, int(task.astype("m8[ns]").astype(np.int64))) if finer else span.item()
+    if isinstance(task, TIMES):
+        return time_key(task)
     if isinstance(task, numbers.Integral | np.bool_):
         return int(task)
     if isinstance(task, float | np.floating):
@@ -63,13 +66,10 @@ def key_of(task: Any) -> Any:
         return int(task)
     if isinstance(task, str):
         return str.__str__(task)
-    if getattr(task, "nanosecond", 0) and task.tzinfo is None:
-        task = task.to_datetime64()
-    if isinstance(task, np.datetime64):
-        coarse = task.astype("M8[us]")
-        return coarse.item() if coarse == task else (np.datetime64, int(task.astype("M8[ns]").astype(np.int64)))
-    if type(task) is datetime.date:
-        return datetime.datetime(task.year, task.month, task.day)
+    if isinstance(task, decimal.Decimal | fractions.Fraction) and math.isfinite(task) and task == int(task):
+        return int(task)
+    if hasattr(task, "as_py"):
+        return key_of(task.as_py())
     try:
         hash(task)
     except TypeError:
@@ -85,6 +85,8 @@ def one_id(task: Any, row: int | None = None, name: str = "task") -> tuple[Any, 
         raise type(error)(f"{name}{'' if row is None else f', row {row}'}: {error}") from None
     if isinstance(task, np.ndarray):
         task = task[()]
+    elif hasattr(task, "as_py"):  # a cell of an Arrow column
+        task = task.as_py()
     plain = isinstance(task, np.generic) and not isinstance(task, np.datetime64 | np.timedelta64)
     return task.item() if plain else task, key
 
@@ -95,39 +97,74 @@ def is_one_id(task: Any) -> bool:
     return not (isinstance(task, list | range) or (hasattr(task, "__array__") and getattr(task, "shape", None) != ()))
 
 
-def as_column(task: Any, rows: int, name: str) -> Any:
-    """Ids a row, as a list or a 1-D array."""
+def as_column(task: Any, rows: int, name: str) -> tuple[Any, Any]:
+    """Ids a row, as a list or a 1-D array; and the same in their own container."""
     if isinstance(task, np.ma.MaskedArray) and np.ma.is_masked(task):
         raise ValueError(f"{name}, row {np.argwhere(task.mask)[0, 0]}: the id is masked")
+    column = task = unpacked(task, name)
     if not isinstance(task, list):
-        task = np.asarray(task)
-        if task.ndim == 2 and task.shape[1] == 1:
-            task = task[:, 0]
-        if task.ndim != 1:
-            raise ValueError(f"{name} must be one id or one id a row, but has shape {task.shape}")
-    if len(task) != rows:
-        raise ValueError(f"{name} has {len(task)} ids, but X has {rows} rows")
-    return task
+        column = to_numpy(task)
+        if column.ndim == 2 and column.shape[1] == 1:
+            column = task = column[:, 0]
+        if column.ndim != 1:
+            raise ValueError(f"{name} must be one id or one id a row, but has shape {column.shape}")
+        library = series_library(task)
+        # Integers beside a null come out as floats, which would merge the large ones.
+        if library and _has_nan(column) and (np.abs(column, dtype=float) >= 2.0**53).any():
+            column = library.to_list(task)
+    if len(column) != rows:
+        raise ValueError(f"{name} has {len(column)} ids, but X has {rows} rows")
+    return column, task
+
+
+def _has_nan(column: np.ndarray) -> bool:
+    return column.dtype.kind == "f" and bool(np.isnan(column).any())
+
+
+def _overlooked(task: Any) -> Any:
+    """What `==` may overlook: which of autumn's two hours it is, and that NumPy's durations are no integers."""
+    if isinstance(task, tuple):
+        return tuple(map(_overlooked, task))
+    return task.fold if isinstance(task, datetime.datetime) else -(type(task) is np.timedelta64)
+
+
+def _can_mislead(ids: Any) -> bool:
+    """Whether any of these ids may be equal to a different one."""
+    kinds = set(map(type, ids))
+    if any(issubclass(kind, tuple) for kind in kinds):
+        return _can_mislead([item for task in ids for item in (task if isinstance(task, tuple) else (task,))])
+    has_times = any(issubclass(kind, datetime.datetime) for kind in kinds)
+    return np.timedelta64 in kinds or (has_times and any(getattr(task, "tzinfo", None) for task in ids))
+
+
+def _number(items: list[Any], distinct: dict[Any, None]) -> np.ndarray:
+    code_of = dict(zip(distinct, range(len(distinct))))
+    return np.fromiter(map(code_of.__getitem__, items), np.int64, len(items))
 
 
 def equality_codes(column: Any, name: str) -> np.ndarray:
-    """Integers that are equal where the ids are."""
+    """Integers that differ where the ids do. Two spellings of one id may differ too."""
     if isinstance(column, np.ndarray):
         if column.dtype.kind in "iub":
             return np.ascontiguousarray(column, dtype=np.int64)
         if column.dtype.kind in "mM":
             return np.ascontiguousarray(column).view(np.int64)
-        if column.dtype.kind == "f":
+        if column.dtype.kind == "f" and column.itemsize <= 8:
             return (column.astype(np.float64) + 0.0).view(np.int64)
         column = column.tolist()
     try:
         distinct = dict.fromkeys(column)
     except TypeError:
         for row, task in enumerate(column):
-            one_id(task, row, name)
-        raise
-    code_of = dict(zip(distinct, range(len(distinct))))
-    return np.fromiter(map(code_of.__getitem__, column), np.int64, len(column))
+            if not isinstance(task, float | None) and not is_missing(task):
+                one_id(task, row, name)
+        column = [None if is_missing(task) else key_of(task) for task in column]
+        distinct = dict.fromkeys(column)
+    # Where a duration equals an earlier integer, only the whole column shows it.
+    if _can_mislead(column if int in map(type, distinct) else distinct):
+        column = list(zip(map(_overlooked, column), column))
+        distinct = dict.fromkeys(column)
+    return _number(column, distinct)
 
 
 def hash_table(entries: int) -> np.ndarray:
@@ -150,30 +187,57 @@ def group_codes(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return firsts[:found], starts, order
 
 
-def group_rows(task: Any, rows: int, name: str = "task") -> Groups:
-    if is_one_id(task):
-        given, key = one_id(task, name=name)
-        return Groups([given], [key], np.array([0, rows]), NO_INTEGERS)
-    if hasattr(task, "columns") and task.shape[1] == 1:
-        task = task.iloc[:, 0] if hasattr(task, "iloc") else task[:, 0]
-    column = as_column(task, rows, name)
-    if rows == 0:
-        return Groups([], [], np.zeros(1, np.int64), NO_INTEGERS)
-    codes = equality_codes(column, name)
-    firsts, starts, order = group_codes(codes)
+def _given_ids(column: Any, source: Any, rows: np.ndarray) -> list[Any]:
+    """The ids in these rows as their container gives them, where NumPy would turn them into its own types."""
     if isinstance(column, list):
-        given = [column[row] for row in firsts.tolist()]
-    elif column.dtype.kind in "mM":  # a frame's own values, which NumPy would turn into its own types
-        own = column if isinstance(task, np.ndarray) else getattr(task, "iloc", task)
-        given = [own[row] for row in firsts.tolist()]
-    else:
-        given = column[firsts].tolist()
+        return [column[row] for row in rows.tolist()]
+    values, library = column[rows], series_library(source)
+    if library and _has_nan(values):
+        own = library.to_list(take_rows(source, rows))
+        return [value if value != value else task for value, task in zip(values.tolist(), own)]
+    if values.dtype.kind not in "mM":
+        return values.tolist()
+    if library is None:
+        return [source[row] for row in rows.tolist()]
+    if library is PANDAS or np.datetime_data(values.dtype)[0] != "ns":
+        return library.to_list(take_rows(source, rows))
+    # Python's times, which the other libraries give, would drop the nanoseconds.
+    ticks = values.view(np.int64)
+    is_fine = (ticks % 1000 != 0) & ~np.isnat(values)
+    coarse = iter(library.to_list(take_rows(source, rows[~is_fine])))
+    fine = (ExactTime("utc", tick) for tick in ticks[is_fine].tolist()) if has_zone(source) else iter(values[is_fine])
+    return [next(fine if flag else coarse) for flag in is_fine.tolist()]
+
+
+def group_column(column: Any, source: Any, name: str, identify: Identify = one_id) -> Groups:
+    """`group_rows` after `as_column`."""
+    if len(column) == 0:
+        return Groups([], [], np.zeros(1, np.int64), NO_INTEGERS)
+    firsts, starts, order = group_codes(equality_codes(column, name))
+    given = _given_ids(column, source, firsts)
     if set(map(type, given)) <= PLAIN_IDS:
         return Groups(given, given, starts, order)
-    ids, keys = map(list, zip(*(one_id(task, row, name) for task, row in zip(given, firsts.tolist()))))
-    groups = Groups(ids, keys, starts, order)
-    if len(set(keys)) < len(keys):  # one id in two spellings
-        merged = equality_codes(keys, name)
+    ids, keys = map(list, zip(*(identify(task, row, name) for task, row in zip(given, firsts.tolist()))))
+    groups, distinct = Groups(ids, keys, starts, order), dict.fromkeys(keys)
+    if len(distinct) < len(keys):  # one id in two spellings
+        merged = _number(keys, distinct)
         kept = np.unique(merged, return_index=True)[1]
         return Groups([ids[t] for t in kept], [keys[t] for t in kept], *group_codes(groups.spread(merged))[1:])
     return groups
+
+
+def group_rows(task: Any, rows: int, name: str = "task", identify: Identify = one_id) -> Groups:
+    """`identify` gives an id and its key as `one_id` does. Integers and text are their own, without it."""
+    if is_one_id(task):
+        given, key = identify(task, None, name)
+        return Groups([given], [key], np.array([0, rows], np.int64), NO_INTEGERS)
+    return group_column(*as_column(task, rows, name), name, identify)
+
+
+def stable_hashes(column: Any, name: str = "task") -> np.ndarray:
+    """One non-negative integer a row: equal for equal ids however they are held, and the same in every process."""
+    column, source = as_column(column, len(column), name)
+    if isinstance(column, np.ndarray) and column.dtype.kind in "iub":
+        return hash_integers(column)
+    groups = group_column(column, source, name)
+    return groups.spread(hash_keys(groups.keys))

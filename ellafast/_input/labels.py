@@ -1,12 +1,15 @@
 """Class labels: the user's own values outside, and 0, 1, ... inside."""
 
 from collections.abc import Set
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
+from .._runtime.errors import InputTypeError
 from .checks import FLOAT, as_array, as_vector, is_missing
 from .label_kernels import encode_pair
+from .times import TIMES, time_key
 
 _NUMERIC = "d?fe" + np.typecodes["AllInteger"]
 _EXACT = 2**53  # under this, distinct integers are distinct doubles
@@ -68,6 +71,32 @@ def check_same_classes(known: np.ndarray | None, classes: Any) -> None:
         raise ValueError(f"classes={classes!r} differs from the model's classes {known.tolist()}")
 
 
+def _comparable(labels: np.ndarray, are_times: bool) -> list[Any]:
+    """Times are equal whatever their unit."""
+    if not are_times:
+        return labels.tolist()
+    return [time_key(label) if isinstance(label, TIMES) and not is_missing(label) else label for label in labels]
+
+
+def _positions(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    are_times = isinstance(classes[0], TIMES)
+    position = {label: c for c, label in enumerate(_comparable(classes, are_times))}
+    try:
+        return np.fromiter(map(position.get, _comparable(labels, are_times), repeat(-1)), np.int64, len(labels))
+    except TypeError as error:
+        raise InputTypeError(f"y holds a value that cannot be a label ({error})") from None
+
+
+def label_positions(y: Any, classes: np.ndarray, rows: int) -> np.ndarray:
+    """Each label's position among the classes, or -1 for one that is no class. A missing label is an error."""
+    labels = as_vector(y, "y", rows)
+    positions = _positions(labels, classes)
+    for row in np.flatnonzero(positions < 0).tolist():
+        if is_missing(labels[row]):
+            raise ValueError(f"y, row {row} is missing, NaN or infinite ({labels[row]})")
+    return positions
+
+
 def encode_labels(y: Any, classes: np.ndarray, rows: int, weights: np.ndarray) -> np.ndarray:
     """Each label's position among the classes, as a float. Labels of weight zero are not read."""
     labels = y if type(y) is np.ndarray and y.shape == (rows,) else as_vector(y, "y", rows)
@@ -75,17 +104,15 @@ def encode_labels(y: Any, classes: np.ndarray, rows: int, weights: np.ndarray) -
         (first, second), encoded = classes.tolist(), labels.astype(FLOAT)
         if first > -_EXACT and second < _EXACT and encode_pair(encoded, float(first), float(second)):
             return encoded
-    position = {label: float(c) for c, label in enumerate(classes.tolist())}
-    values = labels.tolist()
-    for row in np.flatnonzero(weights == 0).tolist():
-        values[row] = next(iter(position))
-    try:
-        return np.fromiter(map(position.__getitem__, values), FLOAT, rows)
-    except KeyError as error:
-        (label,) = error.args
-        row = next(row for row, value in enumerate(values) if value is label)
+    positions = _positions(labels, classes)
+    if len(weights):
+        positions[weights == 0] = 0
+    if rows and positions.min() < 0:
+        row = int(positions.argmin())
+        (label,) = labels[row : row + 1].tolist()
         shown = "NaN" if isinstance(label, float) and label != label else repr(label)
         raise ValueError(
             f"y, row {row}: the label {shown} is not among the classes {classes.tolist()}; "
             "name all classes with classes= in the first call"
-        ) from None
+        )
+    return positions.astype(FLOAT)

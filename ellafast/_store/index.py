@@ -1,5 +1,6 @@
 """From the id of a known task to its slot."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -7,9 +8,17 @@ import numpy as np
 
 from .._input import id_kernels as kernels
 from .._input.checks import NO_INTEGERS
-from .._input.ids import PLAIN_IDS, as_column, equality_codes, group_rows, hash_table, is_one_id, key_of, one_id
+from .._input.ids import PLAIN_IDS, as_column, equality_codes, group_column, hash_table, is_one_id, key_of, one_id
 from .._runtime.errors import UnknownTaskError
 from .._runtime.memory import zeros
+
+_FEW_ROWS = 8  # up to here, a look-up for each row is quicker than grouping them
+
+
+@dataclasses.dataclass(frozen=True)
+class _Shadowed:
+    key: Any
+    slot: int
 
 
 def _loosely(task: Any) -> str:
@@ -30,7 +39,7 @@ class TaskIndex:
         is_array = isinstance(ids, np.ndarray) and ids.dtype.kind == "i" and ids.ndim == 1
         index = cls(ids.tolist() if is_array else list(ids))
         rising = is_array and (ids[1:] > ids[:-1]).all()
-        if not (rising or (np.diff(np.sort(ids)).all() if is_array else len(index.slots) == len(ids))):
+        if not (rising or (np.diff(np.sort(ids)).all() if is_array else index._are_distinct())):
             raise ValueError("a task appears twice")
         return index
 
@@ -38,7 +47,17 @@ class TaskIndex:
     def slots(self) -> dict[Any, int]:
         """By key. Built on first use, since prediction on an array of integer ids never needs it."""
         keys = self.ids if set(map(type, self.ids)) <= PLAIN_IDS else map(key_of, self.ids)
-        return dict(zip(keys, range(len(self.ids))))
+        slots = dict(zip(keys, range(len(self.ids))))
+        if len(slots) < len(self.ids):
+            # An old file may hold one instant twice, in two zones. The first answers to it; the other keeps its slot.
+            slots = {}
+            for slot, key in enumerate(map(key_of, self.ids)):
+                slots[_Shadowed(key, slot) if key in slots else key] = slot
+        return slots
+
+    def _are_distinct(self) -> bool:
+        twins = [(self.slots[key.key], key.slot) for key in self.slots if type(key) is _Shadowed]
+        return all(self.ids[first] != self.ids[second] for first, second in twins)
 
     def _drop_lookups(self) -> None:
         # Built on demand, and each brought up to date from the slot where it stopped.
@@ -74,14 +93,16 @@ class TaskIndex:
         if is_one_id(task):
             given, key = one_id(task, name=name)
             slot = self.slots.get(key, -1)
-            return np.array([slot]), [given] if slot < 0 else []
-        if getattr(getattr(task, "dtype", None), "kind", "") == "i":
-            column = as_column(task, rows, name)
-            if column.dtype.kind == "i":
-                slots = np.empty(rows, np.int64)
-                missing = self._find_integers(equality_codes(column, name), slots)
-                return slots, list(dict.fromkeys(column[slots < 0].tolist())) if missing else []
-        groups = group_rows(task, rows, name)
+            return np.array([slot], np.int64), [given] if slot < 0 else []
+        column, source = as_column(task, rows, name)
+        if isinstance(column, list):
+            if rows <= _FEW_ROWS and set(map(type, column)) <= PLAIN_IDS and None not in map(self.slots.get, column):
+                return np.array([self.slots[key] for key in column], np.int64), []
+        elif column.dtype.kind == "i":
+            slots = np.empty(rows, np.int64)
+            missing = self._find_integers(equality_codes(column, name), slots)
+            return slots, list(dict.fromkeys(column[slots < 0].tolist())) if missing else []
+        groups = group_column(column, source, name)
         slots = self.find_keys(groups.keys)
         return groups.spread(slots), [groups.ids[t] for t in np.flatnonzero(slots < 0)]
 
@@ -125,7 +146,7 @@ class TaskIndex:
 
     def _integers_from(self, first: int) -> tuple[np.ndarray, np.ndarray]:
         """The ids from this slot on that are 64-bit integers, and their slots."""
-        keys, slots = self.ids[first:], np.arange(first, len(self.ids))
+        keys, slots = self.ids[first:], np.arange(first, len(self.ids), dtype=np.int64)
         if set(map(type, keys)) != {int} or not -(2**63) <= min(keys) <= max(keys) < 2**63:
             keys = list(map(key_of, keys))
             fits = [t for t, key in enumerate(keys) if type(key) is int and -(2**63) <= key < 2**63]
