@@ -1,7 +1,6 @@
 """Fit and predict on a Dask DataFrame. Rows stay on the workers; summaries and the shared state travel."""
 
 import copy
-import operator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,14 +15,14 @@ except ImportError as error:
     raise missing_extra("dask", error) from error
 
 from ._cluster import worker
-from ._cluster.remote import RemoteTasks, literal
+from ._cluster.remote import RemoteShards, literal
 from ._ella.settings import Settings
 from ._facade.persistent import Persistent
 from ._input.ids import key_of
 from ._input.labels import find_classes
-from ._input.schema import Schema, check_not_numbers, is_declared_categorical, sorted_levels
-from ._mixed.kernels.layout import COUNTS, GAUSSIAN, LOGISTIC, stand_in_width
-from ._mixed.model import SEEN
+from ._input.schema import Roles, Schema
+from ._mixed import learn
+from ._store.records import WEIGHT
 from .ella import ELLA
 
 __all__ = ["fit", "predict"]
@@ -42,27 +41,19 @@ def _check(model: Any, frame: Any, **columns: Any) -> None:
             raise ValueError(f"{argument}={name!r} is not a column of the frame, which has {list(frame.columns)[:20]}")
 
 
-def _survey(frame: Any, names: list[Any], task: int | None, categories: bool, labels: Any) -> tuple[Schema, Any]:
+def _survey(frame: Any, names: list[Any], roles: Roles, categories: bool, labels: Any) -> tuple[Schema, Any]:
     """The columns with all their levels, and the distinct labels. Plain numbers need no pass over the rows."""
-    numeric = all(getattr(frame.dtypes[name], "kind", "O") in "fiub" for c, name in enumerate(names) if c != task)
+    schema = Schema.first(frame._meta_nonempty[names], roles)
+    numeric = all(
+        getattr(frame.dtypes[name], "kind", "O") in "fiub" for c, name in enumerate(names) if c != schema.task
+    )
     if labels is None and (numeric or not categories):
-        return Schema(len(names), names, task), None
-    look = dask.delayed(worker.survey)
-    found = [
-        part
-        for part in dask.compute(*(look(p, literal(names), task, categories, labels) for p in frame.to_delayed()))
-        if part
-    ]
-    if not found:
+        return schema, None
+    look, settings = dask.delayed(worker.survey), (literal(names), literal(roles), categories, labels)
+    if not (found := list(filter(None, dask.compute(*(look(part, *settings) for part in frame.to_delayed()))))):
         raise ValueError("the frame has no rows")
-    levels = {
-        c: sorted_levels({level for part, _ in found for level in part.levels.get(c, [])}) for c in found[0][0].levels
-    }
-    for c, texts in levels.items():
-        if not is_declared_categorical(frame[names[c]]):
-            check_not_numbers(texts, names[c])
-    distinct = None if labels is None else np.concatenate([seen for _, seen in found])
-    return Schema(len(names), names, task, levels), distinct
+    schemas, seen = zip(*found)
+    return Schema.merged(list(schemas)), None if labels is None else np.concatenate(seen)
 
 
 def _summaries(frame: Any, reader: worker.Reader, settings: Settings) -> worker.Summaries:
@@ -77,37 +68,28 @@ def _summaries(frame: Any, reader: worker.Reader, settings: Settings) -> worker.
 
 
 def _fit_ella(model: ELLA, frame: Any, reader: worker.Reader, ids: list[Any], records: np.ndarray) -> Any:
-    engine, keys = model._new_state(reader.columns, reader.classes), list(map(key_of, ids))
+    state, keys = model._new_state(reader.schema, reader.classes), list(map(key_of, ids))
     if model.learner == "linear":
-        engine.summarizer.check_unique(records, ids)
+        state.summarizer.check_unique(records, ids)
     else:
         shared, slots = (literal(reader), literal(model._settings)), dict(zip(keys, range(len(keys))))
         whole_tasks = frame.shuffle(on=[reader.task]).to_delayed()
         for part in filter(None, dask.compute(*(dask.delayed(worker.summarize)(p, *shared) for p in whole_tasks))):
             records[[slots[key_of(task)] for task in part.ids]] = part.records
-    engine.store.atomically(engine.learn_records, records, ids, keys)
-    return engine
+    state.store.atomically(state.learn_records, records, ids, keys)
+    return state
 
 
 def _fit_estimator(model: Any, frame: Any, reader: worker.Reader, ids: list[Any], records: np.ndarray) -> Any:
-    state = model._state_for(reader.columns, reader.classes)
-
-    def calibrate(_: np.ndarray) -> None:
-        remote = None
-        state.store.table("records")[:] = records
-        state.store.shared[SEEN] = state.rows_seen().sum()
-        if state.family != GAUSSIAN:  # each pass expands the rows again, so it runs where they are
-            load, shared = dask.delayed(worker.load_shard), literal(reader)
-            shards = dask.persist(
-                *(load(p, shared, state.family) for p in frame.shuffle(on=[reader.task]).to_delayed())
-            )
-            own_ids = dask.compute(*(dask.delayed(operator.getitem)(shard, 0) for shard in shards))
-            slots = [state.store.index.find_keys(list(map(key_of, own))) for own in own_ids]
-            remote = RemoteTasks(list(shards), slots, stand_in_width(state.d - 1))
-        state.calibrate(model._options(), remote)
-
-    state.change(ids, list(map(key_of, ids)), calibrate)
-    return state
+    plan, remote = model._plan(reader.schema, reader.classes), None
+    data = plan.new_store()
+    data.admit(ids, list(map(key_of, ids)))
+    data.replace(records=records)
+    if plan.needs_rows:  # each pass expands the rows again, so it runs where they are
+        load, shared = dask.delayed(worker.load_shard), [literal(value) for value in (reader, plan, data.index)]
+        shards = dask.persist(*(load(part, *shared) for part in frame.shuffle(on=[reader.task]).to_delayed()))
+        remote = RemoteShards(list(shards), list(dask.compute(*map(dask.delayed(worker.slots_of), shards))))
+    return learn.calibrated(plan, model._seed(), data, records[:, WEIGHT].sum(), model._options(), remote)
 
 
 def fit(model: AnyModel, frame: Any, *, y: Any, task: Any) -> AnyModel:
@@ -119,26 +101,23 @@ def fit(model: AnyModel, frame: Any, *, y: Any, task: Any) -> AnyModel:
     own: Any = model
     _check(own, frame, y=y, task=task)
     is_ella = isinstance(own, ELLA)
-    family = {"linear": GAUSSIAN, "logistic": LOGISTIC}.get(str(own.learner)) if is_ella else own._family()
-    if family != GAUSSIAN and own.keep_rows:
+    family, roles = (None, Roles()) if is_ella else (own._family(), own._roles())
+    of_classes = own.learner == "logistic" if family is None else family.of_classes
+    if own.keep_rows and (own.learner != "linear" if family is None else family.on_moments is None):
         raise ValueError("the rows stay on the workers, so a model of classes or counts needs keep_rows=False")
-    names = [name for name in frame.columns if name != y]
-    position = None if is_ella else own._task_position(names, len(names))
-    if position is None:
-        names = [name for name in names if name != task]
-    elif names[position] != task:
-        raise ValueError(f"task={task!r} differs from the model's task_column, {names[position]!r}")
+    names = [name for name in frame.columns if name != y and (name != task or roles.task is not None)]
     if not names or y == task:
         raise ValueError("the frame needs separate columns for y, the task and at least one feature")
+    if (position := Schema.first(frame._meta_nonempty[names], roles).task) is not None and names[position] != task:
+        raise ValueError(f"task={task!r} differs from the model's task_column, {names[position]!r}")
     if not is_ella:
         own._options()  # to refuse bad settings before any work
-    columns, labels = _survey(frame, names, position, not is_ella, y if family == LOGISTIC else None)
+    schema, labels = _survey(frame, names, roles, not is_ella, y if of_classes else None)
     classes = None if labels is None else find_classes(labels, None, 2 if is_ella else None)
-    reader = worker.Reader(columns, classes, y, task, family == COUNTS)
+    reader = worker.Reader(schema, classes, y, task, family)
     summaries = _summaries(frame, reader, Settings(k=1))
     state = (_fit_ella if is_ella else _fit_estimator)(own, frame, reader, *summaries)
-    with own._lock:
-        own._state = state
+    own._adopt(state)
     return model
 
 
@@ -147,7 +126,7 @@ def predict(model: Any, frame: Any, *, task: Any) -> Any:
     _check(model, frame, task=task)
     model = copy.deepcopy(model)  # the model as it is now, whenever the result is computed
     state = model._learned()
-    names = state.columns.names or [name for name in frame.columns if name != task or state.columns.task is not None]
+    names = state.schema.names or [name for name in frame.columns if name != task or state.schema.task is not None]
     if missing := [name for name in names if name not in list(frame.columns)]:
         raise ValueError(f"the frame lacks the model's columns {missing}")
     dtype = float if state.classes is None else pandas.Series(state.classes).dtype

@@ -5,14 +5,16 @@ from typing import Any, Self
 
 import numpy as np
 
+from ._ella import archive
 from ._ella.learners import Learner
 from ._ella.model import EllaModel
+from ._ella.report import EllaReport
 from ._ella.settings import Settings
 from ._facade.inspection import Inspectable
 from ._facade.model import locked
 from ._facade.persistent import Persistent
 from ._facade.predictor import Predictor
-from ._input.checks import as_array, check_choice, check_integer, check_number, count_threads, draw_seed
+from ._input.checks import as_array, check_number, count_threads, draw_seed
 from ._input.design import gather_rows
 from ._input.ids import is_one_id, one_id
 from ._input.labels import check_same_classes, find_classes
@@ -54,7 +56,7 @@ class ELLA(Predictor, Persistent, Inspectable):
     array([7.])
     """
 
-    _kind = "ELLA"
+    _kind, _view = "ELLA", EllaReport
     k, mu, lam, ridge, learner, fit_intercept, solver, init, refresh, keep_rows = (
         _setting(field.name) for field in dataclasses.fields(Settings)
     )
@@ -81,8 +83,8 @@ class ELLA(Predictor, Persistent, Inspectable):
         if not isinstance(random_state, np.random.Generator | np.random.RandomState | None):
             draw_seed(random_state)  # to refuse a bad one now
 
-    def _new_state(self, columns: Schema, classes: np.ndarray | None) -> EllaModel:
-        return EllaModel(self._settings, columns, classes, draw_seed(self.random_state) if self.init == "random" else 0)
+    def _new_state(self, schema: Schema, classes: np.ndarray | None) -> EllaModel:
+        return EllaModel(self._settings, schema, classes, draw_seed(self.random_state) if self.init == "random" else 0)
 
     @locked
     def fit(self, X: Any, y: Any, task: Any, *, sample_weight: Any = None, classes: Any = None) -> Self:
@@ -106,22 +108,22 @@ class ELLA(Predictor, Persistent, Inspectable):
         self._learn(self._current(), X, y, task, sample_weight, classes, decay)
         return self
 
-    def _learn(self, engine: Any, X: Any, y: Any, task: Any, sample_weight: Any, classes: Any, decay: float) -> None:
-        if engine is None:
-            engine = self._new_state(*self._describe_data(X, y, sample_weight, classes))
-            warn_if_id_names_a_column(task, engine.columns)
+    def _learn(self, state: Any, X: Any, y: Any, task: Any, sample_weight: Any, classes: Any, decay: float) -> None:
+        if state is None:
+            state = self._new_state(*self._describe_data(X, y, sample_weight, classes))
+            warn_if_id_names_a_column(task, state.schema)
         given = X
-        X, y, weights = self._read(engine.columns, engine.classes, given, y, sample_weight, classes)
-        if given is not X and (columns := engine.columns.named_like(given)) is not engine.columns:
-            engine = engine.with_columns(columns)
+        X, y, weights = self._read(state.schema, state.classes, given, y, sample_weight, classes)
+        if given is not X and (schema := state.schema.named_like(given)) is not state.schema:
+            state = state.with_schema(schema)
         plain = type(task) is int or type(task) is str
-        if (plain or is_one_id(task)) and engine.summarizer.built_in and (sample_weight is None or weights.all()):
+        if (plain or is_one_id(task)) and state.summarizer.built_in and (sample_weight is None or weights.all()):
             task, key = (task, task) if plain else one_id(task)
-            engine.store.atomically(engine.learn_one, X, y, weights, task, key, decay, self._clock)
+            state.store.atomically(state.learn_one, X, y, weights, task, key, decay, self._clock)
         else:
-            rows = gather_rows(X, y, weights, task, engine.columns.names)
-            engine.store.atomically(engine.learn_rows, rows, decay, count_threads(self.n_jobs), self._clock)
-        self._state = engine
+            rows = gather_rows(X, y, weights, task, state.schema.names)
+            state.store.atomically(state.learn_rows, rows, decay, count_threads(self.n_jobs), self._clock)
+        self._state = state
 
     @locked
     def partial_fit_summary(self, theta: Any, D: Any, task: Any, *, classes: Any = None) -> Self:
@@ -131,46 +133,46 @@ class ELLA(Predictor, Persistent, Inspectable):
         model that starts from a summary has the classes 0 and 1 unless `classes` says otherwise.
         """
         given, key = one_id(task)
-        engine = self._current()
-        if engine is None:
+        state = self._current()
+        if state is None:
             features = as_array(theta, "theta").size - self.fit_intercept
             if features < 1:
                 raise ValueError("theta needs at least one coefficient besides the intercept")
             pair = find_classes(None, [0, 1] if classes is None else classes, 2) if self.learner == "logistic" else None
-            engine = self._new_state(Schema(features, None), pair)
+            state = self._new_state(Schema(features, None), pair)
         if classes is not None:
-            check_same_classes(engine.classes, classes)
-        record = engine.summarizer.record_of(theta, D, given)
-        engine.store.atomically(engine.learn_records, record[None], [given], [key])
-        self._state = engine
+            check_same_classes(state.classes, classes)
+        record = state.summarizer.record_of(theta, D, given)
+        state.store.atomically(state.learn_records, record[None], [given], [key])
+        self._state = state
         return self
 
     @locked
     def refine(self) -> Self:
         """Refit the basis and every code from the summaries, to convergence. Its cost grows with the tasks."""
-        engine = self._learned()
-        engine.store.atomically(engine.refine)
+        state = self._learned()
+        state.store.atomically(state.refine)
         return self
 
     @locked
     def encode(self, X: Any, y: Any, *, sample_weight: Any = None) -> np.ndarray:
         """The code of a task with these rows on today's basis. Nothing is learned."""
-        engine = self._learned()
-        read = self._read(engine.columns, engine.classes, X, y, sample_weight, None)
-        store = engine.summarizer.summarize(gather_rows(*read, "to encode", engine.columns.names))
-        return engine.basis.encode(engine.L(), store.table("records"))[0][0]
+        state = self._learned()
+        read = self._read(state.schema, state.classes, X, y, sample_weight, None)
+        store = state.summarizer.summarize(gather_rows(*read, "to encode", state.schema.names))
+        return state.basis.encode(state.L(), store.table("records"))[0][0]
 
     @locked
     def encode_summary(self, theta: Any, D: Any = None) -> np.ndarray:
         """The code of a task with this summary on today's basis. Nothing is learned."""
-        engine = self._learned()
-        return engine.basis.encode(engine.L(), engine.summarizer.record_of(theta, D, "to encode")[None])[0][0]
+        state = self._learned()
+        return state.basis.encode(state.L(), state.summarizer.record_of(theta, D, "to encode")[None])[0][0]
 
     @locked
     def summary(self, task: Any) -> tuple[np.ndarray, np.ndarray]:
         """A task's single-task fit θ, and D, half the Hessian of its loss there."""
-        engine = self._learned()
-        return engine.summarizer.summary(engine.store.table("records")[engine.store.index.slot_of(task)])
+        state = self._learned()
+        return state.summarizer.summary(state.store.table("records")[state.store.index.slot_of(task)])
 
     @property
     @locked
@@ -187,15 +189,15 @@ class ELLA(Predictor, Persistent, Inspectable):
         if np.ndim(lams) != 1:
             raise ValueError(f"lams must be a sequence of numbers, but has shape {np.shape(lams)}")
         checked = [check_number("each of lams", lam) for lam in lams]
-        engine = self._learned()
-        return engine.basis.path(engine.store.shared, checked)
+        state = self._learned()
+        return state.basis.path(state.store.shared, checked)
 
     @property
     @locked
     def n_repairs_(self) -> int:
         """How often the "eigen" solver has had to decompose A afresh. Zero for the other solvers."""
-        engine = self._learned()
-        return int(engine.basis.view(engine.store.shared).memory[0]) if self.solver == "eigen" else 0
+        state = self._learned()
+        return int(state.basis.view(state.store.shared).memory[0]) if self.solver == "eigen" else 0
 
     @property
     @locked
@@ -213,8 +215,8 @@ class ELLA(Predictor, Persistent, Inspectable):
         needs_classes = self.learner == "logistic" and self._state is None
         return task, {"classes": find_classes(as_array(y, "y").ravel(), None, 2)} if needs_classes else {}
 
-    def _read_candidate(self, engine: EllaModel, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        return self._read(engine.columns, engine.classes, X, y, None, None)[:2]
+    def _read_candidate(self, state: EllaModel, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+        return self._read(state.schema, state.classes, X, y, None, None)[:2]
 
     def _parameters(self) -> dict[str, Any]:
         return vars(self._settings) | {"n_jobs": self.n_jobs, "random_state": self.random_state}
@@ -222,10 +224,8 @@ class ELLA(Predictor, Persistent, Inspectable):
     def _from_parameters(self, parameters: dict[str, Any]) -> None:
         ELLA.__init__(self, **parameters)
 
-    def _blank_state(
-        self, columns: Schema, classes: np.ndarray | None, details: dict[str, Any], shared: np.ndarray
-    ) -> EllaModel:
-        if (self.k * columns.count) ** 2 > 4 * shared.size or columns.levels or columns.task is not None:
-            raise ValueError("its sizes do not match its arrays")
-        solver = check_choice("solver", details["solver"], ("cholesky", "cg", "eigen"))
-        return EllaModel(self._settings, columns, classes, check_integer("seed", details["seed"], 0), solver)
+    def _export_state(self, state: EllaModel) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        return archive.export(state)
+
+    def _restore_state(self, *parts: Any) -> EllaModel:
+        return archive.restore(self._settings, *parts)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ._facade.inspection import CoefficientReport
+from ._facade.learned import CoefficientReport
 from ._tools.figures import new_axes, pyplot
 from .profiling import Report
 
@@ -21,13 +21,13 @@ _MOST_MARKS = 400
 _AS_TYPED = {"parse_math": False, "usetex": False}
 
 
-def _facts(model: Any, label: Any) -> tuple[list[Any], list[str], CoefficientReport]:
-    tasks, names, models = model._facts()
+def _coefficients(model: Any, label: Any) -> tuple[list[Any], list[str], CoefficientReport]:
+    tasks, names, models = model._coefficients()
     if not tasks:
         raise ValueError("the model has no tasks to draw")
-    chosen = models if len(models) == 1 else [facts for facts in models if facts.label == label]
+    chosen = models if len(models) == 1 else [report for report in models if report.label == label]
     if not chosen:
-        raise ValueError(f"label must be one of the classes {[facts.label for facts in models]}, not {label!r}")
+        raise ValueError(f"label must be one of the classes {[report.label for report in models]}, not {label!r}")
     return tasks, names, chosen[0]
 
 
@@ -54,10 +54,10 @@ def _heat_map(ax: Any, values: np.ndarray, height: int, meaning: str) -> None:
 
 def basis(model: Any, ax: Any = None, *, label: Any = None) -> Any:
     """The basis by feature name: of many features, the 40 that weigh most. An estimator's is standardised."""
-    _, names, facts = _facts(model, label)
-    shown = np.sort(np.argsort(-(facts.basis**2).sum(axis=1), kind="stable")[:_MOST_NAMES])
+    _, names, report = _coefficients(model, label)
+    shown = np.sort(np.argsort(-(report.basis**2).sum(axis=1), kind="stable")[:_MOST_NAMES])
     ax = _axes(ax, len(shown))
-    _heat_map(ax, facts.basis[shown], len(shown), "weight" if facts.errors is None else "weight, standardised")
+    _heat_map(ax, report.basis[shown], len(shown), "weight" if report.errors is None else "weight, standardised")
     _name_rows(ax, [names[a] for a in shown])
     ax.set_title("Basis" if len(shown) == len(names) else f"Basis: {len(shown)} of {len(names)} coefficients")
     return ax
@@ -65,9 +65,9 @@ def basis(model: Any, ax: Any = None, *, label: Any = None) -> Any:
 
 def codes(model: Any, ax: Any = None, *, label: Any = None) -> Any:
     """The codes, with tasks grouped by their strongest component. Many tasks are averaged in bands."""
-    tasks, _, facts = _facts(model, label)
-    size, order = np.sqrt((facts.codes**2).mean(axis=0)), np.arange(len(tasks))
-    values = facts.codes / np.where(size > 0, size, 1)
+    tasks, _, report = _coefficients(model, label)
+    size, order = np.sqrt((report.codes**2).mean(axis=0)), np.arange(len(tasks))
+    values = report.codes / np.where(size > 0, size, 1)
     if values.shape[1]:
         strongest = np.abs(values).argmax(axis=1)
         order = np.lexsort((-values[order, strongest], strongest))
@@ -89,7 +89,7 @@ def coefficient(model: Any, feature: Any, ax: Any = None, *, label: Any = None) 
 
     `feature` is one of `feature_names_`, a position among them, or "(intercept)".
     """
-    tasks, names, facts = _facts(model, label)
+    tasks, names, report = _coefficients(model, label)
     if str(feature) in names:
         a = names.index(str(feature))
     elif isinstance(feature, int | np.integer) and 0 <= feature < len(names):
@@ -97,14 +97,14 @@ def coefficient(model: Any, feature: Any, ax: Any = None, *, label: Any = None) 
     else:
         raise ValueError(f"feature must be one of {names[:20]} or a position, not {feature!r}")
     ranks = np.linspace(0, len(tasks) - 1, min(len(tasks), _MOST_MARKS)).round().astype(int)
-    shown, named = np.argsort(facts.thetas[:, a], kind="stable")[ranks], len(tasks) <= _MOST_NAMES
-    ax, values = _axes(ax, len(tasks) * named), facts.thetas[shown, a]
-    if facts.errors is not None and facts.population is not None:
-        reach = 1.645 * facts.errors[shown, a]
+    shown, named = np.argsort(report.thetas[:, a], kind="stable")[ranks], len(tasks) <= _MOST_NAMES
+    ax, values = _axes(ax, len(tasks) * named), report.thetas[shown, a]
+    if report.errors is not None and report.population is not None:
+        reach = 1.645 * report.errors[shown, a]
         ax.hlines(
             ranks, values - reach, values + reach, alpha=0.45, linewidth=1.5 if named else 0.6, label="90% interval"
         )
-        ax.axvline(facts.population[a], color="0.3", linestyle="--", linewidth=1, label="population")
+        ax.axvline(report.population[a], color="0.3", linestyle="--", linewidth=1, label="population")
         ax.legend(loc="upper left", framealpha=0.9, edgecolor="none", fontsize=9)
     ax.plot(values, ranks, "o", markersize=4 if named else 1.5)
     if named:

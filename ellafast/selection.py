@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from ._facade.candidates import CandidateFit
+from ._facade.learned import CandidateFit, Learned
 from ._input.checks import NO_INTEGERS, NO_NUMBERS, check_choice, check_finite, draw_seed
 from ._input.design import Design
 from ._input.ids import Groups
@@ -15,19 +15,19 @@ from ._linalg.cholesky import assemble
 __all__ = ["rank_tasks"]
 
 
-def _information_gains(trial: CandidateFit) -> np.ndarray:
+def _information_gains(fit: CandidateFit) -> np.ndarray:
     """log det(I + DΨᵀ(A + ridge)⁻¹Ψ) with Ψ = s ⊗ I, from one factorisation for all candidates."""
-    k, d = trial.ridge.shape
+    k, d = fit.ridge.shape
     A = np.zeros((k * d, k * d))
-    assemble(trial.blocks, k, d, A)
-    diagonal = np.diag(A) + trial.ridge.ravel()
+    assemble(fit.blocks, k, d, A)
+    diagonal = np.diag(A) + fit.ridge.ravel()
     np.fill_diagonal(A, np.where(diagonal > 0, diagonal * (1 + 1e-12), 1.0))  # λ may be zero
     inverse = cho_solve(cho_factor(A), np.eye(k * d)).reshape(k, d, k, d).transpose(0, 2, 1, 3).reshape(k * k, d * d)
     a, b = np.indices((d, d))
     unpacked = np.maximum(a, b) * (np.maximum(a, b) + 1) // 2 + np.minimum(a, b)
     gains, step = [], 1 + (1 << 20) // (d * d + k * k)
-    for start in range(0, len(trial.codes), step):
-        s, D = trial.codes[start : start + step], trial.curvatures[start : start + step, unpacked]
+    for start in range(0, len(fit.codes), step):
+        s, D = fit.codes[start : start + step], fit.curvatures[start : start + step, unpacked]
         doubt = ((s[:, :, None] * s[:, None, :]).reshape(len(s), -1) @ inverse).reshape(-1, d, d)
         gains.append(np.linalg.slogdet(np.eye(d) + D @ doubt)[1])
     return np.concatenate(gains)
@@ -40,7 +40,7 @@ def _read_candidates(model: Any, state: Any, candidates: Mapping[Any, Any]) -> D
             if not isinstance(pair, tuple | list) or len(pair) != 2:
                 raise ValueError("it must be a pair (X, y)")
             X, y = model._read_candidate(state, *pair)
-            check_finite(X, "X", state.columns.source_names())
+            check_finite(X, "X", state.schema.source_names())
             check_finite(y, "y")
         except ValueError as error:
             raise type(error)(f"candidate {task!r}: {error}") from None
@@ -68,14 +68,14 @@ def rank_tasks(
         raise TypeError(f"model must be an ELLA, ELLARegressor or ELLAClassifier, not a {type(model).__name__}")
     if not isinstance(candidates, Mapping):
         raise TypeError(f"candidates must map each id to (X, y), but is a {type(candidates).__name__}")
-    with model._lock:
-        state = model._learned()
-        if not candidates:
-            return {}
-        trials = state.try_out(_read_candidates(model, state, candidates))
-        scores = np.sum(
-            [_information_gains(trial) if strategy == "infomax" else trial.misfits for trial in trials], axis=0
-        )
+
+    def score(learned: Learned) -> Any:
+        fits = learned.try_out(_read_candidates(model, learned.model, candidates)) if candidates else []
+        return np.sum([_information_gains(fit) if strategy == "infomax" else fit.misfits for fit in fits], axis=0)
+
+    scores = model._look(score)
+    if not candidates:
+        return {}
     if strategy == "diversity++":
         scores = scores**2 / rng.exponential(size=len(scores))
     ids = list(candidates)

@@ -102,7 +102,7 @@ def test_whether_text_is_numbers_is_judged_on_all_partitions(client):
 def test_it_survives_the_loss_of_a_worker_in_mid_calibration(client, tmp_path, monkeypatch):
     kind, passes = KINDS[8], []
     table, frame = tables(kind, tmp_path)
-    original = ellafast.dask.RemoteTasks.map
+    original = ellafast.dask.RemoteShards.map
 
     def map_and_kill(tasks, *arguments):
         passes.append(None)
@@ -111,6 +111,6 @@ def test_it_survives_the_loss_of_a_worker_in_mid_calibration(client, tmp_path, m
             os.kill(client.run(os.getpid, workers=[holder])[holder], signal.SIGKILL)
         return original(tasks, *arguments)
 
-    monkeypatch.setattr(ellafast.dask.RemoteTasks, "map", map_and_kill)
+    monkeypatch.setattr(ellafast.dask.RemoteShards, "map", map_and_kill)
     compare(kind, fit_with_kernels_ready(kind, table, frame), table)
     assert len(passes) > 5

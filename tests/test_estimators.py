@@ -234,7 +234,7 @@ def test_a_level_that_appears_late(model):
 
 def test_when_it_calibrates():
     def scale(model):
-        return model._state.heads[0].scaling.scale.tobytes()
+        return model._state.scaling.scale.tobytes()
 
     stream = [(X * [1, 1, 1, 0], y, task) for X, y, task in make_stream(tasks=20, calls=20)]
     for auto_refine, expected in [(True, [2, 4, 8, 16]), (False, [])]:

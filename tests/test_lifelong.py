@@ -26,9 +26,12 @@ from tests.streams import RidgeLearner, fingerprint, make_stream, rmse, stacked,
 class Lifetime(RuleBasedStateMachine):
     """Whatever happens, the summaries are those of the rows, and the basis is that of the summaries."""
 
-    @initialize(kind=st.sampled_from(KINDS[:4]))
-    def begin(self, kind):
-        self.kind, self.model, self.rows = kind, kind.new(), {}
+    kinds = KINDS[:4]
+
+    @initialize(data=st.data())
+    def begin(self, data):
+        self.kind = data.draw(st.sampled_from(self.kinds))
+        self.model, self.rows = self.kind.new(), {}
 
     @rule(
         tasks=st.lists(st.sampled_from([0, 1, "two", (3,), 4]), min_size=1, max_size=3),
@@ -75,8 +78,35 @@ class Lifetime(RuleBasedStateMachine):
         assert naive.basis_residual(self.model) < 1e-8
 
 
-TestLifetime = Lifetime.TestCase
-TestLifetime.settings = settings(max_examples=30, stateful_step_count=20)
+class EstimatorLifetime(Lifetime):
+    """Whatever happens, the sums are those of the summaries, and `refine` gives what a fit on the rows gives."""
+
+    kinds = KINDS[6:9]
+
+    @invariant()
+    def agrees_with_its_rows(self):
+        if not self.rows:
+            return
+        assert self.model.tasks_ == list(self.rows)
+        afresh = copy.deepcopy(self.model)
+        afresh._state.sum_afresh()
+        X = np.vstack(list(self.rows.values()))[:, :4]
+        task = [task for task, rows in self.rows.items() for _ in rows]
+        same(self.kind.output(self.model, X, task), self.kind.output(afresh, X, task))
+
+    @precondition(lambda self: self.rows)
+    @rule()
+    def refine(self):
+        table = np.vstack(list(self.rows.values()))
+        X, y, weights = table[:, :4], *table[:, 4:].T
+        task = [task for task, rows in self.rows.items() for _ in rows]
+        labels = {"classes": [0, 1]} if self.kind.has_classes else {}
+        fitted = self.kind.new().fit(X, y, task, sample_weight=weights, **labels)
+        same(self.kind.output(self.model.refine(), X, task), self.kind.output(fitted, X, task), 1e-4)
+
+
+TestLifetime, TestEstimatorLifetime = Lifetime.TestCase, EstimatorLifetime.TestCase
+TestLifetime.settings = TestEstimatorLifetime.settings = settings(max_examples=30, stateful_step_count=20)
 
 
 @for_kinds(lambda kind: kind.target == "linear")
@@ -170,7 +200,12 @@ def test_forgetting_every_task_and_starting_again(kind):
     for known in model.tasks_:
         model.forget(known)
     model = copy.deepcopy(model.refine()).partial_fit(X, y, task)
-    same(kind.output(model, X, task), kind.result(X, y, task), 1e-6 if kind.name != "cg" else 1.0)
+    if kind.options.get("init") != "random":
+        same(kind.output(model, X, task), kind.result(X, y, task))
+        return
+    # Its random components are now other draws, so it is a new model's equal and not its twin.
+    assert naive.basis_residual(model) < 1e-8
+    same(naive.objective(model.refine()), naive.objective(kind.new().fit(X, y, task).refine()), 1e-4)
 
 
 def test_a_learner_that_raises_or_calls_back_changes_nothing():

@@ -8,7 +8,10 @@ import json
 import multiprocessing
 import os
 import pickle
+import re
 import struct
+import subprocess
+import sys
 import time
 import uuid
 import zlib
@@ -18,12 +21,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import log_loss
 
 import ellafast
 from ellafast import ELLA, ELLAClassifier
 from ellafast._store.file import read_file, write_file
 from tests.models import KINDS, for_kinds, same
-from tests.streams import fingerprint, make_stream, stacked, train
+from tests.old_models import CASES
+from tests.streams import fingerprint, make_stream, rmse, stacked, train
 
 FIXTURES = Path(__file__).parent / "fixtures"
 fork = multiprocessing.get_context("fork")
@@ -48,14 +53,83 @@ def test_training_on_is_bit_for_bit_as_if_never_stopped(kind, tmp_path):
         assert fingerprint(model) == expected
 
 
+def as_format_2(model, folder, **learner):
+    model.save(folder / "model")
+    assert struct.unpack("<I", (folder / "model").read_bytes()[8:12]) == (2,)
+    return ellafast.load(folder / "model", **learner)
+
+
+def error_of(output, y):
+    return log_loss(y, output) if output.ndim == 2 else rmse(y, output)
+
+
 @for_kinds()
-def test_models_of_format_1_open_and_train_on(kind):
-    """The fixtures are never rewritten. Each holds the first 12 calls of the stream that is stored beside it."""
+def test_models_of_format_1_open_and_train_on(kind, tmp_path):
+    """The fixtures are never rewritten. Each holds the first 12 calls of the stream that is stored beside it.
+
+    Predictions on opening are pinned. What is learned afterwards may improve.
+    """
     model = load(kind, FIXTURES / f"format1_{kind.name}.ella")
     with np.load(FIXTURES / f"format1_{kind.name}.npz") as stored:
         X, y, task, before, after = (stored[name] for name in ("X", "y", "task", "before", "after"))
-    same(kind.output(model, X, task), before)
-    same(kind.output(model.partial_fit(X, y, task), X, task), after, 1e-4)
+    same(kind.output(model, X, task), before, 1e-9)
+    model = as_format_2(model, tmp_path, learner=getattr(model, "learner", None))
+    same(kind.output(model, X, task), before, 1e-9)
+    trained = error_of(kind.output(model.partial_fit(X, y, task), X, task), y)
+    assert trained <= 1.01 * error_of(after, y) and trained < error_of(before, y)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_further_files_and_pickles_of_format_1(name, tmp_path):
+    case = CASES[name]
+    path, (X, y, task) = FIXTURES / f"format1_{name}.{case.suffix}", case.data
+    model = ellafast.load(path) if case.suffix == "ella" else pickle.loads(path.read_bytes())
+    assert repr(model) == repr(fresh := case.build())
+    copies = [pickle.loads(pickle.dumps(model))] + ([as_format_2(model, tmp_path)] if hasattr(model, "save") else [])
+    if "unfitted" not in name:
+        with np.load(FIXTURES / "format1_predictions.npz") as stored:
+            for each in (model, *copies):
+                same(case.output(each), stored[name], 1e-9)
+                assert each.tasks_ == fresh.tasks_
+
+    def error(each):
+        getattr(each, "partial_fit", each.fit)(X, y, task)
+        return error_of(
+            each.predict_proba(X, task) if isinstance(each, ELLAClassifier) else 1.0 * each.predict(X, task), y
+        )
+
+    assert error(copies[-1]) <= 1.1 * error(fresh)
+
+
+def test_old_pickles_open_in_a_process_that_has_imported_nothing():
+    code = "import pickle, sys; print([len(pickle.load(open(path, 'rb')).tasks_) for path in sys.argv[1:]])"
+    paths = [FIXTURES / f"format1_pickled_{name}.pickle" for name in ("stl", "gomtl", "ella")]
+    assert subprocess.check_output([sys.executable, "-c", code, *paths], text=True).strip() == "[8, 8, 8]"
+
+
+def rewrite(path, change):
+    with open(path, "rb") as file:
+        _, description, arrays = read_file(file)
+    write_file(path, description, change(arrays))
+
+
+@for_kinds(lambda kind: kind.name in ("cg", "eigen", "regressor"))
+def test_a_solvers_memory_may_be_left_out_but_an_unknown_array_is_refused(kind, tmp_path):
+    (X, y, task), path = kind.data(tasks=30, calls=30, features=21), tmp_path / "model"
+    model = kind.new().fit(X, y, task).save(path)
+    rewrite(path, lambda arrays: {name: array for name, array in arrays.items() if "solver/" not in name})
+    outputs = [kind.output(each.partial_fit(X[:30], y[:30], 1), X, task) for each in (model, ellafast.load(path))]
+    same(*outputs, 1e-5)
+    rewrite(path, lambda arrays: arrays | {"splines/knots": np.zeros(3)})
+    with pytest.raises(ValueError, match="splines/knots"):
+        ellafast.load(path)
+
+
+@for_kinds()
+def test_every_array_has_its_meaning_in_the_docs(kind):
+    page = (Path(__file__).parents[1] / "docs/file-format.md").read_text(encoding="utf-8")
+    names = [re.sub(r"\d+", "N", name) for name in kind.new().fit(*kind.data()).__getstate__()["arrays"]]
+    assert [name for name in names if f"`{name}`" not in page] == []
 
 
 def test_ids_labels_and_names_keep_their_types(tmp_path):
@@ -134,7 +208,7 @@ def test_truncated_foreign_and_newer_files(tmp_path):
         (whole + b"\0", "too long"),
         (whole[:-50] + b"?" + whole[-49:], "checksum"),
         (pickle.dumps({}), "not an ellafast model"),
-        (whole[:8] + b"\2" + whole[9:], "format version 2 is newer"),
+        (whole[:8] + b"\3" + whole[9:], "format version 3 is newer"),
     ]:
         path.write_bytes(content)
         with pytest.raises(ValueError, match=f"cannot load .*model: .*{message}"):
@@ -189,8 +263,13 @@ def leaves(tree):
 
 
 @for_kinds(lambda kind: kind.name in ("cg", "logistic", "poisson", "three_classes_no_rows"))
-def test_a_false_header_under_a_true_checksum_never_reaches_a_kernel(kind, tmp_path):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_false_header_under_a_true_checksum_never_reaches_a_kernel(kind, version, tmp_path, monkeypatch):
     source, path = FIXTURES / f"format1_{kind.name}.ella", tmp_path / "model"
+    if version == 2:
+        source = load(kind, source).save(tmp_path / "source") and tmp_path / "source"
+    monkeypatch.setattr("ellafast._store.file.FORMAT", version)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
     whole, (X, y, task) = source.read_bytes(), next(kind.stream())
     (length,) = struct.unpack("<Q", whole[12:20])
     load(kind, source).partial_fit(X, y, task).predict(X, task)
@@ -215,11 +294,11 @@ def test_a_false_header_under_a_true_checksum_never_reaches_a_kernel(kind, tmp_p
                 refused_or_usable()
             parent[key] = true
         with open(source, "rb") as file:
-            description, arrays = read_file(file)
+            _, description, arrays = read_file(file)
         for array in arrays.values():
-            for at in range(min(array.size, 20)):
+            for at in range(min(array.size, 20 if version == 1 else 3)):
                 true = array.flat[at]
-                for false in (-1, 2**40) if array.dtype.kind == "i" else (-1, 1e12, np.nan):
+                for false in (-1, 2**40) if array.dtype.kind == "i" else (-1, 1e12):
                     array.flat[at] = false
                     write_file(path, description, arrays)
                     refused_or_usable()

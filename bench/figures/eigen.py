@@ -17,22 +17,19 @@ LINES = ("cholesky", "cg", "eigen", "update, multipole", "update, dense")
 
 def full_rank_model(solver: str, k: int) -> ELLA:
     """Codes here are dense and random: with k above d, learned ones would leave A with many equal eigenvalues."""
-    from ellafast._linalg.eigen.solver import BROKEN, CONDITION
-
     tasks = correlated_tasks("linear", D, D, 4 * D, 3 * k)
     Xs, ys = zip(*tasks)
     model = ELLA(k, mu=1e-3, solver=solver)
-    engine = model._state = model._new_state(*model._describe_data(*tasks[0], None, None))
+    state = model._state = model._new_state(*model._describe_data(*tasks[0], None, None))
     ids, (X, y, task) = (
         list(range(len(tasks))),
         (np.vstack(Xs), np.concatenate(ys), np.arange(len(tasks)).repeat(4 * D)),
     )
-    with engine.store.changing(ids, ids):
-        engine.store.table("records")[:] = ELLA(1).fit(X, y, task)._state.store.table("records")
-        engine.store.table("codes")[:] = np.random.default_rng(0).normal(size=(len(ids), k)) / np.sqrt(k)
-        if solver == "eigen":
-            engine.basis.view(engine.store.shared).memory[CONDITION] = BROKEN
-        engine.basis.rebuild(engine.store.shared, engine.store.table("records"), engine.store.table("codes"))
+    state.store.admit(ids, ids)
+    state.store.table("records")[:] = ELLA(1).fit(X, y, task)._state.store.table("records")
+    state.store.table("codes")[:] = np.random.default_rng(0).normal(size=(len(ids), k)) / np.sqrt(k)
+    state.basis.forget_memory(state.store.shared)
+    state.basis.rebuild(state.store.shared, state.store.table("records"), state.store.table("codes"))
     return model
 
 
@@ -43,11 +40,11 @@ def task_time(line: str, k: int) -> float:
         repairs, times = model.n_repairs_, step_times(model, correlated_tasks("linear", D, D, 4 * D, 4, seed=1), 10**6)
         assert model.n_repairs_ == repairs
         return float(times[1:].min())
-    engine, A = full_rank_model("cholesky", k)._state, np.zeros((D * k, D * k))
-    assemble(engine.basis.view(engine.store.shared).blocks, k, D, A)
+    state, A = full_rank_model("cholesky", k)._state, np.zeros((D * k, D * k))
+    assemble(state.basis.view(state.store.shared).sums.blocks, k, D, A)
     values, vectors = np.linalg.eigh(A, "U")
     vectors, work = np.ascontiguousarray(vectors.T), scratch(work_size(D, k))
-    curvature, rng = engine.summarizer.curvature(engine.store.table("records")[0]), np.random.default_rng(1)
+    curvature, rng = state.summarizer.curvature(state.store.table("records")[0]), np.random.default_rng(1)
     threshold = MULTIPOLE_FROM if line.endswith("multipole") else 2**62
     return seconds(
         lambda: update_task(vectors, values, rng.normal(size=k) / np.sqrt(k), curvature, 1.0, threshold, work), 3

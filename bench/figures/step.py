@@ -65,8 +65,8 @@ def _cg_iterations(learner: str, d: int, k: int, rows: int, count: int) -> float
 
     model, done = ELLA(k, learner=learner, **PENALTIES), []
     for t, (X, y) in enumerate(correlated_tasks(learner, d, k, rows, count)):
-        engine = model.partial_fit(X, y, t)._state
-        done.append(engine.basis.view(engine.store.shared).memory[ITERATIONS])
+        state = model.partial_fit(X, y, t)._state
+        done.append(state.basis.view(state.store.shared).memory[ITERATIONS])
     return float(np.diff(done[count // 2 - 1 :]).mean())
 
 

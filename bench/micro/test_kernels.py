@@ -7,12 +7,11 @@ import pytest
 
 from bench.measure import correlated_tasks
 from ellafast import ELLA, ELLARegressor
-from ellafast._linalg import dense, factor, glm, lasso, scores
-from ellafast._linalg import sums as accumulate
+from ellafast._input.batch import Batch
+from ellafast._linalg import dense, factor, glm, lasso, scores, sums
 from ellafast._linalg.eigen import update
 from ellafast._linalg.solvers import find_solver
 from ellafast._mixed.kernels.sweep import SETTLE
-from ellafast._mixed.shards import Shard
 from ellafast._runtime.memory import scratch
 from ellafast._store import moments
 
@@ -26,10 +25,10 @@ def case(request):
     model, tasks = ELLA(k, mu=1e-3), correlated_tasks("linear", d, k, rows, 40)
     for t, (X, y) in enumerate(tasks):
         earlier = model.basis_.T.copy() if t else None
-        engine = model.partial_fit(X, y, t)._state
-    record, (theta, D) = engine.store.table("records")[-1], model.summary(t)
-    parts = {"packed": engine.summarizer.curvature(record), "g": D @ theta, "s": model.codes_[-1], "earlier": earlier}
-    state, work = engine.basis.view(engine.store.shared), scratch(len(engine.basis.work) + update.work_size(d, k))
+        learned = model.partial_fit(X, y, t)._state
+    record, (theta, D) = learned.store.table("records")[-1], model.summary(t)
+    parts = {"packed": learned.summarizer.curvature(record), "g": D @ theta, "s": model.codes_[-1], "earlier": earlier}
+    state, work = learned.basis.view(learned.store.shared), scratch(len(learned.basis.work) + update.work_size(d, k))
     return SimpleNamespace(d=d, k=k, X=X, y=y, record=record, D=D, state=state, work=work, **parts)
 
 
@@ -42,12 +41,14 @@ def test_inverse(benchmark, case):
 
 
 def test_moments(benchmark, case):
-    benchmark(moments.add_rows, case.record.copy(), (case.X, case.y, NONE, IN_ORDER), 0, len(case.y), case.work)
+    benchmark(moments.add_rows, case.record.copy(), Batch(case.X, case.y, NONE, IN_ORDER), 0, len(case.y), case.work)
 
 
 def test_logistic_expansion(benchmark, case):
     rows, out = np.column_stack([case.X, case.y > 0, np.ones(len(case.y))]), (np.empty(case.d), case.packed.copy())
-    benchmark(glm.expand, rows, (1.0, NONE, NONE), case.g, *out, case.work)
+    benchmark(
+        glm.expand_logistic, rows, glm.RowReading(case.d - 1, -1, 1.0, 1.0, NONE, NONE, NONE), case.g, *out, case.work
+    )
 
 
 def test_lasso(benchmark, case):
@@ -56,7 +57,7 @@ def test_lasso(benchmark, case):
 
 def test_accumulate(benchmark, case):
     benchmark(
-        accumulate.accumulate, case.state.blocks.copy(), case.state.b.copy(), case.s, NONE, case.packed, case.g, 1.0
+        sums.accumulate, case.state.sums.blocks.copy(), case.state.sums.b.copy(), case.s, NONE, case.packed, case.g, 1.0
     )
 
 
@@ -64,7 +65,9 @@ def test_accumulate(benchmark, case):
 def test_solve(benchmark, case, name):
     solver, ridge = find_solver(name), np.full((case.k, case.d), 4e-3)
     memory = np.zeros(solver.memory_size(case.d, case.k))
-    benchmark(lambda: solver.solve(case.state.blocks, case.state.b, ridge, case.earlier.copy(), memory, case.work))
+    benchmark(
+        lambda: solver.solve(case.state.sums.blocks, case.state.sums.b, ridge, case.earlier.copy(), memory, case.work)
+    )
 
 
 def test_eigen_update(benchmark, case):
@@ -93,4 +96,4 @@ def test_scores(benchmark, case):
 
 def test_estimator_task(benchmark, case):
     state = ELLARegressor().fit(case.X, case.y, np.arange(len(case.y)) % 10)._state
-    benchmark(Shard(state.data(0), np.zeros(1, np.int64)).run, SETTLE, state.heads[0].for_learning, None, case.work)
+    benchmark(state.plan.shard(state.store, np.zeros(1, np.int64)).fit, 0, SETTLE, state.priors[0], case.work)

@@ -23,21 +23,21 @@ def slope(counts: Any, values: Any) -> float:
 def costs(model: ELLA) -> tuple[float, float]:
     """The surrogate cost, with the stored codes, and the true one, with the best codes on today's basis."""
     # The public `encode_summary` gives the same codes, but takes one task a call.
-    engine, L = model._state, model.basis_.T.copy()
-    records = engine.store.table("records")
+    state, L = model._state, model.basis_.T.copy()
+    records = state.store.table("records")
 
     def cost(codes: np.ndarray) -> float:
-        each = engine.summarizer.distances(records, codes @ L) + model.mu * np.abs(codes).sum(axis=1)
+        each = state.summarizer.distances(records, codes @ L) + model.mu * np.abs(codes).sum(axis=1)
         return each.mean() + model.lam * (L**2).sum()
 
-    return cost(model.codes_), cost(engine.basis.encode(L, records)[0])
+    return cost(model.codes_), cost(state.basis.encode(L, records)[0])
 
 
 def expected_gradient(model: ELLA, unseen: Tasks) -> tuple[np.ndarray, float]:
     """Lemma 1's gradient, estimated on tasks that the model never learns, and the norm of its standard error."""
-    engine, L = model._state, model.basis_.T.copy()
-    records = engine.summarizer.summarize(gather_rows(unseen.X, unseen.y, np.zeros(0), unseen.task)).table("records")
-    codes = engine.basis.encode(L, records)[0]
+    state, L = model._state, model.basis_.T.copy()
+    records = state.summarizer.summarize(gather_rows(unseen.X, unseen.y, np.zeros(0), unseen.task)).table("records")
+    codes = state.basis.encode(L, records)[0]
     X, thetas = unseen.X.reshape(len(codes), ROWS, -1), codes @ L
     misses = np.einsum("tij,tj->ti", X, thetas[:, :-1]) + thetas[:, -1:] - unseen.y.reshape(-1, ROWS)
     pulls = np.c_[np.einsum("tij,ti->tj", X, misses), misses.sum(axis=1)] / ROWS + model.ridge * thetas  # 2D(Ls - θ)

@@ -1,5 +1,6 @@
 """Tasks whose rows live on Dask's workers, as calibration sees them."""
 
+import operator
 import uuid
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import dask
 import numpy as np
 
+from .._mixed.shards import Shard
 from . import worker
 
 
@@ -21,18 +23,21 @@ class _Sealed:
         self.value = value
 
 
-class RemoteTasks:
-    def __init__(self, shards: list[Any], slots: list[np.ndarray], stand_in_width: int) -> None:
+class RemoteShards:
+    """Each `map` gives new shards, so that Dask can redo lost work. A shard's rows are shared with the one before."""
+
+    def __init__(self, shards: list[Any], slots: list[np.ndarray]) -> None:
         self.shards = [shard for shard, own in zip(shards, slots) if len(own)]
-        self.slots, self.width = [own for own in slots if len(own)], stand_in_width
+        self.slots = [own for own in slots if len(own)]
 
-    def subset(self, chosen: np.ndarray) -> "RemoteTasks":
-        picks = [np.flatnonzero(chosen[own]) for own in self.slots]
-        shards = dask.persist(*map(dask.delayed(worker.select), self.shards, picks))
-        return RemoteTasks(list(shards), [own[pick] for own, pick in zip(self.slots, picks)], self.width)
+    def select(self, chosen: np.ndarray) -> "RemoteShards":
+        marks = literal(chosen)
+        shards = dask.persist(*(dask.delayed(Shard.select)(shard, marks) for shard in self.shards))
+        return RemoteShards(list(shards), [own[chosen[own]] for own in self.slots])
 
-    def map(self, function: Callable[..., Any], states: list[Any], *shared: Any) -> Iterator[Any]:
-        run, common = dask.delayed(worker.run_on_shard), [literal(value) for value in shared]
-        return iter(
-            dask.compute(*(run(shard, self.width, function, own, *common) for shard, own in zip(self.shards, states)))
-        )
+    def map(self, method: Callable[..., Any], *shared: Any) -> Iterator[Any]:
+        common, part = literal((method, shared)), dask.delayed(operator.getitem)
+        pairs = [dask.delayed(worker.run_on_shard)(shard, common) for shard in self.shards]
+        both = dask.persist(*(part(pair, side) for side in (0, 1) for pair in pairs))
+        self.shards = list(both[: len(pairs)])
+        return iter(dask.compute(*both[len(pairs) :]))

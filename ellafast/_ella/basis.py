@@ -1,17 +1,15 @@
 """The basis and the sums behind it, as one flat array, with the kernels of one solver."""
 
-import math
-
 import numpy as np
 
-from .._jit.kernel import specialize
 from .._linalg.solvers import find_solver, task_work_size
+from .._linalg.sums import Sums, sums_shapes
 from .._runtime.limits import check_sizes
-from .._runtime.memory import scratch, split_flat
+from .._runtime.memory import scratch
 from .._store.tasks import NO_ROWS
 from .kernels import learn, solve
 from .kernels.recode import encode_tasks
-from .kernels.state import LAM, SharedState, state_shapes
+from .kernels.state import COUNTERS, LAM, SharedState, shared_layout
 
 
 class Basis:
@@ -20,20 +18,30 @@ class Basis:
     def __init__(self, d: int, k: int, solver: str, numbers: np.ndarray) -> None:
         self.d, self.k, self.solver, self.numbers = d, k, solver, numbers
         kernels = find_solver(solver)
-        self.shapes = state_shapes(d, k, kernels.memory_size(d, k))
-        self.size = sum(map(math.prod, self.shapes))
+        self.layout = shared_layout(d, k, kernels.memory_size(d, k))
+        self.size = self.layout.size
         work_size = task_work_size(d, k) + kernels.work_size(d, k)
         check_sizes(d, k, 3 * self.size + work_size)
         self.work = scratch(work_size)
-        system = solve.solve_system_by_cg if solver == "cg" else specialize(solve.solve_system, solve=kernels.solve)
-        self._solve = specialize(solve.solve_basis, solve_system=system)
-        tracking = {}
-        if kernels.track is not None:
-            tracking = {"track": kernels.track, "withdraw": specialize(learn.withdraw, track=kernels.track)}
-        self.learn = specialize(learn.learn, solve_basis=self._solve, **tracking)
+        self._solve = solve.basis_solver(
+            solve.solve_system_by_cg if solver == "cg" else solve.on_the_sums(kernels.solve)
+        )
+        self.learn = learn.learning(self._solve, kernels.track or learn.track_nothing)
 
     def view(self, shared: np.ndarray) -> SharedState:
-        return SharedState(*split_flat(shared, self.shapes))
+        parts = self.layout.views(shared)
+        sums = Sums(*(parts[name] for name in sums_shapes(self.d, self.k)))
+        return SharedState(shared[: len(COUNTERS)], parts["users"], parts["basis"], sums, parts["solver/memory"])
+
+    def forget_memory(self, shared: np.ndarray) -> None:
+        """Have the solver start afresh from A."""
+        memory = self.view(shared).memory
+        if self.solver == "eigen":
+            from .._linalg.eigen.solver import BROKEN, CONDITION
+
+            memory[CONDITION] = BROKEN
+        else:
+            memory[:] = 0.0
 
     def solve(self, shared: np.ndarray) -> np.ndarray:
         """Bring the basis up to date and return it, a component a row."""
@@ -51,14 +59,12 @@ class Basis:
 
     def path(self, shared: np.ndarray, lams: list[float]) -> np.ndarray:
         """The basis for each λ, as (lams, d, k), from one eigendecomposition. `shared` is not changed."""
-        from .._linalg.eigen.solver import BROKEN, CONDITION
-
         eigen = Basis(self.d, self.k, "eigen", self.numbers.copy())
         own = np.zeros(eigen.size)
         kept = len(shared) - (0 if self.solver == "eigen" else len(self.view(shared).memory))
         own[:kept] = shared[:kept]
         if self.solver != "eigen":
-            eigen.view(own).memory[CONDITION] = BROKEN
+            eigen.forget_memory(own)
         bases = np.empty((len(lams), self.d, self.k))
         for basis, lam in zip(bases, lams):
             eigen.numbers[LAM] = lam

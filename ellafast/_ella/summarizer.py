@@ -9,7 +9,6 @@ from .._input.checks import NO_INTEGERS, NO_NUMBERS, as_array, as_floats
 from .._input.design import Design, raise_for
 from .._input.schema import Schema
 from .._jit.clock import CHECKS, python_lap
-from .._jit.kernel import specialize
 from .._linalg.dense import unpack
 from .._linalg.solvers import task_work_size
 from .._runtime.memory import scratch
@@ -20,7 +19,7 @@ from .._store.rows import store_rows
 from .._store.tasks import TaskStore
 from .kernels.linear import summarize_linear
 from .kernels.logistic import summarize_logistic
-from .kernels.step import summarize_tasks
+from .kernels.step import summarizing_stage
 from .kernels.summary import distances, quadratic, single_task_fit, single_task_fits, take_summary
 from .settings import Settings
 
@@ -28,9 +27,9 @@ _IDENTITY = np.zeros((0, 0))
 
 
 class Summarizer:
-    def __init__(self, settings: Settings, columns: Schema) -> None:
-        self.settings, self.columns = settings, columns
-        self.features = columns.features
+    def __init__(self, settings: Settings, schema: Schema) -> None:
+        self.settings, self.schema = settings, schema
+        self.features = schema.features
         self.d = self.features + settings.fit_intercept
         self.numbers = settings.for_kernels(self.features)
         self.built_in = isinstance(settings.learner, str)
@@ -61,12 +60,12 @@ class Summarizer:
                 for t, record in enumerate(staged, part.start):
                     self._ask_learner(record, store, slots[t], places[t], rows, t, decay)
                 return part, staged
-            code, t = specialize(summarize_tasks, summarize=self.kernel)(
+            code, t = summarizing_stage(self.kernel)(
                 rows.batch, starts[part.start :], slots[part], decay, self.numbers, staged,
                 arena, extents, places[part], work,
             )  # fmt: skip
             if code:
-                raise_for(code, rows.groups.ids[part.start + t], {"X": rows.X, "y": rows.y}, self.columns.names)
+                raise_for(code, rows.groups.ids[part.start + t], {"X": rows.X, "y": rows.y}, self.schema.names)
             return part, staged
 
         sizes = np.diff(starts) + (4 * np.diff(places, append=store.used) if store.has_rows else 0)
@@ -77,10 +76,9 @@ class Summarizer:
     def summarize(self, rows: Design, threads: int = 1) -> TaskStore:
         """A store that holds the records, and any stored rows, of these rows alone."""
         store = self.new_store()
-        slots = store.open_many(rows.groups.ids, rows.groups.keys)
+        slots = store.admit(rows.groups.ids, rows.groups.keys)
         for part, staged in self.stream(store, slots, rows, 1.0, threads):
             store.table("records")[part] = staged
-        store.undo = None
         return store
 
     def _ask_learner(
@@ -90,7 +88,7 @@ class Summarizer:
         added = store_rows(store.arena.array, store.extents[slot], place, rows.batch, first, last, decay)
         if record[KIND] == GIVEN or not np.isfinite(added):
             code = SUMMARY_ONLY if record[KIND] == GIVEN else NOT_FINITE
-            raise_for(code, task, {"X": rows.X, "y": rows.y}, self.columns.names)
+            raise_for(code, task, {"X": rows.X, "y": rows.y}, self.schema.names)
         stored = store.rows_of(slot)
         X = np.ones((len(stored), self.d))
         X[:, : self.features] = stored[:, :-2]

@@ -1,25 +1,17 @@
 """Looking inside a model: a table of its tasks, and which tasks are alike."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
 from .._input.checks import check_integer
+from .learned import CoefficientReport, Learned
 from .model import Model, locked
 
+Result = TypeVar("Result")
+
 _ODD_FROM = 5.0  # robust standard deviations
-
-
-class CoefficientReport(NamedTuple):
-    """One linear model a task, in the user's units, with the intercept last where there is one."""
-
-    label: Any  # the class, where there is a model for each; otherwise None
-    thetas: np.ndarray
-    errors: np.ndarray | None
-    codes: np.ndarray
-    misfits: np.ndarray  # on a scale that is the same for small and large tasks
-    population: np.ndarray | None
-    basis: np.ndarray  # (d, k), in the units that the model learns in
 
 
 def _odd(misfits: np.ndarray) -> np.ndarray:
@@ -30,14 +22,18 @@ def _odd(misfits: np.ndarray) -> np.ndarray:
 
 
 class Inspectable(Model):
-    """A state here also has `facts()`, `rows_seen()` and `score_gaps(slot)`."""
+    _view: ClassVar[type[Learned]]
 
     @locked
-    def _facts(self) -> tuple[list[Any], list[str], list[CoefficientReport]]:
-        """The tasks, the coefficients' names, and the facts of each linear model."""
-        state = self._learned()
-        facts, names = state.facts(), state.columns.feature_names()
-        return self.tasks_, [*names, "(intercept)"][: facts[0].thetas.shape[1]], facts
+    def _look(self, read: Callable[[Learned], Result]) -> Result:
+        return read(self._view(self._learned()))
+
+    @locked
+    def _coefficients(self) -> tuple[list[Any], list[str], list[CoefficientReport]]:
+        """The tasks, the coefficients' names, and a report on each linear model."""
+        learned = self._view(self._learned())
+        reports = learned.coefficients()
+        return learned.tasks(), [*learned.feature_names(), "(intercept)"][: reports[0].thetas.shape[1]], reports
 
     @locked
     def task_table(self) -> dict[str, Any]:
@@ -48,21 +44,21 @@ class Inspectable(Model):
         task, and `odd` marks those far above the rest. With more than two classes, the names of the
         coefficients and codes end in the class, and the misfit is summed.
         """
-        (tasks, names, models), rows = self._facts(), self._learned().rows_seen()
+        (tasks, names, models), rows = self._coefficients(), self._look(Learned.rows_seen)
         table: dict[str, Any] = {"task": tasks, "rows": rows}
-        for facts in models:
-            suffix = "" if facts.label is None else f"[{facts.label}]"
+        for report in models:
+            suffix = "" if report.label is None else f"[{report.label}]"
             for prefix, keys, values in [
-                ("coef", names, facts.thetas),
-                ("se", names, facts.errors),
-                ("code", range(facts.codes.shape[1]), facts.codes),
+                ("coef", names, report.thetas),
+                ("se", names, report.errors),
+                ("code", range(report.codes.shape[1]), report.codes),
             ]:
                 for key, column in zip(keys, () if values is None else np.ascontiguousarray(values.T)):
                     name = f"{prefix}[{key}]{suffix}"
                     while name in table:  # such as the columns 1 and "1"
                         name += "'"
                     table[name] = column
-        misfits = np.sum([facts.misfits for facts in models], axis=0)
+        misfits = np.sum([report.misfits for report in models], axis=0)
         return table | {"misfit": misfits, "odd": _odd(misfits)}
 
     @locked
@@ -75,6 +71,6 @@ class Inspectable(Model):
         state = self._learned()
         index = state.store.index
         slot = index.slot_of(task)
-        distances = np.sqrt(np.maximum(state.score_gaps(slot), 0))
+        distances = np.sqrt(np.maximum(self._view(state).score_gaps(slot), 0))
         nearest = [other for other in np.argsort(distances, kind="stable")[: n + 1].tolist() if other != slot]
         return {index.ids[other]: float(distances[other]) for other in nearest[:n]}

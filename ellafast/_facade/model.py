@@ -56,6 +56,12 @@ class Model:
             raise self._not_fitted(f"this {type(self).__name__} has learned no task yet: call fit or partial_fit first")
         return state
 
+    @locked
+    def _adopt(self, state: Any) -> None:
+        """Take a state that was learned elsewhere."""
+        self._current()
+        self._state = state
+
     def _not_fitted(self, message: str) -> Exception:
         return NotFittedError(message)
 
@@ -68,13 +74,13 @@ class Model:
     def _summary_of_state(self) -> str:
         """What a repr adds once the model has learned."""
         state = self._state
-        return "" if state is None else f" <tasks: {len(state.store):,}, features: {state.columns.features}>"
+        return "" if state is None else f" <tasks: {len(state.store):,}, features: {state.schema.features}>"
 
     @property
     @locked
     def feature_names_(self) -> list[str]:
         """What each column of `coef_` stands for. A level of a categorical column reads "column=level"."""
-        return self._learned().columns.feature_names()
+        return self._learned().schema.feature_names()
 
     def _after_fork(self) -> None:
         if self._lock.acquire(blocking=False):

@@ -26,16 +26,16 @@ class Predictor(Model):
         """The columns and classes of a new model."""
         cells = read_cells(X)
         rows = check_has_rows(cells.data)
-        columns = Schema.of(cells)
+        schema = Schema.of(cells)
         if self.learner != "logistic":
-            return columns, None
-        return columns, first_classes(y, read_weights(sample_weight, rows), rows, classes, most=2)
+            return schema, None
+        return schema, first_classes(y, read_weights(sample_weight, rows), rows, classes, most=2)
 
     def _read(
-        self, columns: Schema, known: np.ndarray | None, X: Any, y: Any, sample_weight: Any, classes: Any
+        self, schema: Schema, known: np.ndarray | None, X: Any, y: Any, sample_weight: Any, classes: Any
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """X, y and weights as the kernels take them. Whether they are finite is left to the kernels."""
-        X = columns.read(X, "the model")
+        X = schema.read(X, "the model")
         rows = len(X) or check_has_rows(X)
         weights = NO_NUMBERS if sample_weight is None else read_weights(sample_weight, rows)
         if classes is not None:
@@ -47,7 +47,7 @@ class Predictor(Model):
     @locked
     def _scores(self, X: Any, task: Any) -> tuple[np.ndarray, np.ndarray | None]:
         state = self._learned()
-        X = state.columns.read(X, "the model")
+        X = state.schema.read(X, "the model")
         slots, unknown = state.store.index.find(task, len(X) or check_has_rows(X))
         if unknown:
             raise UnknownTaskError(state.store.index.describe_unknown(unknown))
@@ -62,7 +62,7 @@ class Predictor(Model):
 
             finite = all(run_all(score_part, parts, threads, NO_NUMBERS))
         if not finite:
-            check_finite(X, "X", state.columns.names)
+            check_finite(X, "X", state.schema.names)
         return scores, state.classes
 
     def decision_function(self, X: Any, task: Any) -> np.ndarray:
@@ -97,11 +97,11 @@ class Predictor(Model):
     def coef_(self) -> np.ndarray:
         """Each task's coefficients, as (tasks, features)."""
         state = self._learned()
-        return state.thetas()[:, : state.columns.features].copy()
+        return state.thetas()[:, : state.schema.features].copy()
 
     @property
     @locked
     def intercept_(self) -> np.ndarray:
         """Each task's intercept, or zeros if none is fitted."""
         state = self._learned()
-        return state.thetas()[:, state.columns.features :].sum(axis=1)
+        return state.thetas()[:, state.schema.features :].sum(axis=1)

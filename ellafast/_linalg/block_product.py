@@ -16,7 +16,7 @@ from .dense import add_scaled, copy, fill, multiply, padded, triangle
 from .stack import interleave, multiply_stack
 
 # The codes and packed curvatures of all the tasks that A is the sum of, or two empty matrices.
-Terms = tuple[MatrixIn, MatrixIn]
+OwnTasks = tuple[MatrixIn, MatrixIn]
 
 
 class Product(NamedTuple):
@@ -45,9 +45,9 @@ def _find_ratios(blocks: MatrixIn, ridge: MatrixIn, ratios: Matrix, work: Vector
 
 
 @kernel
-def lay_out(terms: Terms, blocks: MatrixIn, ridge: MatrixIn, work: Vector) -> tuple[Product, Vector]:
+def lay_out(tasks: OwnTasks, blocks: MatrixIn, ridge: MatrixIn, work: Vector) -> tuple[Product, Vector]:
     """A in the form that `multiply_product` takes, and what is left of `work`."""
-    codes, curvatures = terms
+    codes, curvatures = tasks
     k, size = len(ridge), blocks.shape[1]
     matrices = curvatures if len(codes) else blocks
     stack, work = take_matrix(work, padded(len(matrices)) // LANES, padded(size) * LANES)

@@ -3,7 +3,7 @@
 from .._jit.interrupt import CHECK_EVERY, check_interrupt
 from .._jit.kernel import Matrix, MatrixIn, Vector, kernel
 from .._jit.workspace import flat, take_matrix
-from .block_product import Terms, lay_out, multiply_product, product_size
+from .block_product import OwnTasks, lay_out, multiply_product, product_size
 from .cholesky import solve_cholesky
 from .dense import add_scaled, copy, dot, fill, padded
 from .preconditioner import DUE, ITERATIONS, RESTING, STRIP, precondition, prepare
@@ -18,7 +18,7 @@ def work_size(d: int, k: int) -> int:
 
 @kernel
 def iterate(
-    terms: Terms, blocks: MatrixIn, b: MatrixIn, ridge: MatrixIn, L: Matrix, memory: Vector, work: Vector
+    tasks: OwnTasks, blocks: MatrixIn, b: MatrixIn, ridge: MatrixIn, L: Matrix, memory: Vector, work: Vector
 ) -> bool:
     """Improve L until the residual is small. False, with L as it was, if that takes too long.
 
@@ -39,7 +39,7 @@ def iterate(
         copy(b[i], target[i])
         copy(ridge[i], shift[i])
     prepare(blocks, ridge, memory, Q, Qt, F, work)
-    product, work = lay_out(terms, blocks, ridge, work)
+    product, work = lay_out(tasks, blocks, ridge, work)
     r, p, q = flat(residual), flat(direction), flat(image)
     size = dot(flat(target), flat(target))
     copy(flat(x), p)
@@ -76,8 +76,8 @@ def iterate(
 
 
 @kernel
-def solve_cg_with_terms(
-    terms: Terms, blocks: MatrixIn, b: MatrixIn, ridge: MatrixIn, L: Matrix, memory: Vector, work: Vector
+def solve_cg_on_tasks(
+    tasks: OwnTasks, blocks: MatrixIn, b: MatrixIn, ridge: MatrixIn, L: Matrix, memory: Vector, work: Vector
 ) -> bool:
     """Cholesky steps in if CG stalls, and for a while after CG has cost more than it would have.
 
@@ -87,7 +87,7 @@ def solve_cg_with_terms(
         memory[RESTING] -= 1.0
     else:
         before = memory[ITERATIONS]
-        converged = iterate(terms, blocks, b, ridge, L, memory, work)
+        converged = iterate(tasks, blocks, b, ridge, L, memory, work)
         if b.size >= CG_FROM:
             cost = (memory[ITERATIONS] - before) / (b.size / 6.0)  # in factorisations
             memory[RESTING] = min(16.0 * max(cost - 1.0, 0.0), 32.0)
@@ -99,4 +99,4 @@ def solve_cg_with_terms(
 
 @kernel
 def solve_cg(blocks: MatrixIn, b: MatrixIn, ridge: MatrixIn, L: Matrix, memory: Vector, work: Vector) -> bool:
-    return solve_cg_with_terms((blocks[:0], blocks[:0]), blocks, b, ridge, L, memory, work)
+    return solve_cg_on_tasks((blocks[:0], blocks[:0]), blocks, b, ridge, L, memory, work)

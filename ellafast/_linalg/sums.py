@@ -5,12 +5,35 @@ of the full matrix, and a task adds an outer product to it. b and the basis have
 """
 
 import math
+from typing import NamedTuple
 
-from .._jit.kernel import Matrix, MatrixIn, Vector, VectorIn, kernel
-from .dense import add_scaled, largest, triangle
+from .._jit.kernel import Matrix, MatrixIn, Vector, VectorIn, inline_kernel, kernel
+from .._jit.workspace import cut, cut_matrix, flat
+from .dense import add_scaled, fill, largest, triangle
 
 # How far the rounding left behind by earlier, larger sums may exceed that of a fresh sum.
 _TOLERATED_LOSS = 1e5
+
+
+class Sums(NamedTuple):
+    blocks: Matrix
+    b: Matrix
+    peaks: Matrix  # before any subtraction, the largest that A's diagonal and, in the last column, b have been
+    subtractions: Vector  # one number: how many there were since the sums were last taken afresh
+
+
+def sums_shapes(d: int, k: int) -> dict[str, tuple[int, ...]]:
+    """In the order of `Sums`, under the names that they have in a file."""
+    return {"A": (k * (k + 1) // 2, d * (d + 1) // 2), "b": (k, d), "peaks": (k, d + 1), "subtractions": (1,)}
+
+
+@inline_kernel
+def cut_sums(stored: Vector, d: int, k: int) -> tuple[Sums, Vector]:
+    blocks, stored = cut_matrix(stored, triangle(k), triangle(d))
+    b, stored = cut_matrix(stored, k, d)
+    peaks, stored = cut_matrix(stored, k, d + 1)
+    subtractions, stored = cut(stored, 1)
+    return Sums(blocks, b, peaks, subtractions), stored
 
 
 @kernel
@@ -26,26 +49,38 @@ def accumulate(blocks: Matrix, b: Matrix, s: VectorIn, spread: VectorIn, D: Vect
                 add_scaled(sign * moment, D, blocks[pair])
 
 
+@inline_kernel
+def add_task(sums: Sums, s: VectorIn, spread: VectorIn, D: VectorIn, g: VectorIn) -> None:
+    accumulate(sums.blocks, sums.b, s, spread, D, g, 1.0)
+
+
 @kernel
-def note_peaks(blocks: MatrixIn, b: MatrixIn, peaks: Matrix) -> None:
-    """Before a subtraction, remember the size of A's diagonal and, in the last column, of b."""
-    k, d = b.shape
+def withdraw_task(sums: Sums, s: VectorIn, spread: VectorIn, D: VectorIn, g: VectorIn) -> None:
+    k, d = sums.b.shape
     for i in range(k):
         for a in range(d):
-            peaks[i, a] = max(peaks[i, a], blocks[triangle(i) + i, triangle(a) + a])
-        peaks[i, d] = max(peaks[i, d], largest(b[i]))
+            sums.peaks[i, a] = max(sums.peaks[i, a], sums.blocks[triangle(i) + i, triangle(a) + a])
+        sums.peaks[i, d] = max(sums.peaks[i, d], largest(sums.b[i]))
+    accumulate(sums.blocks, sums.b, s, spread, D, g, -1.0)
+    sums.subtractions[0] += 1.0
+
+
+@inline_kernel
+def clear_sums(sums: Sums) -> None:
+    for numbers in (flat(sums.blocks), flat(sums.b), flat(sums.peaks), sums.subtractions):
+        fill(numbers, 0.0)
 
 
 @kernel
-def has_lost_digits(blocks: MatrixIn, b: MatrixIn, peaks: MatrixIn, ridge: float, subtractions: float) -> bool:
+def has_lost_digits(sums: Sums, ridge: float) -> bool:
     """Whether A and b should be summed afresh. Rounding errors add up like a random walk."""
-    k, d = b.shape
-    allowed = _TOLERATED_LOSS / math.sqrt(1.0 + subtractions)
+    k, d = sums.b.shape
+    allowed = _TOLERATED_LOSS / math.sqrt(1.0 + sums.subtractions[0])
     lost = False
     for i in range(k):
         for a in range(d):
-            lost |= peaks[i, a] > allowed * (blocks[triangle(i) + i, triangle(a) + a] + ridge)
-        lost |= peaks[i, d] > allowed * largest(b[i])
+            lost |= sums.peaks[i, a] > allowed * (sums.blocks[triangle(i) + i, triangle(a) + a] + ridge)
+        lost |= sums.peaks[i, d] > allowed * largest(sums.b[i])
     return lost
 
 

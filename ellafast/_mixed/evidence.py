@@ -1,7 +1,5 @@
 """The reduce of calibration: each part of the prior, from what one pass over the tasks found."""
 
-from dataclasses import replace
-
 import numpy as np
 from scipy.special import digamma, zeta
 
@@ -9,18 +7,21 @@ from .._linalg.dense import unpack
 from .._linalg.factor import invert
 from .._linalg.solvers import fastest_solver, find_solver, task_work_size
 from .._runtime.memory import scratch
-from .kernels.layout import DOF, GAUSSIAN, MIN_NOISE, RSS, STUCK, THETA
-from .prior import MAX_TRUST, NO_COVARIANCE, Prior
+from .families import Family
+from .kernels.layout import DOF, RSS, STUCK, THETA, Prior
+from .kernels.posterior import LEAST_PSI
+from .prior import MAX_TRUST, with_basis
+from .scaling import NOTHING
 from .shards import PassTotals
 
 FEW_TASKS = 64  # up to here the uncertainty of m and L is worth a second sweep in each pass
-_PSI_RANGE = (1e-8, 25.0)
+_PSI_RANGE = (LEAST_PSI, 25.0)
 _MIN_SIGNAL = 0.01  # a component stays while its signal-to-noise ratio in the average task exceeds this
 
 
 def update_basis(prior: Prior, found: PassTotals) -> tuple[Prior, np.ndarray]:
     """New m, L and ridges, and which rows of the basis are worth keeping."""
-    count, d, k, ridge = len(found.states), len(prior.psi), prior.k, prior.ridge()
+    count, d, k, ridge = len(found.states), len(prior.psi), len(prior.basis) - 1, prior.ridge
     solver, basis = find_solver(fastest_solver(d, k + 1)), prior.basis.copy()
     work = scratch(solver.work_size(d, k + 1) + task_work_size(d, k))
     if not solver.solve(found.blocks, found.b, ridge, basis, np.zeros(solver.memory_size(d, k + 1)), work):
@@ -42,8 +43,8 @@ def update_basis(prior: Prior, found: PassTotals) -> tuple[Prior, np.ndarray]:
     on_mean = (informed[0, :-1].sum() + 0.5) / (slopes @ slopes + 0.25 / d)
     ridges = np.append(on_mean, d / ((L**2).sum(axis=1) + np.einsum("iaa->i", covariances[1:])))
     keep = np.append(True, np.einsum("ia,ab,ib->i", L, curvature, L) / count > _MIN_SIGNAL)
-    shared = covariances.sum(axis=0) if count <= FEW_TASKS else NO_COVARIANCE
-    return replace(prior, basis=basis, ridges=ridges, shared_covariance=shared), keep
+    doubt = covariances.sum(axis=0) if count <= FEW_TASKS else NOTHING
+    return with_basis(prior, basis, ridges)._replace(basis_covariance=doubt), keep
 
 
 def private_variances(found: PassTotals) -> np.ndarray:
@@ -57,30 +58,22 @@ def private_variances(found: PassTotals) -> np.ndarray:
 
 def noise_coupling(prior: Prior, found: PassTotals) -> float:
     """One scoring step on whether noisier tasks also stray further: at 1, a task is a scaled copy of the others."""
-    if prior.family != GAUSSIAN:
-        return 0.0
     z, (power, informed) = (
-        np.log(found.noises / prior.typical),
+        np.log(found.noises / prior.typical_noise),
         found.evidence.reshape(len(found.noises), 2, -1).swapaxes(0, 1),
     )
     seen, expected = (power / prior.psi).sum(axis=1), informed.sum(axis=1)
     seen *= expected.sum() / (seen.sum() + 1e-100)  # the overall level is ψ's business
     score = (z * (seen - expected)).sum() - 8 * (prior.coupling - 0.5)
-    return min(max(prior.coupling + score / ((z**2 * (seen + expected)).sum() / 2 + 8), 0.0), 1.0)
+    return float(min(max(prior.coupling + score / ((z**2 * (seen + expected)).sum() / 2 + 8), 0.0), 1.0))
 
 
-def update_noise(prior: Prior, states: np.ndarray) -> Prior:
+def update_noise(prior: Prior, family: Family, states: np.ndarray) -> Prior:
     if not states[:, STUCK].all():  # a closed store or a dead sensor says nothing of the others' noise
         states = states[states[:, STUCK] == 0]
-    rss, dof, trust = states[:, RSS], states[:, DOF], MAX_TRUST
-    if prior.family == GAUSSIAN:
-        # Holds the noise off zero while the rows can be interpolated, yet fades with it, so it sets no floor.
-        nudge = 0.1 * prior.typical
-        typical = (rss.sum() + nudge) / (dof.sum() + 2 * nudge)
-    else:
-        typical = max((rss.sum() + 1) / (dof.sum() + 1), 1.0)
-        rss = np.maximum(rss, dof)  # counts are never taken to be steadier than Poisson
-    usable = (dof > 2) & (rss > 1e-8 * prior.typical)
+    dof, trust = states[:, DOF], MAX_TRUST
+    typical, rss = family.pool_noise(states[:, RSS], dof, prior.typical_noise)
+    usable = (dof > 2) & (rss > 1e-8 * prior.typical_noise)
     if usable.sum() >= 2:  # DerSimonian and Laird's estimate of how far the true log variances spread
         half = dof[usable] / 2
         logs, weights = np.log(rss[usable] / 2) - digamma(half), 1 / zeta(2, half)
@@ -88,10 +81,10 @@ def update_noise(prior: Prior, states: np.ndarray) -> Prior:
         room = weights.sum() - (weights**2).sum() / weights.sum()
         if excess > room * 2 / MAX_TRUST > 0:
             typical, trust = np.exp(logs.mean()), 2 * room / excess
-    return replace(prior, typical=max(typical, MIN_NOISE), trust=trust, pooled_dof=dof.sum())
+    return prior._replace(typical_noise=float(max(typical, 1e-10)), trust=float(trust), pooled_dof=float(dof.sum()))
 
 
-def start_basis(prior: Prior, states: np.ndarray, most: int) -> Prior:
+def start_basis(prior: Prior, family: Family, states: np.ndarray, most: int) -> Prior:
     """L from the leading directions of the tasks' scatter about m."""
     count, d = len(states), len(prior.psi)
     k = min(most, d, count // 2)
@@ -101,15 +94,14 @@ def start_basis(prior: Prior, states: np.ndarray, most: int) -> Prior:
     variances, directions = np.linalg.eigh(gaps.T @ gaps / count)
     variances = np.maximum(variances[::-1][:k], 1e-12)
     L = directions.T[::-1][:k] * np.sqrt(variances)[:, None]
-    # L now holds this variance, and counted twice it starves weak components. Other families' ψ is still growing.
-    psi = np.maximum(prior.psi / 4, _PSI_RANGE[0]) if prior.family == GAUSSIAN else prior.psi
-    return replace(prior, basis=np.vstack([prior.basis, L]), ridges=np.append(prior.ridges, d / variances), psi=psi)
+    prior = prior._replace(psi=np.maximum(prior.psi * family.psi_kept, LEAST_PSI))
+    return with_basis(prior, np.vstack([prior.basis, L]), np.append(prior.ridge[:, 0], d / variances))
 
 
 def _turn(prior: Prior, R: np.ndarray) -> Prior:
     """The prior on the components that R's columns combine."""
-    basis, ridges = R.T @ prior.basis[1:], 1 / ((1 / prior.ridges[1:]) @ R**2)
-    return replace(prior, basis=np.vstack([prior.basis[0], basis]), ridges=np.append(prior.ridges[0], ridges))
+    basis, ridges = R.T @ prior.basis[1:], 1 / ((1 / prior.ridge[1:, 0]) @ R**2)
+    return with_basis(prior, np.vstack([prior.basis[0], basis]), np.append(prior.ridge[0, 0], ridges))
 
 
 def tidy_basis(prior: Prior, found: PassTotals) -> Prior:
@@ -123,8 +115,8 @@ def tidy_basis(prior: Prior, found: PassTotals) -> Prior:
     if signals[0] <= _MIN_SIGNAL:
         kept = directions[:, signals > _MIN_SIGNAL]
         prior, codes = _turn(prior, kept), codes @ kept
-    R = np.eye(prior.k)
-    for _ in range(100 if prior.k > 1 else 0):
+    R = np.eye(codes.shape[1])
+    for _ in range(100 if len(R) > 1 else 0):
         turned, earlier = codes @ R, R
         squares = turned * turned
         left, _, right = np.linalg.svd(codes.T @ (turned * (squares - squares.sum(axis=0) / len(codes))))

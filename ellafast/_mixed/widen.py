@@ -3,8 +3,11 @@
 import numpy as np
 
 from .._runtime.memory import zeros
-from .._store.records import HEADER, record_width
-from .kernels.layout import stand_in_width
+from .._store.index import TaskIndex
+from .._store.records import HEADER
+from .._store.rows import COUNT
+from .._store.tasks import TaskStore
+from .task_data import DataPlan
 
 
 def _packed_positions(moved: np.ndarray) -> np.ndarray:
@@ -18,15 +21,20 @@ def _spread(array: np.ndarray, width: int, *positions: np.ndarray) -> np.ndarray
     return wider
 
 
-def widen(name: str, array: np.ndarray, moved: np.ndarray, features: int) -> np.ndarray:
-    """One of a store's arrays for more features. `moved` is where each earlier feature now stands, rising."""
+def widened(store: TaskStore, old: DataPlan, new: DataPlan) -> TaskStore:
+    """A copy of the tasks' data under a plan with more features."""
+    now, features = {source: at for at, source in enumerate(new.schema.sources())}, new.d - 1
+    moved = np.array([now[source] for source in old.schema.sources()], np.int64)
     with_last = np.append(moved, features)
     quadratic = np.concatenate([with_last, features + 1 + _packed_positions(with_last)])
-    if name == "records":
-        return _spread(array, record_width(features), np.arange(HEADER), HEADER + quadratic)
-    if name == "rows":
-        return _spread(array, features + 2, moved, features + np.arange(2))
-    if name.startswith("stand_ins"):
-        frame = np.concatenate([[0], 1 + moved, 1 + features + moved])
-        return _spread(array, stand_in_width(features), frame, 1 + 2 * features + quadratic)
-    return array.copy()
+    places = {"records": [np.arange(HEADER), HEADER + quadratic]}
+    frame = [np.array([0]), 1 + moved, 1 + features + moved]
+    places |= {name: [*frame, 1 + 2 * features + quadratic] for name in new.stand_ins}
+    wider = new.new_store()
+    wider.index = TaskIndex(list(store.index.ids))
+    wider.replace(**{name: _spread(store.table(name), width, *places[name]) for name, width in new.widths.items()})
+    if store.has_rows:
+        rows, extents = store.packed_rows()
+        width = wider.arena.array.shape[1]
+        wider.take_rows(_spread(rows, width, moved, np.arange(features, width)), extents[:, COUNT])
+    return wider

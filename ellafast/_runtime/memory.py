@@ -51,12 +51,3 @@ def scratch(size: int) -> np.ndarray:
     buffer = np.empty(size + 8)
     start = -buffer.ctypes.data % 64 // 8
     return buffer[start : start + size]
-
-
-def split_flat(flat: np.ndarray, shapes: list[tuple[int, ...]]) -> list[np.ndarray]:
-    """Views of consecutive stretches of a vector."""
-    parts, at = [], 0
-    for shape in shapes:
-        parts.append(flat[at : at + math.prod(shape)].reshape(shape))
-        at += parts[-1].size
-    return parts

@@ -12,7 +12,7 @@ import numpy as np
 
 from .._runtime.memory import zeros
 
-FORMAT = 1
+FORMAT = 2
 _MAGIC = b"\x89ELLA\r\n\x1a"
 _OPENING = struct.Struct("<8sIQ")  # magic, format, bytes in the header
 _CHECKSUM = struct.Struct("<I")
@@ -21,9 +21,9 @@ _PIECE = 1 << 19  # bytes; a piece is still in the cache for its checks
 
 
 def check_format(version: Any) -> None:
-    if version != FORMAT:
+    if version not in range(1, FORMAT + 1):
         age = "newer than this release of ellafast, so upgrade it" if version > FORMAT else "not known"
-        raise ValueError(f"its format version {version} is {age} (this release reads format {FORMAT})")
+        raise ValueError(f"its format version {version} is {age} (this release reads formats 1 to {FORMAT})")
 
 
 def _crc32(data: Any, earlier: int = 0) -> int:
@@ -40,7 +40,7 @@ def _is_finite(numbers: np.ndarray) -> bool:
 
 
 def _pieces(array: np.ndarray) -> list[memoryview]:
-    data = array.reshape(-1).view(np.uint8).data
+    data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
     return [data[start : start + _PIECE] for start in range(0, len(data), _PIECE)]
 
 
@@ -104,8 +104,8 @@ def _array_bytes(entry: dict[str, Any], most: int) -> int:
     return 8 * math.prod(shape) + _CHECKSUM.size
 
 
-def read_file(file: BinaryIO) -> tuple[Any, dict[str, np.ndarray]]:
-    """Nothing is allocated that is larger than the file."""
+def read_file(file: BinaryIO) -> tuple[int, Any, dict[str, np.ndarray]]:
+    """The format version, the description and the arrays. Nothing is allocated that is larger than the file."""
     size, opening = os.fstat(file.fileno()).st_size, file.read(_OPENING.size)
     if not opening.startswith(_MAGIC):
         raise ValueError("it is not an ellafast model file" if opening else "it is empty")
@@ -132,4 +132,4 @@ def read_file(file: BinaryIO) -> tuple[Any, dict[str, np.ndarray]]:
         if not finite:
             raise ValueError(f"its array {entry['name']!r} is not finite")
         arrays[entry["name"]] = array
-    return header["model"], arrays
+    return version, header["model"], arrays

@@ -2,7 +2,7 @@
 
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -11,6 +11,7 @@ from .._input.checks import NO_INTEGERS
 from .._input.ids import Groups
 from .._runtime.memory import zeros
 from .index import TaskIndex
+from .layout import SavedArrays
 from .rows import COUNT, compact_rows
 from .table import Table
 
@@ -25,7 +26,6 @@ class _Undo(NamedTuple):
     tasks: int
     used: int
     garbage: int
-    shared: np.ndarray
     tables: dict[str, Table]
     arena: Table
     known: Any  # indexes the existing tasks that may change
@@ -35,7 +35,7 @@ class _Undo(NamedTuple):
 class TaskStore:
     """All changes go through `atomically`. Inside it, after `open_one` or `open_many`, a caller may write to `shared`,
     to the table rows of the tasks that it opened, and past the used rows of the arena. It may also replace whole
-    tables, or `shared`.
+    tables.
 
     Stored rows are described in `rows`; their extents are the table "extents".
     """
@@ -94,7 +94,7 @@ class TaskStore:
             self._backup = np.empty_like(self.shared)
         self._backup[...] = self.shared
         saved = () if known is None else [table.array[known].copy() for table in self.tables.values()]
-        fields = len(self.index.ids), self.used, self.garbage, self.shared, self.tables, self.arena, known, saved
+        fields = len(self.index.ids), self.used, self.garbage, self.tables, self.arena, known, saved
         self.undo = tuple.__new__(_Undo, fields)  # its own constructor would be a tenth of the facade's time
 
     def _roll_back(self) -> None:
@@ -110,7 +110,6 @@ class TaskStore:
             table.array[undo.known] = rows
         self.index.truncate(undo.tasks)
         self.used, self.garbage, self.tables, self.arena = undo.used, undo.garbage, undo.tables, undo.arena
-        self.shared = undo.shared
         self.shared[...] = self._backup
         self.undo = None
 
@@ -134,6 +133,11 @@ class TaskStore:
             return np.array([self.open_one(ids[0], keys[0])])
         slots = self.index.find_keys(keys)
         self._begin(slots[slots >= 0])
+        return self.admit(ids, keys, slots)
+
+    def admit(self, ids: list[Any], keys: list[Any], slots: np.ndarray | None = None) -> np.ndarray:
+        """`open_many` with no way back, for a store that nobody else sees yet."""
+        slots = self.index.find_keys(keys) if slots is None else slots
         self.index.admit(ids, keys, slots)
         for table in self.tables.values():
             table.reserve(len(self))
@@ -188,54 +192,55 @@ class TaskStore:
         tables = self.tables | {"extents": Table(extents)}
         self.arena, self.tables, self.used, self.garbage = Table(rows), tables, len(rows), 0
 
-    def without(self, slot: int) -> "TaskStore":
-        """A copy with no trace of one task. Later tasks move up a slot."""
+    def copy(self, names: Iterable[str] | None = None, without: int | None = None) -> "TaskStore":
+        """A copy of the stored rows and these tables, or all, with no trace of one slot. Later tasks move up."""
+        gap, count = (len(self), len(self)) if without is None else (without, len(self) - 1)
         store = TaskStore(self.shared.copy(), {}, None)
-        store.index = TaskIndex(self.index.ids[:slot] + self.index.ids[slot + 1 :])
-        for name in self.tables:
+        store.index = TaskIndex(self.index.ids[:gap] + self.index.ids[gap + 1 :])
+        for name in self.tables if names is None else [*names, *["extents"] * self.has_rows]:
             old = self.table(name)
-            new = zeros((len(old) - 1, old.shape[1]), old.dtype)
-            new[:slot], new[slot:] = old[:slot], old[slot + 1 :]
+            new = zeros((count, old.shape[1]), old.dtype)
+            new[:gap], new[gap:] = old[:gap], old[gap + 1 :]
             store.tables[name] = Table(new)
         store.has_rows, store.arena = self.has_rows, self.arena
         if self.has_rows:
             store.compact()
         return store
 
-    def copy(self) -> "TaskStore":
-        store = TaskStore(self.shared.copy(), {}, None)
-        store.index = TaskIndex(list(self.index.ids))
-        for name in self.tables:
-            rows = self.table(name)
-            store.tables[name] = Table(zeros(rows.shape, rows.dtype))
-            store.tables[name].array[...] = rows
-        store.has_rows, store.arena = self.has_rows, self.arena
-        if self.has_rows:
-            store.compact()
+    def alias(self) -> "TaskStore":
+        """A store on the same tables, to replace some and then take this one's place."""
+        store = TaskStore(self.shared, {}, None)
+        store.index, store.tables, store.arena, store.has_rows = (
+            self.index,
+            dict(self.tables),
+            self.arena,
+            self.has_rows,
+        )
+        store.used, store.garbage = self.used, self.garbage
         return store
 
     def export(self) -> dict[str, np.ndarray]:
-        """Views of all that must be saved, but for the ids."""
-        arrays = {"shared": self.shared} | {name: self.table(name) for name in self.tables}
+        """Views of the tables, and the stored rows."""
+        arrays = {f"tasks/{name}": self.table(name) for name in self.tables if name != "extents"}
         if self.has_rows:
-            arrays["rows"], arrays["extents"] = self.packed_rows()
+            arrays["rows"], extents = self.packed_rows()
+            arrays["tasks/row_counts"] = extents[:, COUNT].copy()
         return arrays
 
-    def restore(self, ids: Any, arrays: dict[str, np.ndarray]) -> None:
-        """Take over exported arrays, which are checked against this empty store's layout."""
-        index = TaskIndex.of_saved(ids)
-        empty = self.export()
-        if arrays.keys() != empty.keys():
-            raise ValueError(f"it has the arrays {sorted(arrays)}, not {sorted(empty)}")
-        for name, array in arrays.items():
-            length = {"shared": len(self.shared), "rows": len(array)}.get(name, len(ids))
-            if array.shape != (length, *empty[name].shape[1:]) or array.dtype != empty[name].dtype:
-                raise ValueError(f"its array {name!r} has the wrong shape or type: {array.shape}, {array.dtype}")
+    def restore(self, index: TaskIndex, saved: SavedArrays) -> None:
+        """Take over exported arrays, which are checked against this empty store's tables."""
+        count, names = len(index.ids), [name for name in self.tables if name != "extents"]
+        self.replace(**{name: saved.take(f"tasks/{name}", (count, self.table(name).shape[1])) for name in names})
         if self.has_rows:
-            rows, (starts, counts) = arrays["rows"], arrays["extents"].T
+            rows = saved.take("rows", (None, self.arena.array.shape[1]))
+            counts = saved.take("tasks/row_counts", (count,), np.int64)
             within = ((counts >= 0) & (counts <= len(rows))).all() and counts.sum() == len(rows)
-            if not (within and np.array_equal(starts, np.cumsum(counts) - counts) and (rows[:, -1] > 0).all()):
-                raise ValueError("its stored rows do not match their extents")
-            self.arena, self.used = Table(rows), len(rows)
-        self.index, self.shared = index, arrays["shared"]
-        self.tables = {name: Table(arrays[name]) for name in self.tables}
+            if not (within and (rows[:, -1] > 0).all()):
+                raise ValueError("its stored rows do not match their counts")
+            self.take_rows(rows, counts)
+        self.index = index
+
+    def take_rows(self, rows: np.ndarray, counts: np.ndarray) -> None:
+        """Swap in all stored rows, task after task."""
+        self.replace(extents=np.column_stack([np.cumsum(counts) - counts, counts]))
+        self.arena, self.used, self.garbage = Table(rows), len(rows), 0

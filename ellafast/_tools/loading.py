@@ -33,7 +33,7 @@ def load(path: Any, learner: Learner | None = None) -> Any:
         check_learner(learner)
     with open(os.fspath(path), "rb") as file:
         try:
-            encoded, arrays = read_file(file)
+            version, encoded, arrays = read_file(file)
             description = decode(encoded)
             parameters = description["parameters"]
             if parameters.get("learner") == OWN_LEARNER:
@@ -42,11 +42,9 @@ def load(path: Any, learner: Learner | None = None) -> Any:
                 parameters["learner"] = learner
             elif learner not in (None, parameters.get("learner")):
                 raise ValueError("it was trained with a built-in learner, so leave out learner=")
-            if "tasks" in arrays:
-                description["learned"]["tasks"] = arrays.pop("tasks")
             kind = _model_class(description["kind"])
             model = kind.__new__(kind)
-            model._restore(description, arrays)
+            model._restore(version, description, arrays)
         except ValueError as error:
             raise ValueError(f"cannot load {os.fsdecode(path)}: {error}") from None
         except _MALFORMED as error:

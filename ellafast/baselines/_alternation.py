@@ -95,7 +95,7 @@ class LogisticProblem(Problem):
 
     def next_basis(self, L: np.ndarray, codes: np.ndarray) -> np.ndarray:
         state = self.basis.view(self.shared)
-        state.blocks[:] = state.b[:] = 0.0
+        state.sums.blocks[:] = state.sums.b[:] = 0.0
         state.L[:], state.users[:], state.counters[TASKS] = L, np.count_nonzero(codes, axis=0), len(codes)
-        add_newton_system(self.rows, self.starts, L, codes, state.blocks, state.b, self.work)
+        add_newton_system(self.rows, self.starts, L, codes, state.sums.blocks, state.sums.b, self.work)
         return self.basis.solve(self.shared)

@@ -21,11 +21,12 @@ from .._runtime.status import NOT_FINITE
 from .._store.index import TaskIndex
 from .._store.rows import store_rows
 from .._store.tasks import TaskStore
+from ._old_pickles import upgrade_fit
 
 
 @dataclasses.dataclass
 class Fit:
-    columns: Schema
+    schema: Schema
     classes: np.ndarray | None
     index: TaskIndex
     coefficients: np.ndarray
@@ -33,6 +34,19 @@ class Fit:
     def __post_init__(self) -> None:
         self.store = TaskStore(NO_NUMBERS, {}, None)
         self.store.index = self.index
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Only lists and arrays beside the settings, so that a pickle names no private class but this one."""
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return fields | {"schema": self.schema.describe(), "index": self.index.ids}
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        if "columns" in fields:
+            fields = upgrade_fit(fields)
+        else:
+            fields = fields | {"schema": Schema.restored(fields["schema"]), "index": TaskIndex(list(fields["index"]))}
+        vars(self).update(fields)
+        self.__post_init__()
 
     def thetas(self) -> np.ndarray:
         return self.coefficients
@@ -55,12 +69,12 @@ def single_task_fits(summarizer: Summarizer, store: TaskStore) -> np.ndarray:
     return thetas
 
 
-def stored_rows(rows: Design, columns: Schema) -> np.ndarray:
+def stored_rows(rows: Design, schema: Schema) -> np.ndarray:
     """Features, target and weight side by side, task after task."""
     count = int(rows.groups.starts[-1])
-    stored = np.empty((count, columns.features + 2))
+    stored = np.empty((count, schema.features + 2))
     if math.isnan(store_rows(stored, np.zeros(2, np.int64), 0, rows.batch, 0, count, 1.0)):
-        check_finite(rows.X, "X", columns.names)
+        check_finite(rows.X, "X", schema.names)
         raise ValueError("the values of X are so large that their sums overflow: rescale them")
     return stored
 
@@ -74,12 +88,12 @@ class Baseline(Predictor):
 
         `task` is one id, or one a row. `classes` names both labels, where y does not show them.
         """
-        columns, pair = self._describe_data(X, y, sample_weight, classes)
-        read = self._read(columns, pair, X, y, sample_weight, classes)
-        self._state = self._fit(gather_rows(*read, task, columns.names), columns, pair)
+        schema, pair = self._describe_data(X, y, sample_weight, classes)
+        read = self._read(schema, pair, X, y, sample_weight, classes)
+        self._state = self._fit(gather_rows(*read, task, schema.names), schema, pair)
         return self
 
-    def _fit(self, rows: Design, columns: Schema, classes: np.ndarray | None) -> Fit:
+    def _fit(self, rows: Design, schema: Schema, classes: np.ndarray | None) -> Fit:
         raise NotImplementedError
 
     @classmethod

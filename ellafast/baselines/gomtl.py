@@ -72,25 +72,25 @@ class GOMTL(Baseline):
 
     def _describe_data(self, X: Any, y: Any, sample_weight: Any, classes: Any) -> tuple[Schema, np.ndarray | None]:
         if self.warm_start and self._state is not None:
-            return self._state.columns, self._state.classes
+            return self._state.schema, self._state.classes
         return super()._describe_data(X, y, sample_weight, classes)
 
-    def _fit(self, rows: Design, columns: Schema, classes: np.ndarray | None) -> Fit:
-        d = columns.features + self.fit_intercept
+    def _fit(self, rows: Design, schema: Schema, classes: np.ndarray | None) -> Fit:
+        d = schema.features + self.fit_intercept
         check_sizes(d, self.k, 0)
         last = self._state if self.warm_start else None
         warm = last is not None and last.L.any(axis=1).sum() >= min(self.k, d)
         if warm and self.learner == "logistic":
             index = index_of(rows.groups)
         else:
-            summarizer = Summarizer(self._settings, columns)
+            summarizer = Summarizer(self._settings, schema)
             store = summarizer.summarize(rows)
             index = store.index
         with np.errstate(over="ignore", invalid="ignore"):  # the objective shows an overflow
             if self.learner == "linear":
-                problem: Problem = LinearProblem(self._settings, columns.features, store.table("records"))
+                problem: Problem = LinearProblem(self._settings, schema.features, store.table("records"))
             else:
-                problem = LogisticProblem(self._settings, stored_rows(rows, columns), rows.groups.starts, self.tol)
+                problem = LogisticProblem(self._settings, stored_rows(rows, schema), rows.groups.starts, self.tol)
             if warm:
                 start = self._carry_over(rows)
             else:
@@ -98,7 +98,7 @@ class GOMTL(Baseline):
                 L = np.ascontiguousarray(principal_basis(thetas, self.k))
                 start = L, thetas @ L.T
             L, codes, objective = problem.minimize(*start, self.tol, self.max_iter)
-        return _Factors(columns, classes, index, codes @ L, L, codes, objective)
+        return _Factors(schema, classes, index, codes @ L, L, codes, objective)
 
     def _carry_over(self, rows: Design) -> tuple[np.ndarray, np.ndarray]:
         """The last basis, and the last codes of these tasks. Linear codes need no start."""

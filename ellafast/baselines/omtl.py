@@ -38,16 +38,16 @@ class OMTL(Baseline):
 
     learner = "logistic"  # labels are read as for that learner
 
-    def _fit(self, rows: Design, columns: Schema, classes: np.ndarray | None) -> Fit:
-        tasks, d = len(rows.groups.ids), columns.features + self.fit_intercept
+    def _fit(self, rows: Design, schema: Schema, classes: np.ndarray | None) -> Fit:
+        tasks, d = len(rows.groups.ids), schema.features + self.fit_intercept
         work_size = 2 * (tasks + 1) * tasks + 2 * d + 64
         check_memory(work_size, f"OMTL's interactions between {tasks:,} tasks", "use fewer tasks")
-        stored, W = stored_rows(rows, columns), np.zeros((d, tasks))
+        stored, W = stored_rows(rows, schema), np.zeros((d, tasks))
         if not train_perceptrons(
             stored, rows.groups.starts, self.passes, self.burn_in, self.rate, W, np.zeros(work_size)
         ):
             raise ValueError(f"the weights overflow with rate={self.rate:g}: lower it, or rescale the features")
-        return Fit(columns, classes, index_of(rows.groups), np.ascontiguousarray(W.T))
+        return Fit(schema, classes, index_of(rows.groups), np.ascontiguousarray(W.T))
 
     def predict_proba(self, X: Any, task: Any) -> NoReturn:
         """Not available: a perceptron's scores are not log odds."""

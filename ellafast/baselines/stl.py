@@ -27,7 +27,7 @@ class STL(Baseline):
         self._settings = checked = Settings(1, ridge=ridge, learner=learner, fit_intercept=fit_intercept)
         self.ridge, self.learner, self.fit_intercept = checked.ridge, checked.learner, checked.fit_intercept
 
-    def _fit(self, rows: Design, columns: Schema, classes: np.ndarray | None) -> Fit:
-        summarizer = Summarizer(self._settings, columns)
+    def _fit(self, rows: Design, schema: Schema, classes: np.ndarray | None) -> Fit:
+        summarizer = Summarizer(self._settings, schema)
         store = summarizer.summarize(rows)
-        return Fit(columns, classes, store.index, single_task_fits(summarizer, store))
+        return Fit(schema, classes, store.index, single_task_fits(summarizer, store))

@@ -3,14 +3,13 @@
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import log_expit, softmax
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 
 from .._facade.model import locked
 from .._input.labels import check_same_classes, encode_labels, first_classes
-from .._mixed.kernels.layout import LOGISTIC
-from .._mixed.model import MixedModel
+from .._mixed.families import FAMILIES, Family
+from .._mixed.task_data import DataPlan
 from ._base import SelfTuning
 
 
@@ -57,10 +56,9 @@ class ELLAClassifier(ClassifierMixin, SelfTuning):
         return self._learn(False, X, y, task, sample_weight, classes, decay)
 
     def _log_odds(self, X: Any, task: Any) -> tuple[np.ndarray, np.ndarray]:
-        """As (rows, classes), with the classes. The probit approximation averages over a task's posterior."""
-        heads, state = self._scores(X, task, with_variances=True)
-        odds = [head.means / np.sqrt(1 + np.pi * head.variances / 8) for head in heads]
-        return np.column_stack(odds if len(odds) > 1 else [-odds[0], odds[0]]), np.asarray(state.classes)
+        """As (rows, classes), with the classes."""
+        scores, model = self._scores(X, task, in_full=True)
+        return model.family.decisions(scores), model.classes
 
     def decision_function(self, X: Any, task: Any = None) -> np.ndarray:
         """Log odds of the second class, or of each class against the rest, drawn toward zero where uncertain."""
@@ -69,7 +67,8 @@ class ELLAClassifier(ClassifierMixin, SelfTuning):
 
     def predict_proba(self, X: Any, task: Any = None) -> np.ndarray:
         """The probability of each of `classes_`."""
-        return softmax(log_expit(self._log_odds(X, task)[0]), axis=1)
+        scores, model = self._scores(X, task, in_full=True)
+        return model.family.expected(scores)
 
     def predict(self, X: Any, task: Any = None) -> np.ndarray:
         """The likeliest label of each row."""
@@ -86,13 +85,13 @@ class ELLAClassifier(ClassifierMixin, SelfTuning):
         """The labels, sorted."""
         return self._learned().classes.copy()
 
-    def _family(self) -> int:
-        return LOGISTIC
+    def _family(self) -> Family:
+        return FAMILIES["logistic"]
 
     def _find_classes(self, y: Any, weights: np.ndarray, rows: int, classes: Any) -> np.ndarray:
         return first_classes(y, weights, rows, classes)
 
-    def _read_target(self, state: MixedModel, y: Any, rows: int, weights: np.ndarray, classes: Any) -> np.ndarray:
+    def _read_target(self, plan: DataPlan, y: Any, rows: int, weights: np.ndarray, classes: Any) -> np.ndarray:
         if classes is not None:
-            check_same_classes(state.classes, classes)
-        return encode_labels(y, np.asarray(state.classes), rows, weights)
+            check_same_classes(plan.classes, classes)
+        return encode_labels(y, np.asarray(plan.classes), rows, weights)

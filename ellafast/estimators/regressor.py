@@ -3,35 +3,15 @@
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import gammaincinv, ndtri, stdtrit
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
-from .._input.checks import check_choice, check_number, read_target
-from .._mixed.kernels.layout import COUNTS, GAUSSIAN
-from .._mixed.model import MixedModel
+from .._input.checks import check_choice, check_number, read_numbers
+from .._mixed.families import FAMILIES, Family
+from .._mixed.task_data import DataPlan
 from ._base import SelfTuning
 
-
-def _rate(scores: np.ndarray) -> np.ndarray:
-    return np.exp(np.clip(scores, -230, 100))
-
-
-def _count_quantiles(
-    tails: np.ndarray, means: np.ndarray, variances: np.ndarray, dispersions: np.ndarray, known: np.ndarray
-) -> np.ndarray:
-    """Negative binomial: given its counts, a task's rate is nearly gamma, with shape 1 / variance."""
-    from scipy.stats import nbinom
-
-    scores, variances = np.repeat(means[:, None], len(tails), axis=1), variances[:, None].copy()
-    # An unseen task's rate is log-normal, with a far longer upper tail. Each bound takes the gamma that meets it there.
-    prior = variances[~known]
-    clipped = np.clip(prior, 1e-8, 1.0)
-    scores[~known] += ndtri(tails) * np.sqrt(prior) - np.log(clipped * gammaincinv(1 / clipped, tails))
-    variances[~known] = clipped
-    rates = _rate(scores)
-    excess = np.maximum(dispersions[:, None] - 1 + rates * variances, 1e-6)  # variance over mean, less one
-    return nbinom.ppf(tails, rates / excess, 1 / (1 + excess))
+_LOSSES = {name: family for name, family in FAMILIES.items() if not family.of_classes}
 
 
 class ELLARegressor(RegressorMixin, SelfTuning):
@@ -88,32 +68,27 @@ class ELLARegressor(RegressorMixin, SelfTuning):
 
     def predict(self, X: Any, task: Any = None) -> np.ndarray:
         """The expected y of each row. For counts, a task never seen gets the median task's, which is under the mean."""
-        (scores,), state = self._scores(X, task, with_variances=False)
-        return scores.means if state.family == GAUSSIAN else _rate(scores.means)
+        scores, model = self._scores(X, task, in_full=False)
+        return model.family.expected(scores)
 
     def predict_interval(self, X: Any, task: Any = None, *, coverage: float = 0.9) -> np.ndarray:
         """Lower and upper bounds for a new observation, as (rows, 2). Student's t, or for counts negative binomial."""
         if not 0 < check_number("coverage", coverage, most=1.0) < 1:
             raise ValueError(f"coverage must be strictly between 0 and 1, not {coverage!r}")
-        ((means, variances, groups, noises, freedom, known),), state = self._scores(X, task, with_variances=True)
-        if state.family == GAUSSIAN:
-            reach = np.sqrt(groups.spread(noises) + variances) * groups.spread(stdtrit(freedom, (1 + coverage) / 2))
-            return np.column_stack([means - reach, means + reach])
-        return _count_quantiles(
-            np.array([1 - coverage, 1 + coverage]) / 2, means, variances, groups.spread(noises), groups.spread(known)
-        )
+        (scores,), model = self._scores(X, task, in_full=True)
+        return model.family.interval(scores, coverage)
 
     def score(self, X: Any, y: Any, task: Any = None, *, sample_weight: Any = None) -> float:
         """R² over all rows."""
         return r2_score(y, self.predict(X, task), sample_weight=sample_weight)
 
-    def _family(self) -> int:
-        return COUNTS if check_choice("loss", self.loss, ("squared_error", "poisson")) == "poisson" else GAUSSIAN
+    def _family(self) -> Family:
+        return _LOSSES[check_choice("loss", self.loss, _LOSSES)]
 
-    def _read_target(self, state: MixedModel, y: Any, rows: int, weights: np.ndarray, classes: Any) -> np.ndarray:
-        return read_target(y, rows, counts=state.family == COUNTS)
+    def _read_target(self, plan: DataPlan, y: Any, rows: int, weights: np.ndarray, classes: Any) -> np.ndarray:
+        return read_numbers(y, "y", rows)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = self.loss == "poisson"
+        tags.target_tags.positive_only = any(self.loss == name and loss.positive_only for name, loss in _LOSSES.items())
         return tags

@@ -16,6 +16,7 @@ from ellafast._linalg.block_product import lay_out, multiply_product
 from ellafast._linalg.lasso import encode
 from ellafast._linalg.solvers import find_solver, task_work_size
 from ellafast._linalg.sums import accumulate
+from ellafast._mixed.families.poisson import _log_link as log_link
 from ellafast._store.moments import add_rows
 from ellafast._store.records import HEADER, WEIGHT, record_width
 from tests import naive
@@ -70,8 +71,9 @@ def test_expansion_of_the_loss(seed, p, n, counts, size):
     f = Z @ theta
     loss, fitted, curvature = (np.exp(f),) * 3 if counts else (np.logaddexp(0, f), expit(f), expit(f) * expit(-f))
     gradient, hessian = np.empty(p + 1), np.empty((p + 1) * (p + 2) // 2)
-    design = (glm.POISSON if counts else 1.0, centre, scale)
-    total = glm.expand(np.c_[X, y, w], design, theta, gradient, hessian, work(p + 1))
+    reading = glm.RowReading(p, -1, 1.0, 1.0, centre, scale, NONE)
+    expand = glm.expansion(log_link) if counts else glm.expand_logistic
+    total = expand(np.c_[X, y, w], reading, theta, gradient, hessian, work(p + 1))
     assert total == pytest.approx(w @ (loss - y * f), rel=1e-11, abs=1e-12)
     for got, expected in [(gradient, Z.T @ (w * (fitted - y))), (hessian, packed((Z.T * w * curvature) @ Z))]:
         np.testing.assert_allclose(got, expected, atol=1e-11 * np.abs(expected).max() + 1e-14)
@@ -167,7 +169,9 @@ def times_a(lay_out, multiply_product):
     """Closing over the package's kernels puts their sources into this one's cache key."""
 
     @kernel
-    def run(terms: block_product.Terms, blocks: MatrixIn, ridge: MatrixIn, x: Matrix, y: Matrix, work: Vector) -> None:
+    def run(
+        terms: block_product.OwnTasks, blocks: MatrixIn, ridge: MatrixIn, x: Matrix, y: Matrix, work: Vector
+    ) -> None:
         product, work = lay_out(terms, blocks, ridge, work)
         multiply_product(product, ridge.shape[1], x, y, len(x) & 1 == 0, work)
 

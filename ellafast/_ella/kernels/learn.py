@@ -1,10 +1,8 @@
-"""From a summary to the basis: encode, accumulate, solve.
+"""From a summary to the basis: encode, accumulate, solve."""
 
-`solve_basis` and `track` stand for a solver's kernels, which `jit.specialize` fills in. `track` follows
-each change of A, for a solver that keeps a decomposition.
-"""
-
+import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -14,10 +12,9 @@ from ..._jit.kernel import Integers, Matrix, Vector, VectorIn, inline_kernel, ke
 from ..._jit.workspace import flat, take
 from ..._linalg.dense import copy, fill, largest, triangle
 from ..._linalg.lasso import encode
-from ..._linalg.sums import accumulate, has_lost_digits, is_finite, note_peaks
+from ..._linalg.sums import add_task, clear_sums, has_lost_digits, is_finite, withdraw_task
 from ..._runtime.status import NOT_FINITE, OK
 from ..._store.records import EMPTY, KIND
-from .solve import solve_basis
 from .state import (
     LAM,
     MU,
@@ -26,7 +23,6 @@ from .state import (
     REBUILDS,
     REFRESH,
     SEED,
-    SUBTRACTIONS,
     TASKS,
     UPDATES,
     SharedState,
@@ -36,7 +32,7 @@ from .summary import quadratic, single_task_fit
 
 
 @inline_kernel
-def track(memory: Vector, s: VectorIn, D: VectorIn, d: int, sign: float, work: Vector) -> None:
+def track_nothing(memory: Vector, s: VectorIn, D: VectorIn, d: int, sign: float, work: Vector) -> None:
     """Most solvers have nothing to follow."""
 
 
@@ -55,8 +51,7 @@ def _draw_normal(seed: float, update: float, component: int, out: Vector) -> Non
 
 
 @inline_kernel
-def _add_terms(state: SharedState, s: VectorIn, D: VectorIn, g: VectorIn, sign: float) -> None:
-    accumulate(state.blocks, state.b, s, s[:0], D, g, sign)
+def _count_users(state: SharedState, s: VectorIn, sign: float) -> None:
     for i in range(len(s)):
         if s[i] != 0.0:
             state.users[i] += sign
@@ -70,36 +65,31 @@ def sum_afresh(shared: Vector, settings: VectorIn, records: Matrix, codes: Matri
     d = state.L.shape[1]
     D, work = take(work, triangle(d))
     g, work = take(work, d)
-    for sums in (flat(state.blocks), flat(state.b), flat(state.peaks), state.users):
-        fill(sums, 0.0)
-    state.counters[TASKS] = state.counters[SUBTRACTIONS] = 0.0
-    between_checks = 1 + int(CHECK_EVERY / (state.blocks.size + 1000))
+    clear_sums(state.sums)
+    fill(state.users, 0.0)
+    state.counters[TASKS] = 0.0
+    between_checks = 1 + int(CHECK_EVERY / (state.sums.blocks.size + 1000))
     for t in range(len(records)):
         if records[t, KIND] != EMPTY:
             quadratic(records[t], settings, D, g)
-            _add_terms(state, codes[t], D, g, 1.0)
+            add_task(state.sums, codes[t], g[:0], D, g)
+            _count_users(state, codes[t], 1.0)
         if (t + 1) % between_checks == 0:
             check_interrupt()
 
 
 @kernel
-def withdraw(shared: Vector, settings: VectorIn, record: Vector, s: VectorIn, work: Vector) -> None:
-    """Subtract a task's terms. A component that loses its last user is cleared exactly."""
-    state = open_state(shared, settings)
-    k, d = state.L.shape
-    D, work = take(work, triangle(d))
-    g, work = take(work, d)
-    quadratic(record, settings, D, g)
-    note_peaks(state.blocks, state.b, state.peaks)
-    _add_terms(state, s, D, g, -1.0)
-    track(state.memory, s, D, d, -1.0, work)
-    state.counters[SUBTRACTIONS] += 1.0
+def _withdraw(state: SharedState, s: VectorIn, D: VectorIn, g: VectorIn) -> None:
+    """A component that loses its last user is cleared exactly."""
+    k = len(s)
+    withdraw_task(state.sums, s, s[:0], D, g)
+    _count_users(state, s, -1.0)
     for i in range(k):
         if s[i] != 0.0 and state.users[i] == 0.0:
-            for sums in (state.b[i], state.peaks[i], state.L[i]):
+            for sums in (state.sums.b[i], state.sums.peaks[i], state.L[i]):
                 fill(sums, 0.0)
             for j in range(k):
-                fill(state.blocks[triangle(max(i, j)) + min(i, j)], 0.0)
+                fill(state.sums.blocks[triangle(max(i, j)) + min(i, j)], 0.0)
 
 
 @inline_kernel
@@ -121,49 +111,58 @@ def _choose_code(
     encode(state.L, D, g, settings[MU], s, work)
 
 
-@kernel
-def learn(
-    new: Vector,
-    slot: int,
-    shared: Vector,
-    settings: VectorIn,
-    records: Matrix,
-    codes: Matrix,
-    clock: Integers,
-    work: Vector,
-) -> int:
-    """One turn of Algorithm 1: the task in `slot` gets the record `new`.
+@functools.cache
+def learning(solve_basis: Callable[..., int], track: Callable[..., None]) -> Callable[..., int]:
+    """`track` follows each change of A, for a solver that keeps a decomposition."""
 
-    On failure the caller restores the state.
-    """
-    state = open_state(shared, settings)
-    counters, (k, d) = state.counters, state.L.shape
-    record, s = records[slot], codes[slot]
-    replaced = record[KIND] != EMPTY
-    if replaced:
-        withdraw(shared, settings, record, s, work)
+    @kernel
+    def learn(
+        new: Vector,
+        slot: int,
+        shared: Vector,
+        settings: VectorIn,
+        records: Matrix,
+        codes: Matrix,
+        clock: Integers,
+        work: Vector,
+    ) -> int:
+        """One turn of Algorithm 1: the task in `slot` gets the record `new`.
+
+        On failure the caller restores the state.
+        """
+        state = open_state(shared, settings)
+        counters, (k, d) = state.counters, state.L.shape
+        record, s = records[slot], codes[slot]
+        replaced = record[KIND] != EMPTY
+        D, work = take(work, triangle(d))
+        g, work = take(work, d)
+        if replaced:
+            quadratic(record, settings, D, g)
+            _withdraw(state, s, D, g)
+            track(state.memory, s, D, d, -1.0, work)
+            lap(clock, ACCUMULATE)
+        copy(new, record)
+        quadratic(record, settings, D, g)
+        _choose_code(state, settings, record, D, g, s, work)
+        lap(clock, CODE)
+        add_task(state.sums, s, s[:0], D, g)
+        _count_users(state, s, 1.0)
+        if not is_finite(state.sums.blocks, flat(state.sums.b), k, d):
+            return NOT_FINITE
         lap(clock, ACCUMULATE)
-    copy(new, record)
-    D, work = take(work, triangle(d))
-    g, work = take(work, d)
-    quadratic(record, settings, D, g)
-    _choose_code(state, settings, record, D, g, s, work)
-    lap(clock, CODE)
-    _add_terms(state, s, D, g, 1.0)
-    if not is_finite(state.blocks, flat(state.b), k, d):
-        return NOT_FINITE
-    lap(clock, ACCUMULATE)
-    track(state.memory, s, D, d, 1.0, work)
-    lap(clock, SOLVE)
-    counters[UPDATES] += 1.0
-    counters[PENDING] += 1.0
-    due = counters[PENDING] > settings[REFRESH] * counters[TASKS]
-    ridge = counters[TASKS] * settings[LAM]
-    if replaced and has_lost_digits(state.blocks, state.b, state.peaks, ridge, counters[SUBTRACTIONS]):
-        sum_afresh(shared, settings, records, codes, work)
-        counters[REBUILDS] += 1.0
-        due = True
-        lap(clock, ACCUMULATE)
-    status = solve_basis(shared, settings, records, codes, work) if due else OK
-    lap(clock, SOLVE)
-    return status
+        track(state.memory, s, D, d, 1.0, work)
+        lap(clock, SOLVE)
+        counters[UPDATES] += 1.0
+        counters[PENDING] += 1.0
+        due = counters[PENDING] > settings[REFRESH] * counters[TASKS]
+        ridge = counters[TASKS] * settings[LAM]
+        if replaced and has_lost_digits(state.sums, ridge):
+            sum_afresh(shared, settings, records, codes, work)
+            counters[REBUILDS] += 1.0
+            due = True
+            lap(clock, ACCUMULATE)
+        status = solve_basis(shared, settings, records, codes, work) if due else OK
+        lap(clock, SOLVE)
+        return status
+
+    return learn

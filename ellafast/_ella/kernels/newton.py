@@ -6,7 +6,7 @@ from ..._jit.kernel import MatrixIn, Vector, VectorIn, kernel
 from ..._jit.workspace import take, take_matrix
 from ..._linalg.dense import add_scaled, copy, dot, largest, multiply_packed, padded
 from ..._linalg.factor import SINGULAR_PIVOT, factor_packed, solve_factored
-from ..._linalg.glm import expand
+from ..._linalg.glm import as_stored, expand_logistic
 from ..._runtime.status import NO_UNIQUE_FIT, NOT_CONVERGED, NOT_FINITE, OK
 
 _TOLERANCE = 1e-17  # of the objective, for the gain of the next step; leaves θ good to about 1e-8
@@ -48,7 +48,7 @@ def newton(rows: MatrixIn, P: VectorIn, q: VectorIn, theta: Vector, H: Vector, m
 
     P and H are packed. NO_UNIQUE_FIT still leaves one of the best θ.
     """
-    d, design = len(theta), (1.0, theta[:0], theta[:0])
+    d, reading = len(theta), as_stored(rows, theta)
     R, work = take_matrix(work, d, padded(d))
     moves, work = take_matrix(work, _MOST_REUSES + 1, d)
     turns, work = take_matrix(work, _MOST_REUSES + 1, d)
@@ -58,7 +58,7 @@ def newton(rows: MatrixIn, P: VectorIn, q: VectorIn, theta: Vector, H: Vector, m
     objective, gain, length, pivot = math.inf, math.inf, 1.0, 1.0
     refactor, finished, reuses, steps = True, False, 0, 0
     for _ in range(most_steps):
-        loss = expand(rows, design, trial, gradient, H if refactor else H[:0], work)
+        loss = expand_logistic(rows, reading, trial, gradient, H if refactor else H[:0], work)
         multiply_packed(P, trial, pull)
         penalty, linear = 0.5 * dot(trial, pull), dot(trial, q)
         value, size = loss + penalty - linear, abs(loss) + abs(penalty) + abs(linear)

@@ -4,36 +4,35 @@ from typing import NamedTuple
 
 from ..._jit.kernel import Matrix, Vector, VectorIn, inline_kernel
 from ..._jit.workspace import cut, cut_matrix
-from ..._linalg.dense import triangle
+from ..._linalg.sums import Sums, cut_sums, sums_shapes
+from ..._store.layout import Layout
 
 # Settings.
 FEATURES, D_SIZE, K_SIZE, MU, LAM, RIDGE, REFRESH, RANDOM_INIT, SEED, KEEP_ROWS = range(10)
-# Counters. PENDING updates have not reached the basis; SUBTRACTIONS are counted since A was last summed afresh.
-TASKS, PENDING, UPDATES, SUBTRACTIONS, REBUILDS = range(5)
-COUNTERS = 8
+# Counters. PENDING updates have not reached the basis; REBUILDS is how often A and b were summed afresh in a step.
+COUNTERS = ("task_count", "pending_updates", "updates", "rebuilds")
+TASKS, PENDING, UPDATES, REBUILDS = range(_COUNT := len(COUNTERS))
 
 
 class SharedState(NamedTuple):
     counters: Vector
     users: Vector  # (k,) how many codes touch each component
     L: Matrix  # (k, d)
-    b: Matrix
-    peaks: Matrix
-    blocks: Matrix
+    sums: Sums
     memory: Vector  # the solver's
 
 
-def state_shapes(d: int, k: int, memory: int) -> list[tuple[int, ...]]:
-    return [(COUNTERS,), (k,), (k, d), (k, d), (k, d + 1), (k * (k + 1) // 2, d * (d + 1) // 2), (memory,)]
+def shared_layout(d: int, k: int, memory: int) -> Layout:
+    counters = dict.fromkeys(COUNTERS, (1,))
+    return Layout(counters | {"users": (k,), "basis": (k, d)} | sums_shapes(d, k) | {"solver/memory": (memory,)})
 
 
 @inline_kernel
 def open_state(shared: Vector, settings: VectorIn) -> SharedState:
+    """As `shared_layout` lays it out."""
     d, k = int(settings[D_SIZE]), int(settings[K_SIZE])
-    counters, shared = cut(shared, COUNTERS)
+    counters, shared = cut(shared, _COUNT)
     users, shared = cut(shared, k)
     L, shared = cut_matrix(shared, k, d)
-    b, shared = cut_matrix(shared, k, d)
-    peaks, shared = cut_matrix(shared, k, d + 1)
-    blocks, shared = cut_matrix(shared, triangle(k), triangle(d))
-    return SharedState(counters, users, L, b, peaks, blocks, shared)
+    sums, shared = cut_sums(shared, d, k)
+    return SharedState(counters, users, L, sums, shared)

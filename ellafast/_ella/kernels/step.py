@@ -1,7 +1,10 @@
 """The ways in: one task in one call, or a stream in two stages.
 
-`summarize` and `learn` stand for a learner's and a solver's kernels, which `jit.specialize` fills in.
+`summarize` is the kernel of `linear` or `logistic`, and `learn` comes from `learn.learning`.
 """
+
+import functools
+from collections.abc import Callable
 
 from ..._input.batch import Batch
 from ..._jit.clock import CHECKS, FIT, lap
@@ -12,89 +15,103 @@ from ..._linalg.dense import copy
 from ..._runtime.status import OK, SUMMARY_ONLY
 from ..._store.records import GIVEN, KIND
 from ..._store.rows import Extents
-from .learn import learn
-from .linear import summarize_linear as summarize
 from .state import D_SIZE, K_SIZE, PENDING
 
 
-@kernel
-def step(
-    X: MatrixIn,
-    y: VectorIn,
-    weights: VectorIn,
-    decay: float,
-    slot: int,
-    shared: Vector,
-    settings: VectorIn,
-    records: Matrix,
-    codes: Matrix,
-    arena: Matrix,
-    extents: Extents,
-    place: int,
-    clock: Integers,
-    work: Vector,
-) -> int:
-    """Summarise one task and learn it."""
-    lap(clock, CHECKS)
-    if records[slot, KIND] == GIVEN:
-        return SUMMARY_ONLY
-    new, work = take(work, records.shape[1])
-    copy(records[slot], new)
-    extent = extents[slot] if len(extents) else clock[:0]
-    status = summarize(new, Batch(X, y, weights, clock[:0]), (0, len(y)), decay, settings, arena, extent, place, work)
-    lap(clock, FIT)
-    if status != OK:
-        return status
-    return learn(new, slot, shared, settings, records, codes, clock, work)
-
-
-@kernel
-def summarize_tasks(
-    batch: Batch,
-    starts: IntegersIn,
-    slots: IntegersIn,
-    decay: float,
-    settings: VectorIn,
-    staged: Matrix,
-    arena: Matrix,
-    extents: Extents,
-    places: Integers,
-    work: Vector,
-) -> tuple[int, int]:
-    """Take each task's rows into its copy of a record in `staged`. Returns a status and the task reached.
-
-    It touches nothing that another task's call touches, so threads may share a stream.
-    """
-    for t in range(len(slots)):
-        if staged[t, KIND] == GIVEN:
-            return SUMMARY_ONLY, t
-        extent, place = (extents[slots[t]], places[t]) if len(extents) else (places[:0], 0)
-        status = summarize(staged[t], batch, (starts[t], starts[t + 1]), decay, settings, arena, extent, place, work)
+@functools.cache
+def fused_step(summarize: Callable[..., int], learn: Callable[..., int]) -> Callable[..., int]:
+    @kernel
+    def step(
+        X: MatrixIn,
+        y: VectorIn,
+        weights: VectorIn,
+        decay: float,
+        slot: int,
+        shared: Vector,
+        settings: VectorIn,
+        records: Matrix,
+        codes: Matrix,
+        arena: Matrix,
+        extents: Extents,
+        place: int,
+        clock: Integers,
+        work: Vector,
+    ) -> int:
+        """Summarise one task and learn it."""
+        lap(clock, CHECKS)
+        if records[slot, KIND] == GIVEN:
+            return SUMMARY_ONLY
+        new, work = take(work, records.shape[1])
+        copy(records[slot], new)
+        extent = extents[slot] if len(extents) else clock[:0]
+        status = summarize(
+            new, Batch(X, y, weights, clock[:0]), (0, len(y)), decay, settings, arena, extent, place, work
+        )
+        lap(clock, FIT)
         if status != OK:
-            return status, t
-    return OK, 0
+            return status
+        return learn(new, slot, shared, settings, records, codes, clock, work)
+
+    return step
 
 
-@kernel
-def learn_tasks(
-    staged: Matrix,
-    slots: IntegersIn,
-    shared: Vector,
-    settings: VectorIn,
-    records: Matrix,
-    codes: Matrix,
-    clock: Integers,
-    work: Vector,
-) -> tuple[int, int]:
-    """Learn staged records in order. Returns a status and the task reached."""
-    lap(clock, FIT)
-    size, effort = settings[D_SIZE] * settings[K_SIZE], 0.0
-    for t in range(len(slots)):
-        status = learn(staged[t], slots[t], shared, settings, records, codes, clock, work)
-        if status != OK:
-            return status, t
-        effort += (size * size + 5000.0) * (1.0 if shared[PENDING] else 30.0)
-        if effort > CHECK_EVERY:
-            effort = 0.0
-            check_interrupt()
-    return OK, 0
+@functools.cache
+def summarizing_stage(summarize: Callable[..., int]) -> Callable[..., tuple[int, int]]:
+    @kernel
+    def summarize_tasks(
+        batch: Batch,
+        starts: IntegersIn,
+        slots: IntegersIn,
+        decay: float,
+        settings: VectorIn,
+        staged: Matrix,
+        arena: Matrix,
+        extents: Extents,
+        places: Integers,
+        work: Vector,
+    ) -> tuple[int, int]:
+        """Take each task's rows into its copy of a record in `staged`. Returns a status and the task reached.
+
+        It touches nothing that another task's call touches, so threads may share a stream.
+        """
+        for t in range(len(slots)):
+            if staged[t, KIND] == GIVEN:
+                return SUMMARY_ONLY, t
+            extent, place = (extents[slots[t]], places[t]) if len(extents) else (places[:0], 0)
+            status = summarize(
+                staged[t], batch, (starts[t], starts[t + 1]), decay, settings, arena, extent, place, work
+            )
+            if status != OK:
+                return status, t
+        return OK, 0
+
+    return summarize_tasks
+
+
+@functools.cache
+def learning_stage(learn: Callable[..., int]) -> Callable[..., tuple[int, int]]:
+    @kernel
+    def learn_tasks(
+        staged: Matrix,
+        slots: IntegersIn,
+        shared: Vector,
+        settings: VectorIn,
+        records: Matrix,
+        codes: Matrix,
+        clock: Integers,
+        work: Vector,
+    ) -> tuple[int, int]:
+        """Learn staged records in order. Returns a status and the task reached."""
+        lap(clock, FIT)
+        size, effort = settings[D_SIZE] * settings[K_SIZE], 0.0
+        for t in range(len(slots)):
+            status = learn(staged[t], slots[t], shared, settings, records, codes, clock, work)
+            if status != OK:
+                return status, t
+            effort += (size * size + 5000.0) * (1.0 if shared[PENDING] else 30.0)
+            if effort > CHECK_EVERY:
+                effort = 0.0
+                check_interrupt()
+        return OK, 0
+
+    return learn_tasks

@@ -1,45 +1,112 @@
-"""How the self-tuning kernels' arguments are laid out."""
+"""The arguments of the mixed model's kernels."""
 
-from ..._jit.kernel import Matrix, MatrixIn, Vector, VectorIn, inline_kernel
+from typing import NamedTuple
+
+from ..._jit.kernel import IntegersIn, Matrix, MatrixIn, Vector, VectorIn, inline_kernel
 from ..._jit.workspace import cut
 from ..._linalg.dense import triangle
-from ..._store.rows import Extents
 
-GAUSSIAN, LOGISTIC, COUNTS = range(3)
-MIN_NOISE = 1e-10  # of the standardised target's variance
 CONSTANT = 1e-15  # a column whose spread is under this fraction of its mean varies by rounding alone
 
-# The prior's scalars. A task's log noise is N(log TYPICAL, 2 / TRUST), and τ = (noise / TYPICAL) ** COUPLING.
-FAMILY, POSITIVE, TYPICAL, TRUST, COUPLING, POOLED_DOF = range(6)
-SCALARS = 6
 
-# The scalars; the centre and scale of (x, y); ψ; m and then L, a component a row; and the covariance of
-# m + Ls at a known code, or an empty matrix.
-Prior = tuple[VectorIn, VectorIn, VectorIn, VectorIn, MatrixIn, MatrixIn]
+class Traits(NamedTuple):
+    """What the kernels know of a family, beside its link."""
 
-# Raw moments, stored rows and their extents, and stand-ins for rows that were not kept. All but the
-# first may be empty.
-Data = tuple[Matrix, Matrix, Extents, Matrix]
+    least_noise: float  # for counts, the noise is a dispersion
+    most_noise: float
+    least_variance: float  # of one row: keeps one event at a tiny rate from passing for a vast dispersion
+    intercept_ridge: float
+    is_quadratic: bool
+    blurs: bool  # whether the link is a sigmoid that is averaged over the posterior
+
+
+class Scaling(NamedTuple):
+    """From the user's units to the model's."""
+
+    centre: VectorIn  # a column of (x, y) is standardised as (value - centre) * scale
+    scale: VectorIn  # zero for a constant column
+    mixing: MatrixIn  # the prior is on this times the standardised features; empty for the identity
+    origin: float  # a score in the user's units is origin + unit * score
+    unit: float
+    noise_unit: float
+
+
+class Prior(NamedTuple):
+    """θ = m + Ls + ε, with s ~ N(0, I) and ε ~ N(0, τ diag ψ).
+
+    A task's log noise is N(log typical_noise, 2 / trust), and τ = (noise / typical_noise) ** coupling.
+    """
+
+    traits: Traits
+    scaling: Scaling
+    label: float  # the class that this linear model scores
+    basis: MatrixIn  # m, then L with a component a row
+    ridge: MatrixIn  # on each entry of the basis
+    psi: VectorIn
+    basis_covariance: MatrixIn  # of m + Ls at a known code, or empty
+    typical_noise: float
+    trust: float
+    coupling: float
+    pooled_dof: float
+
+
+class TaskData(NamedTuple):
+    """Some tasks, side by side. All but the records may be empty."""
+
+    records: Matrix  # raw moments
+    rows: MatrixIn
+    starts: IntegersIn  # task t has the rows starts[t] to starts[t + 1]
+    stand_ins: Matrix  # for rows that were not kept
+    offsets: VectorIn  # each row's score from the other terms, in the user's units
+    exposure_at: int
+
+
+class TaskFits(NamedTuple):
+    """A row for each task. The last two may be empty."""
+
+    states: Matrix
+    summaries: Matrix
+    evidence: Matrix  # ε²/τ, and then `Posterior.informed`
+    stand_ins: Matrix
+
 
 # A task's state in calibration: four scalars and then θ, where its likelihood is expanded. BLUR is the
 # posterior variance of a logistic score, averaged over the rows. STUCK is 1 if many rows all have the same y.
 RSS, DOF, BLUR, STUCK = range(4)
 THETA = 4
 
-# A task's terms, which are all that prediction and A and b need: three scalars and then `open_terms`.
+# A task's summary is all that prediction and A and b need: three scalars and then a `Summary`.
 NOISE, TAU, FREEDOM = range(3)
+_SCALARS = 3
 
 
-def terms_width(d: int, k: int) -> int:
-    return 3 + d * (d + 3) // 2 + (k + 1) * (k + 4) // 2
+class Summary(NamedTuple):
+    g: Vector
+    D: Vector  # packed
+    code: Vector  # with a 1 in front for m
+    spread: Vector  # its packed covariance
+
+
+class StandIn(NamedTuple):
+    """The log-likelihood h·θ - θᵀHθ/2 of earlier rows, with the score in the user's units."""
+
+    pearson: Vector  # one number: their sum of squared Pearson residuals
+    centre: Vector  # of the features, when it was made
+    scale: Vector
+    h: Vector
+    H: Vector  # packed
+
+
+def summary_width(d: int, k: int) -> int:
+    return _SCALARS + d * (d + 3) // 2 + (k + 1) * (k + 4) // 2
 
 
 def curvature_columns(d: int) -> slice:
-    return slice(3 + d, 3 + d * (d + 3) // 2)
+    return slice(_SCALARS + d, _SCALARS + d * (d + 3) // 2)
 
 
 def code_columns(d: int, k: int) -> tuple[list[int], list[int]]:
-    """Where the terms hold s, and its variances."""
+    """Where a summary holds s, and its variances."""
     code = curvature_columns(d).stop
     return [code + i for i in range(1, k + 1)], [code + k + (i + 1) * (i + 2) // 2 for i in range(1, k + 1)]
 
@@ -49,18 +116,17 @@ def stand_in_width(features: int) -> int:
 
 
 @inline_kernel
-def open_terms(terms: Vector, d: int, k: int) -> tuple[Vector, Vector, Vector, Vector]:
-    """g and packed D; the code with a 1 in front for m, and its packed covariance."""
-    g, terms = cut(terms[3:], d)
-    D, terms = cut(terms, triangle(d))
-    code, terms = cut(terms, k + 1)
-    return g, D, code, terms
+def open_summary(row: Vector, d: int, k: int) -> Summary:
+    g, row = cut(row[_SCALARS:], d)
+    D, row = cut(row, triangle(d))
+    code, row = cut(row, k + 1)
+    return Summary(g, D, code, row)
 
 
 @inline_kernel
-def open_stand_in(stand_in: Vector, p: int) -> tuple[Vector, Vector, Vector, Vector]:
-    """After a leading Pearson sum: the centre and scale in which it was made, h and packed H."""
-    centre, stand_in = cut(stand_in[1:], p)
-    scale, stand_in = cut(stand_in, p)
-    h, stand_in = cut(stand_in, p + 1)
-    return centre, scale, h, stand_in
+def open_stand_in(row: Vector, features: int) -> StandIn:
+    pearson, row = cut(row, 1)
+    centre, row = cut(row, features)
+    scale, row = cut(row, features)
+    h, row = cut(row, features + 1)
+    return StandIn(pearson, centre, scale, h, row)

@@ -1,21 +1,25 @@
-"""From a task's likelihood to its terms, and from its terms to its posterior."""
+"""From a task's likelihood to its summary, and from its summary to its posterior."""
 
 import math
 from typing import NamedTuple
 
-from ..._jit.kernel import Matrix, Vector, VectorIn, inline_kernel, kernel
+from ..._jit.kernel import Matrix, Vector, WindowIn, inline_kernel, kernel
 from ..._jit.workspace import flat, take, take_matrix
 from ..._linalg.dense import add_product, combine_rows, copy, dot, fill, multiply, multiply_vector, triangle, unpack
 from ..._linalg.factor import invert
-from .layout import TAU, Prior, open_terms
+from .layout import NOISE, TAU, Prior, open_summary
+from .likelihood import Expansion
+
+LEAST_PSI = 1e-8  # D would cancel to nothing under this, so it stands in for a ψ of zero there
 
 
 class Posterior(NamedTuple):
     code: Vector  # with a 1 in front
     code_covariance: Matrix
     pull: Vector  # g - D(m + Ls), which is ε over its prior variance
-    theta: Vector
+    theta: Vector  # this and its covariance are on the standardised features, with any mixing undone
     covariance: Matrix
+    precision: Matrix  # D with the code integrated out too: what the task tells of m
     informed: Vector  # the share of each ε's prior variance that the rows removed
 
 
@@ -25,26 +29,45 @@ def take_posterior(work: Vector, d: int, k: int) -> tuple[Posterior, Vector]:
     code, work = take(work, k + 1)
     code_covariance, work = take_matrix(work, k, k)
     covariance, work = take_matrix(work, d, d)
-    return Posterior(code, code_covariance, vectors[0], vectors[1], covariance, vectors[2]), work
+    precision, work = take_matrix(work, d, d)
+    return Posterior(code, code_covariance, vectors[0], vectors[1], covariance, precision, vectors[2]), work
 
 
 @kernel
-def integrate_private(H: VectorIn, h: VectorIn, noise: float, psi: VectorIn, terms: Vector, work: Vector) -> None:
-    """Set the terms' g and D: the likelihood of m + Ls, with ε integrated out.
+def _turn(M: WindowIn, symmetric: Matrix, work: Vector) -> None:
+    """Overwrite a symmetric S with MSMᵀ."""
+    half, work = take_matrix(work, len(M), len(M))
+    multiply(M, symmetric, half)
+    for a in range(len(M)):
+        for b in range(a):
+            half[a, b], half[b, a] = half[b, a], half[a, b]
+    multiply(M, half, symmetric)
+
+
+@kernel
+def integrate_private(expansion: Expansion, prior: Prior, own: Vector, work: Vector) -> None:
+    """Set a summary's g and D from its noise and τ: the likelihood of m + Ls, with ε integrated out.
 
     With S² = τψ and B = I + SHS, D = S⁻¹(I - B⁻¹)S⁻¹. The usual H - HKH cancels when the noise is tiny.
     """
-    d = len(h)
-    g, D = open_terms(terms, d, 0)[:2]
+    d, mixing = len(expansion.h), prior.scaling.mixing
+    summary = open_summary(own, d, 0)
+    g, D = summary.g, summary.D
     root, work = take(work, d)
     scaled, work = take(work, d)
     B, work = take_matrix(work, d, d)
+    unpack(expansion.H, B)
+    copy(expansion.h, scaled)
+    if len(mixing):
+        _turn(mixing, B, work)
+        multiply_vector(mixing, expansion.h, scaled)
     for a in range(d):
-        root[a] = math.sqrt(terms[TAU] * psi[a])
-        scaled[a] = root[a] * h[a] / noise
-        factor = root[a] / noise
-        for b in range(a + 1):
-            B[a, b] = B[b, a] = factor * H[triangle(a) + b] * root[b]
+        root[a] = math.sqrt(own[TAU] * (prior.psi[a] or LEAST_PSI))
+    for a in range(d):
+        factor = root[a] / own[NOISE]
+        scaled[a] *= factor
+        for b in range(d):
+            B[a, b] *= factor * root[b]
         B[a, a] += 1.0
     invert(B, work)
     multiply_vector(B, scaled, g)
@@ -57,12 +80,13 @@ def integrate_private(H: VectorIn, h: VectorIn, noise: float, psi: VectorIn, ter
 
 
 @kernel
-def find_posterior(terms: Vector, prior: Prior, post: Posterior, with_covariance: bool, work: Vector) -> None:
-    """Encode a task on the prior's basis. The last two fields are set only `with_covariance`."""
-    psi, basis, shared_covariance = prior[3], prior[4], prior[5]
-    k, d, tau, L = len(basis) - 1, len(psi), terms[TAU], basis[1:]
-    g, packed = open_terms(terms, d, 0)[:2]
-    code, C, pull, theta, covariance, informed = post
+def find_posterior(own: Vector, prior: Prior, post: Posterior, with_covariance: bool, work: Vector) -> None:
+    """Encode a task's summary on the prior's basis. The last three fields are set only `with_covariance`."""
+    psi, basis, mixing = prior.psi, prior.basis, prior.scaling.mixing
+    k, d, tau, L = len(basis) - 1, len(psi), own[TAU], basis[1:]
+    summary = open_summary(own, d, 0)
+    g, packed = summary.g, summary.D
+    code, C, pull, theta, covariance, W, informed = post
     D, work = take_matrix(work, d, d)
     projected, work = take_matrix(work, k + 1, d)
     target, work = take(work, k)
@@ -82,13 +106,15 @@ def find_posterior(terms: Vector, prior: Prior, post: Posterior, with_covariance
     for a in range(d):
         pull[a] = g[a] - pull[a]
         theta[a] += tau * psi[a] * pull[a]
+    if len(mixing):
+        copy(theta, informed)
+        combine_rows(informed, mixing, theta)
     if not with_covariance:
         return
 
-    # θ follows m + Ls through J = I - τψD. W is D with the code integrated out too.
+    # θ follows m + Ls through J = I - τψD.
     JL, work = take_matrix(work, k, d)
     spread, work = take_matrix(work, k, d)
-    W, work = take_matrix(work, d, d)
     for a in range(d):
         for i in range(k):
             JL[i, a] = L[i, a] - tau * psi[a] * LD[i, a]
@@ -102,17 +128,19 @@ def find_posterior(terms: Vector, prior: Prior, post: Posterior, with_covariance
     add_product(W, -1.0, LD.T, spread, False)
     for a in range(d):
         informed[a] = W[a, a]
-    if len(shared_covariance):  # as in REML: what was spent on m and L cannot also vouch for ψ or the noise
+    if len(prior.basis_covariance):  # as in REML: what was spent on m and L cannot also vouch for ψ or the noise
         follows, work = take_matrix(work, d, d)
         product, work = take_matrix(work, d, d)
-        multiply(W, shared_covariance, product)
+        multiply(W, prior.basis_covariance, product)
         fill(flat(follows), 0.0)
         for a in range(d):
             informed[a] -= dot(product[a], W[a])
             for b in range(d):
                 follows[a, b] = (1.0 if a == b else 0.0) - D[a, b] * tau * psi[b]
         add_product(follows, -1.0, spread.T, JL, False)
-        multiply(shared_covariance, follows, product)
+        multiply(prior.basis_covariance, follows, product)
         add_product(covariance, 1.0, follows.T, product, False)
     for a in range(d):
         informed[a] = max(tau * psi[a] * informed[a], 0.0)
+    if len(mixing):
+        _turn(mixing.T, covariance, work)

@@ -1,6 +1,7 @@
 """Reading tasks under today's prior. A slot of -1 is a task never seen, whose posterior is the prior."""
 
 import math
+from typing import NamedTuple
 
 from ..._input.batch import row_at
 from ..._jit.interrupt import CHECK_EVERY, check_interrupt
@@ -8,34 +9,37 @@ from ..._jit.kernel import IntegersIn, Matrix, MatrixIn, Vector, kernel
 from ..._jit.workspace import take, take_matrix
 from ..._linalg.dense import copy, dot, fill, multiply_vector, padded, triangle
 from ..._linalg.factor import factor_packed, solve_factored
-from .layout import TAU, Prior, open_terms
+from .layout import TAU, Prior, open_summary
 from .posterior import find_posterior, take_posterior
+
+
+class RowGroups(NamedTuple):
+    slots: IntegersIn
+    starts: IntegersIn
+    order: IntegersIn
 
 
 @kernel
 def predict_scores(
     X: MatrixIn,
-    groups: tuple[IntegersIn, IntegersIn, IntegersIn],
-    terms: Matrix,
+    groups: RowGroups,
+    summaries: Matrix,
     prior: Prior,
     scores: Vector,
     variances: Vector,
     work: Vector,
 ) -> bool:
-    """The posterior mean of each row's score and, unless empty, its variance. False if X is not finite.
-
-    `groups` is the tasks' slots, their starts, and the order of the rows.
-    """
+    """The posterior mean of each row's score and, unless empty, its variance. False if X is not finite."""
     slots, starts, order = groups
-    centre, scale, d = prior[1], prior[2], len(prior[3])
-    post, work = take_posterior(work, d, len(prior[4]) - 1)
-    unseen, work = take(work, terms.shape[1])
+    centre, scale, d = prior.scaling.centre, prior.scaling.scale, len(prior.psi)
+    post, work = take_posterior(work, d, len(prior.basis) - 1)
+    unseen, work = take(work, summaries.shape[1])
     z, work = take(work, d)
     pull, work = take(work, d)
     fill(unseen, 0.0)
     unseen[TAU], z[d - 1], squares = 1.0, 1.0, 0.0
     for t in range(len(slots)):
-        find_posterior(terms[slots[t]] if slots[t] >= 0 else unseen, prior, post, len(variances) > 0, work)
+        find_posterior(summaries[slots[t]] if slots[t] >= 0 else unseen, prior, post, len(variances) > 0, work)
         for position in range(starts[t], starts[t + 1]):
             i = row_at(order, position)
             squares += dot(X[i], X[i])
@@ -50,15 +54,15 @@ def predict_scores(
 
 @kernel
 def describe_tasks(
-    terms: Matrix, prior: Prior, thetas: Matrix, codes: Matrix, variances: Matrix, misfits: Vector, work: Vector
+    summaries: Matrix, prior: Prior, thetas: Matrix, codes: Matrix, variances: Matrix, misfits: Vector, work: Vector
 ) -> None:
     """Each task's θ and code. Unless they are empty, also the following two.
 
     `variances`: of each slope, and last of the score at x = 0. `misfits`: ‖θ̂ - m - Ls‖²_D, where θ̂ is the
     task's own best fit.
     """
-    centre, scale, d = prior[1], prior[2], len(prior[3])
-    post, work = take_posterior(work, d, len(prior[4]) - 1)
+    centre, scale, d = prior.scaling.centre, prior.scaling.scale, len(prior.psi)
+    post, work = take_posterior(work, d, len(prior.basis) - 1)
     z, work = take(work, d)
     pull, work = take(work, d)
     lifted, work = take(work, triangle(d))
@@ -66,8 +70,8 @@ def describe_tasks(
     for a in range(d):
         z[a] = -centre[a] * scale[a] if a < d - 1 else 1.0
     between_checks = 1 + int(CHECK_EVERY / (5 * d**3 + 10000))
-    for t in range(len(terms)):
-        find_posterior(terms[t], prior, post, len(variances) > 0, work)
+    for t in range(len(summaries)):
+        find_posterior(summaries[t], prior, post, len(variances) > 0, work)
         copy(post.theta, thetas[t])
         copy(post.code[1:], codes[t])
         if len(variances):
@@ -76,7 +80,7 @@ def describe_tasks(
                 variances[t, a] = max(post.covariance[a, a] if a < d - 1 else dot(z, pull), 0.0)
         if len(misfits):
             # D is only semidefinite. The lift leaves out directions that the rows say next to nothing about.
-            copy(open_terms(terms[t], d, 0)[1], lifted)
+            copy(open_summary(summaries[t], d, 0).D, lifted)
             for a in range(d):
                 lifted[triangle(a) + a] = lifted[triangle(a) + a] * (1.0 + 1e-8) + 1e-4
             factor_packed(lifted, R)

@@ -6,7 +6,7 @@ from ..._jit.interrupt import CHECK_EVERY, check_interrupt
 from ..._jit.kernel import IntegersIn, Matrix, MatrixIn, Vector, VectorIn, kernel
 from ..._jit.workspace import take, take_matrix
 from ..._linalg.dense import add_product, combine_rows, copy, fill, multiply_packed, triangle, unpack
-from ..._linalg.glm import expand
+from ..._linalg.glm import as_stored, expand_logistic
 from ..._linalg.lasso import lasso
 from ..._linalg.sums import accumulate
 
@@ -17,7 +17,7 @@ _LOSS_AT_ZERO = math.log(2.0)
 @kernel
 def _quadratic_at(rows: MatrixIn, theta: VectorIn, H: Vector, gradient: Vector, pull: Vector, work: Vector) -> float:
     """The loss at θ. Around there it is xᵀHx/2 - pullᵀx and a constant."""
-    loss = expand(rows, (1.0, theta[:0], theta[:0]), theta, gradient, H, work)
+    loss = expand_logistic(rows, as_stored(rows, theta), theta, gradient, H, work)
     multiply_packed(H, theta, pull)
     for a in range(len(theta)):
         pull[a] -= gradient[a]

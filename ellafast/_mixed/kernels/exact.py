@@ -2,25 +2,16 @@
 
 from ..._jit.kernel import Vector, VectorIn, kernel
 from ..._jit.workspace import take
-from ..._linalg.dense import copy, dot, fill, multiply_packed, triangle
+from ..._linalg.dense import copy, dot, multiply_packed, triangle
 from ..._store.records import WEIGHT, fields
-from .layout import CONSTANT, RSS, STUCK, THETA, Data, Prior
-
-_STUCK_FROM = 5.0  # rows; fewer often agree by chance
-
-
-@kernel
-def start_gaussian(data: Data, slot: int, prior: Prior, state: Vector) -> None:
-    record, p = data[0][slot], len(state) - THETA - 1
-    mean, covariance = fields(record, p, p + 1)
-    fill(state, 0.0)
-    state[STUCK] = record[WEIGHT] >= _STUCK_FROM and covariance[triangle(p) + p] <= (CONSTANT * mean[p]) ** 2
+from .layout import RSS, THETA, Prior, TaskData
+from .likelihood import Expansion, Likelihood, clear_state
 
 
 @kernel
-def expand_gaussian(data: Data, slot: int, prior: Prior, state: Vector, H: Vector, h: Vector, work: Vector) -> float:
-    """The log-likelihood h·θ - θᵀHθ/2 at unit noise, in standardised units."""
-    record, centre, scale, p = data[0][slot], prior[1], prior[2], len(h) - 1
+def _expand_moments(data: TaskData, t: int, prior: Prior, state: Vector, out: Expansion, work: Vector) -> float:
+    record, centre, scale, (H, h) = data.records[t], prior.scaling.centre, prior.scaling.scale, out
+    p = len(h) - 1
     mean, covariance = fields(record, p, p + 1)
     weight = record[WEIGHT]
     z, work = take(work, p + 1)
@@ -36,19 +27,20 @@ def expand_gaussian(data: Data, slot: int, prior: Prior, state: Vector, H: Vecto
 
 
 @kernel
-def advance_gaussian(
-    data: Data,
-    slot: int,
+def _advance_moments(
+    data: TaskData,
+    t: int,
     prior: Prior,
     state: Vector,
-    expansion: tuple[VectorIn, VectorIn, float],
+    expansion: Expansion,
+    loss: float,
     noise: float,
     target: VectorIn,
     used: float,
     work: Vector,
 ) -> None:
     """Move θ to `target`, and sum the squared residuals from the centred moments."""
-    record, centre, scale, p = data[0][slot], prior[1], prior[2], len(target) - 1
+    record, centre, scale, p = data.records[t], prior.scaling.centre, prior.scaling.scale, len(target) - 1
     mean, covariance = fields(record, p, p + 1)
     raw, work = take(work, p + 1)
     pull, work = take(work, p + 1)
@@ -61,3 +53,6 @@ def advance_gaussian(
     # A few rows that fit exactly are no proof of so little noise, and rounding would then decide θ where they do not.
     least = 1e-6 * covariance[triangle(p) + p] * scale[p] * scale[p] if record[WEIGHT] < 4 * (p + 1) else 0.0
     state[RSS] = record[WEIGHT] * max(max(dot(raw, pull), 0.0) + offset * offset, least)
+
+
+FROM_MOMENTS = Likelihood(clear_state, _expand_moments, _advance_moments)

@@ -1,0 +1,69 @@
+"""An estimator as named arrays, and back. docs/file-format.md gives their meanings."""
+
+from typing import Any
+
+import numpy as np
+
+from .._input.checks import check_choice, check_flag, check_integer
+from .._input.schema import Schema
+from .._linalg.sums import sums_shapes
+from .._store.index import TaskIndex
+from .._store.layout import SavedArrays
+from .._store.records import KIND, MOMENTS, WEIGHT
+from .families import FAMILIES
+from .kernels.layout import FREEDOM, Prior, Scaling, summary_width
+from .learn import check_plan
+from .model import MixedModel, shared_layout
+from .scaling import plain_scaling
+from .task_data import DataPlan
+
+_NUMBERS = ("typical_noise", "trust", "coupling", "pooled_dof")
+
+
+def export(model: MixedModel) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    arrays = {"scaling/centre": model.scaling.centre, "scaling/scale": model.scaling.scale} | model.views
+    for h, prior in enumerate(model.priors):
+        arrays |= {f"effects{h}/{name}": getattr(prior, name) for name in ("ridge", "psi", "basis_covariance")}
+        arrays |= {f"effects{h}/{name}": np.array([getattr(prior, name)]) for name in _NUMBERS}
+    details = {"family": model.family.name, "keep_rows": model.plan.keep_rows, "seed": model.seed}
+    return details, dict(sorted((arrays | model.store.export()).items()))
+
+
+def _restore_prior(plan: DataPlan, scaling: Scaling, h: int, saved: SavedArrays) -> Prior:
+    d, own = plan.d, f"effects{h}/"
+    basis = saved.check(f"{own}basis", (None, d))
+    if not 1 <= len(basis) <= d + 1:
+        raise ValueError("its number of components is invalid")
+    saved.check(f"{own}A", sums_shapes(d, len(basis))["A"])  # before any allocation
+    check_plan(plan, len(basis) - 1)
+    ridge, psi = saved.take(f"{own}ridge", basis.shape), saved.take(f"{own}psi", (d,))
+    covariance = saved.take(f"{own}basis_covariance", (None, None))
+    numbers = [saved.take(own + name, (1,)).item() for name in _NUMBERS]
+    prior = Prior(plan.family.traits, scaling, plan.labels[h], basis, ridge, psi, covariance, *numbers)
+    positive = (ridge > 0).all() and (psi > 0).all() and prior.typical_noise > 0 and prior.trust > 0
+    if not (positive and 0 <= prior.coupling <= 1 and covariance.shape in ((0, 0), (d, d))):
+        raise ValueError("its prior is invalid")
+    return prior
+
+
+def restore(schema: Schema, classes: Any, index: TaskIndex, details: dict[str, Any], saved: SavedArrays) -> MixedModel:
+    """Refuses a state that no sequence of calls could have led to."""
+    family = FAMILIES[check_choice("family", details["family"], FAMILIES)]
+    if family.of_classes != (classes is not None):
+        raise ValueError("its classes do not match its loss")
+    columns = (saved.take(f"scaling/{name}", (schema.features + 1,)) for name in ("centre", "scale"))
+    scaling = family.with_units(plain_scaling(*columns))
+    plan = DataPlan(schema, classes, family, check_flag("keep_rows", details["keep_rows"]))
+    priors, store = [_restore_prior(plan, scaling, h, saved) for h in range(len(plan.labels))], plan.new_store()
+    for h, prior in enumerate(priors):
+        store.replace(**{f"summaries{h}": np.zeros((0, summary_width(plan.d, len(prior.basis) - 1)))})
+    store.restore(index, saved)
+    store.shared = np.zeros(shared_layout(priors).size)
+    model = MixedModel(plan, check_integer("seed", details["seed"], 0), store, priors)
+    saved.fill(model.views)
+    records = store.table("records")
+    if not ((records[:, KIND] == MOMENTS).all() and (records[:, WEIGHT] > 0).all()):
+        raise ValueError("a task's record is invalid")
+    if not all((model.summaries(h)[:, :FREEDOM] > 0).all() for h in range(len(priors))):
+        raise ValueError("a task's noise is invalid")
+    return model

@@ -1,0 +1,59 @@
+"""What a loss must provide."""
+
+import abc
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from ..._input.ids import Groups
+from ..kernels.layout import Scaling, Traits
+from ..kernels.likelihood import Likelihood
+
+
+class Posteriors(NamedTuple):
+    """Of rows' scores, in the user's units. All but the first two may be empty, if only means were asked for."""
+
+    means: np.ndarray
+    groups: Groups
+    variances: np.ndarray
+    noises: np.ndarray  # one a group: the variance of y, or for counts its dispersion
+    freedom: np.ndarray  # one a group: the degrees of freedom behind that noise
+    known: np.ndarray  # one a group: whether the task has been seen
+
+
+class Family(abc.ABC):
+    name: ClassVar[str]  # the `loss`, and the name in a file
+    traits: ClassVar[Traits]
+    on_rows: ClassVar[Likelihood]
+    on_moments: ClassVar[Likelihood | None] = None  # where a task's moments say all that its rows do
+    of_classes: ClassVar[bool] = False
+    positive_only: ClassVar[bool] = False
+
+    # Where calibration starts. A first coupling of zero stays so.
+    first_noise: ClassVar[float] = 1.0
+    first_coupling: ClassVar[float] = 0.0
+    psi_kept: ClassVar[float] = 1.0  # the share of ψ that is left when L is started from the same scatter
+
+    @property
+    def has_noise(self) -> bool:
+        return self.traits.least_noise < self.traits.most_noise
+
+    def check_target(self, y: np.ndarray) -> None:  # noqa: B027
+        """Refuse values that this loss cannot take. Whether they are finite is left to the kernels."""
+
+    def with_units(self, scaling: Scaling) -> Scaling:
+        """With the origin and unit of a score, and the unit of the noise."""
+        return scaling
+
+    def pool_noise(self, rss: np.ndarray, dof: np.ndarray, earlier: float) -> tuple[float, np.ndarray]:
+        """The noise of all tasks together, and the sums of squares to judge their differences by."""
+        # Never steadier than the family's own variance.
+        return max((rss.sum() + 1) / (dof.sum() + 1), 1.0), np.maximum(rss, dof)
+
+    @abc.abstractmethod
+    def expected(self, scores: list[Posteriors]) -> np.ndarray:
+        """The mean of y. There is a score for each linear model."""
+
+    def interval(self, scores: Posteriors, coverage: float) -> np.ndarray:
+        """Bounds for a new observation, as (rows, 2)."""
+        raise NotImplementedError(f"loss={self.name!r} has no intervals")

@@ -1,0 +1,33 @@
+"""Classes."""
+
+import math
+
+import numpy as np
+from scipy.special import log_expit, softmax
+
+from ..._jit.kernel import kernel
+from ..._linalg.glm import logistic_link
+from ..kernels.laplace import from_rows
+from ..kernels.layout import Traits
+from .family import Family, Posteriors
+
+
+@kernel
+def log_odds(slope: float, curvature: float) -> float:
+    """At a score of zero, the trials are 4 * curvature and the successes exceed half of them by -slope."""
+    return math.log((max(2.0 * curvature - slope, 0.0) + 0.5) / (max(2.0 * curvature + slope, 0.0) + 0.5))
+
+
+class Logistic(Family):
+    name = "logistic"
+    traits = Traits(1.0, 1.0, 0.0, 0.16, is_quadratic=False, blurs=True)
+    on_rows = from_rows(logistic_link, log_odds)
+    of_classes = True
+
+    def decisions(self, scores: list[Posteriors]) -> np.ndarray:
+        """Log odds, as (rows, classes). The probit approximation averages over a task's posterior."""
+        odds = [score.means / np.sqrt(1 + np.pi * score.variances / 8) for score in scores]
+        return np.column_stack(odds if len(odds) > 1 else [-odds[0], odds[0]])
+
+    def expected(self, scores: list[Posteriors]) -> np.ndarray:
+        return softmax(log_expit(self.decisions(scores)), axis=1)

@@ -1,0 +1,82 @@
+"""What can be read from an estimator beside its predictions."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._facade.learned import CandidateFit, CoefficientReport, Learned
+from .._input.checks import NO_NUMBERS
+from .._input.design import Design
+from . import learn
+from .kernels.layout import curvature_columns
+from .kernels.read import describe_tasks
+from .model import MixedModel
+from .scaling import NOTHING, in_user_units, pooled_moments
+
+
+class _Tasks(NamedTuple):
+    """As `describe_tasks` sets them."""
+
+    thetas: np.ndarray
+    codes: np.ndarray
+    variances: np.ndarray
+    misfits: np.ndarray
+
+
+class MixedReport(Learned):
+    """Methods that take h are about that linear model."""
+
+    model: MixedModel
+
+    def _describe(self, h: int, in_full: bool = False, summaries: np.ndarray | None = None) -> _Tasks:
+        effects, summaries = self.model.effects[h], self.model.summaries(h) if summaries is None else summaries
+        count, d = len(summaries), effects.d
+        rest = (np.empty((count, d)), np.empty(count)) if in_full else (NOTHING, NO_NUMBERS)
+        out = _Tasks(np.empty((count, d)), np.empty((count, effects.k)), *rest)
+        describe_tasks(summaries, effects.prior, *out, effects.work)
+        return out
+
+    def components(self, h: int) -> int:
+        return self.model.effects[h].k
+
+    def codes(self, h: int) -> np.ndarray:
+        return self._describe(h).codes
+
+    def thetas(self, h: int) -> np.ndarray:
+        return in_user_units(self._describe(h).thetas, self.model.scaling)
+
+    def population(self, h: int) -> np.ndarray:
+        return in_user_units(self.model.effects[h].basis[:1], self.model.scaling)[0]
+
+    def basis(self, h: int) -> np.ndarray:
+        return in_user_units(self.model.effects[h].basis[1:], self.model.scaling, with_origin=False).T
+
+    def coefficients(self) -> list[CoefficientReport]:
+        model, scaling, reports = self.model, self.model.scaling, []
+        labels = [None] if model.classes is None or len(model.classes) == 2 else model.classes.tolist()
+        for h, (effects, label) in enumerate(zip(model.effects, labels)):
+            thetas, codes, variances, misfits = self._describe(h, in_full=True)
+            errors = scaling.unit * np.sqrt(variances) * np.append(scaling.scale[:-1], 1.0)
+            misfits += (codes**2).sum(axis=1)  # an odd task with many rows gets a component of its own, and a vast code
+            thetas, basis = in_user_units(thetas, scaling), effects.basis[1:].T.copy()
+            reports.append(CoefficientReport(label, thetas, errors, codes, misfits, self.population(h), basis))
+        return reports
+
+    def score_gaps(self, slot: int) -> np.ndarray:
+        """Over the rows of all tasks."""
+        model = self.model
+        moments, gaps = pooled_moments(model.store.table("records"), model.scaling), np.zeros(len(model.store))
+        for h in range(len(model.effects)):
+            thetas = model.scaling.unit * self._describe(h).thetas
+            gaps += (((thetas - thetas[slot]) @ moments) * (thetas - thetas[slot])).sum(axis=1)
+        return gaps
+
+    def try_out(self, design: Design) -> list[CandidateFit]:
+        model, store, found = self.model, self.model.plan.new_store(), []
+        parts = [fits for _, fits in learn.settle(model, store, learn.add_rows(model.plan, store, design, 1.0, 1), 1)]
+        for h, effects in enumerate(model.effects):
+            summaries = np.vstack([fits[h].summaries for fits in parts])
+            tasks, curvatures = self._describe(h, True, summaries), summaries[:, curvature_columns(effects.d)]
+            codes = np.column_stack([np.ones(len(summaries)), tasks.codes])
+            found.append(CandidateFit(curvatures, codes, tasks.misfits, effects.sums.blocks, effects.prior.ridge))
+        return found

@@ -1,0 +1,71 @@
+"""What a fitted estimator shows of itself."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._facade.inspection import Inspectable
+from .._facade.model import locked
+from .._mixed.report import MixedReport
+
+
+class FittedAttributes(Inspectable):
+    _view = MixedReport
+
+    @locked
+    def _per_class(self, read: Callable[[MixedReport, int], Any], axis: int | None = None) -> Any:
+        """`read(report, h)` of the one linear model, or of each class's: a list, or an array stacked along `axis`."""
+        model = self._learned()
+        values = [read(MixedReport(model), h) for h in range(len(model.effects))]
+        return values[0] if len(values) == 1 else values if axis is None else np.stack(values, axis)
+
+    @property
+    def n_components_(self) -> Any:
+        """The k that the data chose."""
+        return self._per_class(MixedReport.components)
+
+    @property
+    def basis_(self) -> Any:
+        """L in the user's units, as (features + 1, k). The intercept is the last row."""
+        return self._per_class(MixedReport.basis)
+
+    @property
+    def codes_(self) -> Any:
+        """Each task's code on today's basis, as (tasks, k)."""
+        return self._per_class(MixedReport.codes)
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """Each task's coefficients, as (tasks, features), or (tasks, classes, features) past two classes."""
+        return self._per_class(lambda report, h: report.thetas(h)[:, :-1], axis=1)
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        """Each task's intercept."""
+        return self._per_class(lambda report, h: report.thetas(h)[:, -1], axis=1)
+
+    @property
+    def population_coef_(self) -> np.ndarray:
+        """The coefficients of a task never seen."""
+        return self._per_class(lambda report, h: report.population(h)[:-1], axis=0)
+
+    @property
+    def population_intercept_(self) -> Any:
+        """The intercept of a task never seen."""
+        return self._per_class(lambda report, h: float(report.population(h)[-1]), axis=0)
+
+    @property
+    @locked
+    def n_features_in_(self) -> int:
+        """The columns of X, the task's included."""
+        return self._learned().schema.count
+
+    @property
+    @locked
+    def feature_names_in_(self) -> np.ndarray:
+        """The names of X's columns, if they are all text."""
+        names = self._learned().schema.names
+        if names is None or not all(isinstance(name, str) for name in names):
+            raise AttributeError("feature_names_in_ needs a frame whose columns are named by text")
+        return np.array(names, dtype=object)
