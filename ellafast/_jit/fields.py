@@ -7,19 +7,20 @@ from typing import Any
 
 from numba import types
 from numba.core import cgutils
+from numba.core.typeconv import Conversion
 from numba.extending import lower_cast, models, register_model
 
 
 class Fields(types.NamedTuple):
     def __init__(self, members: Any, kind: type) -> None:
         super().__init__(members, kind)
-        self.name = f"Fields{self.name}"
+        self.name: str = f"Fields{self.name}"
 
     def can_convert_from(self, typing_context: Any, other: Any) -> Any:
         if getattr(other, "instance_class", None) is not self.instance_class:
             return None
         ratings = [typing_context.can_convert(*pair) for pair in zip(other, self)]
-        return None if None in ratings else max(ratings)
+        return None if None in ratings else max(*ratings, Conversion.safe)  # never "exact": it is another type
 
 
 register_model(Fields)(models.TupleModel)
