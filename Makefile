@@ -6,7 +6,7 @@ BIN = $(VENV)/bin
 PYTEST = -m pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 ASV = PATH="$(abspath $(BIN)):$$PATH" asv
 
-.PHONY: demo test lint test-bounds test-oldest test-3.13 test-long test-install
+.PHONY: demo test lint test-bounds test-widths test-oldest test-newest test-3.13 test-long test-install
 .PHONY: micro bench bench-compare bench-pages bench-smoke smoke-figures smoke-suites figures paper
 .PRECIOUS: $(VENV)/.has-%
 
@@ -24,10 +24,21 @@ lint: $(VENV)/.has-lint
 test-bounds: $(VENV)/.has-test
 	NUMBA_BOUNDSCHECK=1 $(BIN)/python $(PYTEST)
 
+test-widths: $(VENV)/.has-test
+	ELLAFAST_LANES=4 $(BIN)/python $(PYTEST)
+	ELLAFAST_LANES=8 $(BIN)/python $(PYTEST)
+
 test-oldest: $(VENV)/.has-uv
 	$(BIN)/uv venv --quiet --clear --python 3.11 .venv-oldest
 	$(BIN)/uv pip install --quiet --python .venv-oldest --resolution lowest-direct --editable ".[test]"
 	NUMBA_CACHE_DIR=.venv-oldest/kernels .venv-oldest/bin/python $(PYTEST)
+
+# The second install lifts the cap on Numba, and takes a release candidate if there is one.
+test-newest: $(VENV)/.has-uv
+	$(BIN)/uv venv --quiet --clear --python $(PYTHON) .venv-newest
+	$(BIN)/uv pip install --quiet --python .venv-newest --editable ".[test]"
+	$(BIN)/uv pip install --python .venv-newest --upgrade-package numba --upgrade-package llvmlite --prerelease allow numba
+	NUMBA_CACHE_DIR=.venv-newest/kernels .venv-newest/bin/python $(PYTEST)
 
 test-3.13:
 	$(MAKE) test PYTHON=python3.13 VENV=.venv-3.13

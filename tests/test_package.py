@@ -1,8 +1,7 @@
-"""The package as a whole: what it imports, and how its kernels are compiled and cached."""
+"""The package as a whole: its layout, what it imports, and what its kernels accept."""
 
 import ast
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -48,18 +47,37 @@ def test_imports_point_one_way():
                 assert not node.module.startswith("ellafast"), f"{file}: the cache key follows only relative imports"
 
 
+def test_one_folder_imports_the_compiler():
+    importers = set()
+    for file in PACKAGE.rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+            names += [node.module] if isinstance(node, ast.ImportFrom) and not node.level else []
+            if {name.split(".")[0] for name in names} & {"numba", "llvmlite"}:
+                importers.add(file.relative_to(PACKAGE).parts[0])
+    assert importers == {"_jit"}
+
+
+def test_no_private_file_lies_loose_at_the_top():
+    assert {file.name for file in PACKAGE.glob("_*.py")} == {"__init__.py", "__main__.py"}
+
+
 def test_a_first_task_imports_and_loads_only_what_it_needs():
     code = """
 import gc, sys, ellafast
 ellafast.ELLA(2).partial_fit([[1.0]], [1.0], 0)
-print(sorted({"sklearn", "pandas", "polars", "matplotlib", "dask", "pooch", "tqdm"} & set(sys.modules)))
-print([k.label for k in gc.get_objects() if type(k).__name__ == "Kernel" and k.overloads])
+heavy = {"sklearn", "pandas", "polars", "narwhals", "matplotlib", "dask", "pooch", "tqdm", "psutil", "lightgbm"}
+print(sorted(heavy & set(sys.modules)))
+[loaded] = [kernel for kernel in gc.get_objects() if type(kernel).__name__ == "Kernel" and kernel.overloads]
+def names(kernel):
+    return [kernel.__name__, *(name for part in kernel.parts for name in names(part))]
+print(*names(loaded))
 """
     ellafast.ELLA(2).partial_fit([[1.0]], [1.0], 0)
-    assert python(code).splitlines() == [
-        "[]",
-        "['step_learn_solve_basis_solve_system_solve_cholesky_summarize_linear']",
-    ]
+    imported, parts = python(code).splitlines()
+    assert imported == "[]"
+    assert "cholesky" in parts
+    assert not {"cg", "eigen", "logistic"} & set(parts.replace("_", " ").split())
 
 
 @pytest.mark.parametrize(("extra", "library"), [("plot", "matplotlib"), ("dask", "dask")])
@@ -68,35 +86,6 @@ def test_a_missing_extra_gives_its_install_command(extra, library):
         f"import sys; sys.modules[{library!r}] = None\ntry: import ellafast.{extra}\nexcept ImportError as e: print(e)"
     )
     assert f'pip install ".[{extra}]"' in python(code)
-
-
-@pytest.fixture
-def copied(tmp_path):
-    shutil.copytree(PACKAGE, tmp_path / "ellafast", ignore=shutil.ignore_patterns("__pycache__"))
-    return tmp_path
-
-
-SOLVE = """
-import numpy as np
-from ellafast._linalg.factor import solve_upper
-solve_upper(np.triu(np.ones((2, 2))), x := np.array([5.0, 2.0]))
-print(x[0], sum(solve_upper.stats.cache_hits.values()))
-"""
-
-
-def test_editing_a_callee_in_another_file_leaves_no_stale_code(copied):
-    assert [python(SOLVE, copied, NUMBA_CACHE_DIR="") for _ in range(2)] == ["3.0 0", "3.0 1"]
-    callee = copied / "ellafast/_linalg/dense.py"
-    callee.write_text(callee.read_text().replace("return total(partial)", "return 2.0 * total(partial)"))
-    assert python(SOLVE, copied, NUMBA_CACHE_DIR="") == "1.0 0"
-
-
-def test_it_runs_uncached_where_nothing_can_be_written(copied):
-    # A file where each folder would be: permissions would not stop root.
-    (blocked := copied / "ellafast/_linalg/__pycache__").touch()
-    nowhere = {"HOME": str(blocked), "XDG_CACHE_HOME": str(blocked), "NUMBA_CACHE_DIR": ""}
-    assert python(SOLVE, copied, **nowhere) == "3.0 0"
-    assert not list(copied.rglob("*.nbi"))
 
 
 def test_a_kernel_refuses_other_types_rather_than_misread_them():

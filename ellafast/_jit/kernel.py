@@ -10,20 +10,21 @@ cached function. A model then compiles only its own parts.
 
 import contextlib
 import functools
+import gc
 import hashlib
 import inspect
-import re
+import os
 import typing
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any, TypeVar, cast
 
+import llvmlite.binding
 import numpy as np
 from numba import config, types
-from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 
+from .cache import KernelCache, source_digest
 from .fields import Fields
 from .linking import EntryCompiler, compile_callee, with_globals
 
@@ -44,7 +45,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 # Fused multiply-adds and nothing else. Even "reassoc" lets LLVM fold math.isfinite to True.
 _FAST_MATH = frozenset({"contract"})
-_RELATIVE_IMPORT = re.compile(r"^from (\.+)([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+
+# A child would inherit a lock that nobody releases and a compiler stopped half-way, so a fork waits for both.
+# The hooks run from last to first, which is the order in which the compiler takes the locks.
+if hasattr(os, "register_at_fork"):
+    for _lock in (llvmlite.binding.ffi.lib._lock._lock, global_compiler_lock._lock):
+        os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def _numba_type(annotation: Any) -> Any:
@@ -58,82 +64,55 @@ def _numba_type(annotation: Any) -> Any:
     return Fields([_numba_type(member) for member in members], annotation)
 
 
-@functools.cache
-def _read_source(path: Path) -> tuple[bytes, list[Path]]:
-    """A file's bytes, and the files that it imports with a relative `from`."""
-    source, imported = path.read_bytes(), []
-    for dots, module, names in _RELATIVE_IMPORT.findall(source.decode()):
-        base = path.parents[len(dots) - 1].joinpath(*module.split("."))
-        if base.is_dir():
-            imported += [base / f"{name}.py" for name in ("__init__", *re.findall(r"\w+", names))]
-        else:
-            imported.append(base.with_suffix(".py"))
-    return source, [file for file in imported if file.is_file()]
-
-
-def _source_digest(files: set[Path]) -> str:
-    """A hash of these files and of all that they import. Numba's own key covers one file only."""
-    reached, pending = set(), list(files)
-    while pending:
-        if (path := pending.pop()) not in reached:
-            reached.add(path)
-            pending += _read_source(path)[1]
-    digest = hashlib.sha256(repr(config.BOUNDSCHECK).encode())
-    for path in sorted(reached):
-        digest.update(_read_source(path)[0])
-    return digest.hexdigest()[:16]
-
-
-class _Cache(FunctionCache):
-    """A file's name already stands for the code. Numba's own key would pickle the kernels in a closure."""
-
-    def _index_key(self, signature: Any, codegen: Any) -> Any:
-        return signature, codegen.magic_tuple()
+@contextlib.contextmanager
+def _compiling() -> Iterator[None]:
+    with global_compiler_lock:
+        collecting, jit_disabled = gc.isenabled(), config.DISABLE_JIT
+        try:
+            gc.disable()  # the compiler makes millions of objects, and searching them takes a tenth of its time
+            config.DISABLE_JIT = False  # kernels have no Python form, so that switch is left to the user's own code
+            yield
+        finally:
+            config.DISABLE_JIT = jit_disabled
+            if collecting:
+                gc.enable()
 
 
 class Kernel(CPUDispatcher):
     """A dispatcher that converts arguments to its declared signature instead of specialising."""
 
-    def __init__(self, function: Any, options: dict[str, Any], files: set[Path]) -> None:
-        super().__init__(function, targetoptions=options, pipeline_class=EntryCompiler)
-        parts = [cell.cell_contents for cell in function.__closure__ or ()]
+    def __init__(self, function: Any, options: dict[str, Any], parts: list["Kernel"]) -> None:
         if not all(isinstance(part, Kernel) for part in parts):
             raise TypeError(f"{function.__qualname__} may close over kernels only")
-        files = files.union(*(part.files for part in parts))
-        # Hash now, while the files on disk are still the ones that were imported.
-        self.digest = _source_digest(files)
-        self.files = files
-        self.label: str = "_".join([function.__name__, *(part.label for part in parts)])
-        if not parts:
-            self.label = function.__qualname__
-        function.__qualname__ = self.label
+        super().__init__(function, targetoptions=options, pipeline_class=EntryCompiler)
+        self.parts = parts
+        sources = source_digest(function.__module__)
+        self.cacheable: bool = sources is not None and all(part.cacheable for part in parts)
+        origin = function.__module__, function.__name__, function.__code__.co_firstlineno, sources
+        self.identity: str = hashlib.sha256(repr((origin, [part.identity for part in parts])).encode()).hexdigest()
+        # Symbols are named after this, and those of kernels cached by different processes must not clash.
+        function.__qualname__ = f"{function.__name__}_{self.identity[:16]}"
+        self._callee_type = None
 
     def ensure_compiled(self) -> None:
-        with global_compiler_lock:
-            if not self._can_compile:
-                return
-            signature = self._declared_signature()
-            parts = hashlib.sha256(self.label.encode()).hexdigest()[:8]  # a whole label can be too long for a file name
-            self.py_func.__qualname__ = f"{self.py_func.__name__}_{parts}_{self.digest}"
-            with contextlib.suppress(RuntimeError):  # no writable folder: compile in each process
-                self._cache = _Cache(self.py_func)
-            try:
-                self.compile(signature)
-            except OSError:  # the cache folder is full or unreadable
-                if not self.overloads:
-                    self._cache.disable()
-                    self.compile(signature)
-            self.disable_compile()
+        with _compiling():
+            if self._can_compile:
+                if self.cacheable:
+                    self._cache = KernelCache(self.py_func, self.identity, self.targetctx.codegen())
+                self.compile(self._declared_signature())
+                self.disable_compile()
 
     def _compile_for_args(self, *args: Any, **kwargs: Any) -> "Kernel":
         self.ensure_compiled()
         return self
 
-    @functools.cached_property
+    @property
     def _numba_type_(self) -> Any:
         """What Numba sees where another kernel names this one."""
-        with global_compiler_lock:
-            return compile_callee(self, self._declared_signature())
+        with _compiling():
+            if self._callee_type is None:
+                self._callee_type = compile_callee(self, self._declared_signature())
+            return self._callee_type
 
     def _declared_signature(self) -> tuple[Any, ...]:
         hints = typing.get_type_hints(self.py_func, include_extras=True)
@@ -142,7 +121,8 @@ class Kernel(CPUDispatcher):
 
 def _make(function: Function, **extra: Any) -> Function:
     options = {"nopython": True, "nogil": True, "_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
-    return cast(Function, Kernel(function, options | extra, {Path(function.__code__.co_filename)}))
+    parts = [cell.cell_contents for cell in function.__closure__ or ()]
+    return cast(Function, Kernel(function, options | extra, parts))
 
 
 def kernel(function: Function) -> Function:
@@ -168,8 +148,5 @@ def specialize(template: Function, **parts: Any) -> Function:
     cannot cache one that holds a kernel.
     """
     original = cast(Kernel, template)
-    source = original.py_func
-    function = with_globals(source, **parts)
-    function.__qualname__ = "_".join([source.__name__, *(part.label for part in parts.values())])
-    files = original.files.union(*(part.files for part in parts.values()))
-    return cast(Function, Kernel(function, original.targetoptions, files))
+    function = with_globals(original.py_func, **parts)
+    return cast(Function, Kernel(function, original.targetoptions, [*parts.values()]))

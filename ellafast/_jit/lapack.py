@@ -1,8 +1,12 @@
 """SciPy's BLAS and LAPACK, bound by symbol name so that the kernels which call them can be cached.
 
 `call("dpotrf", ...)` passes every argument by reference, as Fortran expects: an array as its first
-element, an integer as a C int, and a one-letter literal as a character. Nothing checks strides.
-Fortran reads a C-ordered matrix as its transpose.
+element, and a one-letter literal as a character. Nothing checks strides. Fortran reads a C-ordered
+matrix as its transpose.
+
+SciPy's integers have 32 bits or 64, depending on its build. Each one here gets 64, and a routine that
+expects 32 finds the same number in the first half, as Numba's platforms are little-endian. So the same
+machine code serves both. An array of integers can be scratch only: pivots would need the true width.
 """
 
 import math
@@ -30,7 +34,7 @@ def _by_reference(context: Any, builder: Any, value: Any, kind: Any) -> Any:
     if isinstance(kind, types.StringLiteral):
         value = ir.IntType(8)(ord(kind.literal_value))
     elif isinstance(kind, types.Integer):
-        value = context.cast(builder, value, kind, types.int32)
+        value = context.cast(builder, value, kind, types.int64)
     return cgutils.alloca_once_value(builder, value)
 
 
@@ -43,11 +47,11 @@ def call(typing_context: Any, routine: Any, *arguments: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         values = cgutils.unpack_tuple(builder, args[1])
         pointers = [_by_reference(context, builder, *pair) for pair in zip(values, arguments)]
-        info = cgutils.alloca_once_value(builder, ir.IntType(32)(0))
+        info = cgutils.alloca_once_value(builder, ir.IntType(64)(0))
         pointers = [builder.bitcast(pointer, cgutils.voidptr_t) for pointer in pointers + [info] * has_info]
         function_type = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t] * len(pointers))
         builder.call(cgutils.get_or_insert_function(builder.module, function_type, f"ellafast_{name}"), pointers)
-        return builder.load(info)
+        return builder.trunc(builder.load(info), ir.IntType(32))
 
     return types.int32(routine, types.StarArgTuple.from_types(arguments)), generate
 

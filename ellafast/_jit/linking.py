@@ -1,9 +1,9 @@
 """How kernels are linked: each one that Python calls is a single, self-contained LLVM module.
 
-Left alone, Numba optimises and emits a function again at every level of its callers, which doubles
-the compile time here. It also lets a module run whichever copy of a callee was loaded first, so the
-last bit of a result could depend on what a process did before. This file and `jit` are all that
-lean on Numba's internals.
+Left alone, Numba optimises and emits a function again at every level of its callers. Here a callee
+stays unoptimised until an entry point takes in a private copy of it, so an entry point's machine code
+is the same whatever the process compiled or loaded before. This overrides private hooks of Numba, as
+do `kernel.py` and `cache.py`, which is why `pyproject.toml` caps its version.
 """
 
 from types import FunctionType

@@ -6,6 +6,7 @@ tuple, is never negative, and addresses a run along the last axis, which must be
 """
 
 import operator
+import os
 from typing import Annotated, Any
 
 import llvmlite.binding
@@ -24,7 +25,10 @@ def _has_wide_registers() -> bool:
         return False
 
 
-LANES = 8 if _has_wide_registers() else 4
+# Either width runs on any processor, since LLVM splits a vector that is too wide. Tests force the other one.
+LANES = int(os.environ.get("ELLAFAST_LANES") or (8 if _has_wide_registers() else 4))
+if LANES not in (4, 8):
+    raise ValueError(f"ELLAFAST_LANES must be 4 or 8, not {LANES}")
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
