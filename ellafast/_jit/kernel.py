@@ -9,7 +9,6 @@ cached function. A model then compiles only its own parts.
 """
 
 import contextlib
-import functools
 import gc
 import hashlib
 import inspect
@@ -26,7 +25,7 @@ from numba.core.registry import CPUDispatcher
 
 from .cache import KernelCache, source_digest
 from .fields import Fields
-from .linking import EntryCompiler, compile_callee, with_globals
+from .linking import EntryCompiler, compile_callee
 
 Vector = Annotated[np.ndarray, types.Array(types.float64, 1, "C")]
 Matrix = Annotated[np.ndarray, types.Array(types.float64, 2, "C")]
@@ -81,7 +80,8 @@ def _compiling() -> Iterator[None]:
 class Kernel(CPUDispatcher):
     """A dispatcher that converts arguments to its declared signature instead of specialising."""
 
-    def __init__(self, function: Any, options: dict[str, Any], parts: list["Kernel"]) -> None:
+    def __init__(self, function: Any, options: dict[str, Any]) -> None:
+        parts = [cell.cell_contents for cell in function.__closure__ or ()]
         if not all(isinstance(part, Kernel) for part in parts):
             raise TypeError(f"{function.__qualname__} may close over kernels only")
         super().__init__(function, targetoptions=options, pipeline_class=EntryCompiler)
@@ -121,8 +121,7 @@ class Kernel(CPUDispatcher):
 
 def _make(function: Function, **extra: Any) -> Function:
     options = {"nopython": True, "nogil": True, "_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
-    parts = [cell.cell_contents for cell in function.__closure__ or ()]
-    return cast(Function, Kernel(function, options | extra, parts))
+    return cast(Function, Kernel(function, options | extra))
 
 
 def kernel(function: Function) -> Function:
@@ -138,15 +137,3 @@ def exact_kernel(function: Function) -> Function:
 def inline_kernel(function: Function) -> Function:
     """A small helper that is always merged into its caller."""
     return _make(function, fastmath=set(_FAST_MATH), forceinline=True)
-
-
-@functools.cache
-def specialize(template: Function, **parts: Any) -> Function:
-    """A copy of a kernel in which some global names stand for other kernels.
-
-    A model then compiles only its own learner and solver. Closures would do the same, but Numba
-    cannot cache one that holds a kernel.
-    """
-    original = cast(Kernel, template)
-    function = with_globals(original.py_func, **parts)
-    return cast(Function, Kernel(function, original.targetoptions, [*parts.values()]))

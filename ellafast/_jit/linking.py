@@ -51,17 +51,12 @@ class _EntryLibrary(_CalleeLibrary):
         builder.getModulePassManager().run(self._final_module, builder)
 
 
-def with_globals(function: Any, **names: Any) -> Any:
-    """A copy of a function in which these global names have other values."""
-    copy = FunctionType(function.__code__, function.__globals__ | names, function.__name__, None, function.__closure__)
-    copy.__annotations__, copy.__qualname__ = function.__annotations__, function.__qualname__
-    return copy
-
-
 def _with_own_range(function: Any) -> Any:
     """Numba types the name `range` itself, so `counting.count` comes in under another."""
-    copy, code = with_globals(function, _range=count), function.__code__
-    copy.__code__ = code.replace(co_names=tuple("_range" if name == "range" else name for name in code.co_names))
+    names = tuple("_range" if name == "range" else name for name in function.__code__.co_names)
+    code, scope = function.__code__.replace(co_names=names), function.__globals__ | {"_range": count}
+    copy = FunctionType(code, scope, function.__name__, None, function.__closure__)
+    copy.__qualname__ = function.__qualname__
     return copy
 
 
