@@ -22,3 +22,8 @@ def test_arrays_of_integers_find_what_a_dict_finds_as_tasks_arrive(arrivals, str
         slots, unknown = index.find(np.array(asked, np.int64), len(asked))
         assert slots.tolist() == [expected.get(task, -1) for task in asked]
         assert set(unknown) == set(asked) - set(expected)
+
+
+def test_levels_may_be_fractions_or_a_gap():
+    index = TaskIndex.of_saved([0.5, None, 2.0], are_levels=True)
+    assert index.find_keys([2, None, 0.5, 1.5]).tolist() == [2, 1, 0, -1]

@@ -59,7 +59,7 @@ def per_row(groups):
 # Roles
 
 
-@pytest.mark.parametrize("copies", [1, 5])
+@pytest.mark.parametrize("copies", [1, 150])
 def test_a_table_is_taken_apart_by_role(table, copies):
     columns = {"t": [5, 6], "x": [0.5, 2.0], "g": ["u", "v"], "c": ["b", "a"], "e": [0, 3], "flag": [True, False]}
     columns = {name: values * copies for name, values in columns.items()}
@@ -99,7 +99,7 @@ def test_bad_exposures(table, bad):
 
 
 def test_no_features_at_all(table):
-    for X in (table(t=[1, 2], g=[3, 3]), np.array([[1, 3], [2, 3]]), table(t=[1] * 9, g=["a"] * 9)):
+    for X in (table(t=[1, 2], g=[3, 3]), np.array([[1, 3], [2, 3]]), table(t=[1] * 300, g=["a"] * 300)):
         schema = learned(X, Roles(0, [1]))
         assert schema.features == 0 and read(schema, X).features.shape == (count_rows(X), 0)
 
@@ -117,6 +117,19 @@ def test_large_integers_beside_a_gap_stay_distinct():
     ids = [2**60, None, 2**60 + 1]
     for X in (pa.table({"g": ids}), pl.DataFrame({"g": ids}), pd.DataFrame({"g": pd.array(ids)})):
         assert per_row(read(learned(X, LEARN._replace(groups="g")), X).groupings[0]) == ids
+
+
+def test_a_list_of_rows_keeps_each_cell_as_it_is():
+    X = [[2**53, 0.5], [2**53 + 1, 1.5]]
+    assert per_row(read(learned(X, Roles(groups=0)), X).groupings[0]) == [2**53, 2**53 + 1]
+    X = [[np.timedelta64(12, "h"), 3]]
+    assert features(learned(X), X) == [[0.5, 3]]
+
+
+def test_levels_keep_their_names():
+    X = pd.DataFrame({"f": pd.Categorical([1.0, 0.5]), "m": ["a", 2.0], "d": pd.Categorical(pd.to_timedelta([0, 0]))})
+    X = pd.concat([X, X[:1].assign(m="b")])
+    assert learned(X).feature_names() == ["f=0.5", "f=1.0", "m=2", "m=a", "m=b", "d=0:00:00"]
 
 
 # Wide categories

@@ -9,8 +9,8 @@ import numpy as np
 from .._runtime.errors import InputTypeError
 from .checks import LARGEST, LEARN_GAPS, as_array, as_floats, is_missing
 from .frames import Cells
-from .ids import Groups, group_rows, one_id
-from .libraries import to_numpy, unpacked
+from .ids import Groups, as_column, group_column, one_id
+from .libraries import refuse_nested, to_numpy, unpacked
 from .times import TIMES, ExactTime, as_days, days_of, exactly, time_key
 
 CLOCKS = {"M": "date", "m": "duration"}
@@ -18,7 +18,10 @@ HOLDINGS = {"number": "numbers", "date": "dates", "duration": "durations", "cate
 
 
 def values_of(column: Any, name: str) -> np.ndarray:
-    return as_array(to_numpy(unpacked(column, name)), name)
+    values = as_array(to_numpy(unpacked(column, name)), name)
+    if values.ndim != 1:  # an extension type over structs
+        raise refuse_nested(name)
+    return values
 
 
 def _gaps_in(values: np.ndarray) -> np.ndarray:
@@ -83,25 +86,28 @@ def sorted_levels(levels: Iterable[Any]) -> list[Any]:
     return sorted(levels, key=rank)
 
 
-def _one_level(cell: Any, row: int | None, name: str) -> tuple[Any, Any]:
-    if isinstance(cell, float | np.floating) and math.isfinite(cell):  # such as 0.5, which no id may be
+def _one_level(cell: Any, row: int | None, name: str, keeps_floats: bool) -> tuple[Any, Any]:
+    is_float = isinstance(cell, float | np.floating) and math.isfinite(cell)
+    if is_float and (keeps_floats or cell % 1):  # such as 0.5, which no id may be
         return float(cell), float(cell)
     key = one_id(cell, row, name)[1]
-    level = str(cell) if type(cell).__name__ in ("Interval", "Period", "Timedelta") else key
+    level = str(cell) if type(cell).__name__ in ("Interval", "Period") else key
     return level, level
 
 
 def read_groups(column: Any, rows: int, name: str, learns_missing: bool, levels: bool = False) -> Groups:
     """The rows of each id in a grouping, or of each of a category's `levels`. Gaps are one group, None."""
+    column, source = as_column(column, rows, name)
+    are_floats = isinstance(column, np.ndarray) and column.dtype.kind == "f"
 
     def identify(cell: Any, row: int | None, name: str) -> tuple[Any, Any]:
         if not is_missing(cell):
-            return _one_level(cell, row, name) if levels else one_id(cell, row, name)
+            return _one_level(cell, row, name, are_floats) if levels else one_id(cell, row, name)
         if learns_missing:
             return None, None
         raise ValueError(f"{name}, row {row}: the value is missing ({cell!r}); NaN is not supported{LEARN_GAPS}")
 
-    return group_rows(column, rows, name, identify)
+    return group_column(column, source, name, identify)
 
 
 def _objects_as_days(values: np.ndarray, clock: str, name: str) -> np.ndarray:
@@ -113,7 +119,7 @@ def _objects_as_days(values: np.ndarray, clock: str, name: str) -> np.ndarray:
         days = days_of(exactly(_as_time(cell)))
         return days, days
 
-    groups = group_rows(values, len(values), name, identify)
+    groups = group_column(values, values, name, identify)
     if plain := [(t, cell) for t, cell in enumerate(groups.ids) if type(cell) is not float]:
         identify(plain[0][1], int(groups.rows_of(plain[0][0])[0]), name)  # an integer or text, which is its own id
     return groups.spread(np.array(groups.ids))

@@ -9,7 +9,6 @@ from .._runtime.errors import InputTypeError
 from .checks import FLOAT, as_array, as_floats, check_room, where
 from .libraries import PANDAS, Kind, Library, frame_library, kinds_of, refuse_nested
 
-_FEW_ROWS = 8  # up to here, Python's lists are quicker than an array for each column
 _SOME_ROWS = 4096  # up to here, one copy of all columns is quicker than a copy of each that is needed
 _NUMBERS = {Kind.PLAIN, Kind.NUMBER}
 _PLAIN_IDS = ({int}, {str})
@@ -66,6 +65,7 @@ class FrameCells(Cells):
         self.kinds = kinds_of(data, library)
         if Kind.NESTED in self.kinds:
             raise refuse_nested(f"X, column {self.names[self.kinds.index(Kind.NESTED)]!r}")
+        self._is_short = self.rows <= library.few_rows
         self._lists: list[list[Any]] = []
 
     def column(self, position: int) -> Any:
@@ -78,7 +78,7 @@ class FrameCells(Cells):
         return self._lists[position]
 
     def ids(self, position: int) -> Any:
-        if self.rows <= _FEW_ROWS and self.kinds[position] is not Kind.TIME:
+        if self._is_short and self.kinds[position] is not Kind.TIME:
             listed = self._listed(position)
             if set(map(type, listed)) in _PLAIN_IDS:
                 return listed
@@ -95,7 +95,7 @@ class FrameCells(Cells):
         if is_plain and (len(positions) == self.count or self.rows <= _SOME_ROWS):
             check_room(self.rows * self.count, "X")
             return _columns_of(self.data.to_numpy(), positions)
-        if self.rows > _FEW_ROWS or not _NUMBERS.issuperset(map(self.kinds.__getitem__, positions)):
+        if not self._is_short or not _NUMBERS.issuperset(map(self.kinds.__getitem__, positions)):
             return None
         try:
             columns = np.array(list(map(self._listed, positions)), FLOAT)
@@ -115,6 +115,11 @@ def listed_width(X: Any) -> int:
     """The columns of a list of rows, without converting it. Zero for anything else."""
     is_rows = isinstance(X, list | tuple) and len(X) > 0 and isinstance(X[0], list | tuple | np.ndarray)
     return len(X[0]) if is_rows and getattr(X[0], "shape", None) != () else 0
+
+
+def _may_be_coerced(array: np.ndarray) -> bool:
+    """In a list, NumPy rounds large integers beside floats, and takes integers beside durations for durations."""
+    return array.dtype.kind in "mM" or (array.dtype is FLOAT and bool((np.abs(array) >= 2.0**53).any()))
 
 
 def read_cells(X: Any) -> Cells:
@@ -138,6 +143,8 @@ def read_cells(X: Any) -> Cells:
             f"X must be 2-D, rows by features, but has shape {array.shape}. Reshape your data: X.reshape(1, -1) "
             "for one row, X.reshape(-1, 1) for one feature"
         )
+    if width and not isinstance(X[0], np.ndarray) and _may_be_coerced(array):
+        array = np.array(X, object)
     return Cells(X if is_masked else array)
 
 

@@ -173,6 +173,7 @@ def hash_table(entries: int) -> np.ndarray:
 
 def group_codes(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each group's first row, then `starts` and `order` as in `Groups`."""
+    codes = codes.astype(np.int64, copy=False)
     runs = kernels.count_runs(codes)
     room, found = min(runs, max(1024, len(codes) // 32)), -1
     while found < 0:
@@ -210,7 +211,7 @@ def _given_ids(column: Any, source: Any, rows: np.ndarray) -> list[Any]:
 
 
 def group_column(column: Any, source: Any, name: str, identify: Identify = one_id) -> Groups:
-    """`group_rows` after `as_column`."""
+    """`group_rows` after `as_column`. `identify` stands in for `one_id`; plain integers and text may bypass it."""
     if len(column) == 0:
         return Groups([], [], np.zeros(1, np.int64), NO_INTEGERS)
     firsts, starts, order = group_codes(equality_codes(column, name))
@@ -226,12 +227,11 @@ def group_column(column: Any, source: Any, name: str, identify: Identify = one_i
     return groups
 
 
-def group_rows(task: Any, rows: int, name: str = "task", identify: Identify = one_id) -> Groups:
-    """`identify` gives an id and its key as `one_id` does. Integers and text are their own, without it."""
+def group_rows(task: Any, rows: int, name: str = "task") -> Groups:
     if is_one_id(task):
-        given, key = identify(task, None, name)
+        given, key = one_id(task, name=name)
         return Groups([given], [key], np.array([0, rows], np.int64), NO_INTEGERS)
-    return group_column(*as_column(task, rows, name), name, identify)
+    return group_column(*as_column(task, rows, name), name)
 
 
 def stable_hashes(column: Any, name: str = "task") -> np.ndarray:

@@ -36,6 +36,7 @@ class Library(NamedTuple):
     take: Callable[[Any, np.ndarray], Any]
     to_numpy: Callable[[Any], np.ndarray]
     to_list: Callable[[Any], list[Any]]
+    few_rows: int = 8  # up to here, Python's lists are quicker than an array for each column
 
 
 def _pandas_dtype(dtype: Any) -> Any:
@@ -50,6 +51,7 @@ PANDAS = Library(
     take=lambda data, rows: data.iloc[rows],
     to_numpy=np.asarray,
     to_list=lambda series: series.tolist(),
+    few_rows=256,
 )
 POLARS = Library(
     names=lambda frame: frame.columns,

@@ -21,6 +21,10 @@ class _Shadowed:
     slot: int
 
 
+def _level_key(level: Any) -> Any:
+    return level if level is None or (type(level) is float and level == level) else key_of(level)
+
+
 def _loosely(task: Any) -> str:
     text = str(task).strip().casefold().removesuffix(" 00:00:00").removesuffix(".0")
     return text.lstrip("0") if text.isdigit() else text
@@ -29,15 +33,16 @@ def _loosely(task: Any) -> str:
 class TaskIndex:
     """The known ids, in order of arrival. An id's slot is its row in every per-task table."""
 
-    def __init__(self, ids: list[Any] | None = None) -> None:
-        self.ids = ids or []
+    def __init__(self, ids: list[Any] | None = None, are_levels: bool = False) -> None:
+        """Levels, unlike tasks, may also be fractions or None."""
+        self.ids, self._key_of = ids or [], _level_key if are_levels else key_of
         self._drop_lookups()
 
     @classmethod
-    def of_saved(cls, ids: Any) -> "TaskIndex":
+    def of_saved(cls, ids: Any, are_levels: bool = False) -> "TaskIndex":
         """From a list of ids, or an array of integer ones, checked to be distinct."""
         is_array = isinstance(ids, np.ndarray) and ids.dtype.kind == "i" and ids.ndim == 1
-        index = cls(ids.tolist() if is_array else list(ids))
+        index = cls(ids.tolist() if is_array else list(ids), are_levels)
         rising = is_array and (ids[1:] > ids[:-1]).all()
         if not (rising or (np.diff(np.sort(ids)).all() if is_array else index._are_distinct())):
             raise ValueError("a task appears twice")
@@ -46,12 +51,12 @@ class TaskIndex:
     @functools.cached_property
     def slots(self) -> dict[Any, int]:
         """By key. Built on first use, since prediction on an array of integer ids never needs it."""
-        keys = self.ids if set(map(type, self.ids)) <= PLAIN_IDS else map(key_of, self.ids)
+        keys = self.ids if set(map(type, self.ids)) <= PLAIN_IDS else map(self._key_of, self.ids)
         slots = dict(zip(keys, range(len(self.ids))))
         if len(slots) < len(self.ids):
             # An old file may hold one instant twice, in two zones. The first answers to it; the other keeps its slot.
             slots = {}
-            for slot, key in enumerate(map(key_of, self.ids)):
+            for slot, key in enumerate(map(self._key_of, self.ids)):
                 slots[_Shadowed(key, slot) if key in slots else key] = slot
         return slots
 
@@ -148,7 +153,7 @@ class TaskIndex:
         """The ids from this slot on that are 64-bit integers, and their slots."""
         keys, slots = self.ids[first:], np.arange(first, len(self.ids), dtype=np.int64)
         if set(map(type, keys)) != {int} or not -(2**63) <= min(keys) <= max(keys) < 2**63:
-            keys = list(map(key_of, keys))
+            keys = list(map(self._key_of, keys))
             fits = [t for t, key in enumerate(keys) if type(key) is int and -(2**63) <= key < 2**63]
             keys, slots = [keys[t] for t in fits], slots[fits]
         return np.array(keys, np.int64), slots
