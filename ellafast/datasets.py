@@ -64,7 +64,7 @@ def make_synthetic(
     y = np.einsum("tij,tj->ti", X, thetas).ravel()
     y += check_number("noise", noise) * rng.standard_normal(len(y))
     labels = y if kind == "regression" else (y > 0).astype(np.int64)
-    return X.reshape(-1, n_features), labels, np.repeat(np.arange(n_tasks), n_rows)
+    return X.reshape(-1, n_features), labels, np.repeat(np.arange(n_tasks, dtype=np.int64), n_rows)
 
 
 def fetch_landmine() -> TaskSet:
@@ -110,7 +110,7 @@ def _read(source: _Source) -> TaskSet:
 
     content = loadmat(_locate(source))
     Xs, ys = (content[name].ravel() for name in source.cells)
-    task = np.repeat(np.arange(len(Xs)), [len(X) for X in Xs])
+    task = np.repeat(np.arange(len(Xs), dtype=np.int64), [len(X) for X in Xs])
     return np.ascontiguousarray(np.vstack(Xs), np.float64), np.vstack(ys).ravel().astype(np.float64), task
 
 

@@ -166,23 +166,27 @@ class Schema:
     # Learning them
 
     @classmethod
+    def _of_numbers(cls, count: int, names: list[Any] | None, roles: Roles) -> "Schema":
+        roles = placed(roles, names, count)
+        check_one_role_each(roles, names)
+        return cls(count, names, **roles._asdict())
+
+    @classmethod
     def first(cls, X: Any, roles: Roles = NO_ROLES, categories: bool = False, whole: bool = True) -> "Schema":
         """The columns of a first X, or unless `whole` of a partition. Levels and gaps come from `grown_by`.
 
         Without `categories`, every feature is a plain number.
         """
         if categories and (width := listed_width(X)):
-            _check_features(cls(width, None, (at := placed(roles, None, width)).task, {}, *at[1:]).features)
+            _check_features(cls._of_numbers(width, None, roles).features)
         cells = read_cells(X)
         if cells.count == 0:
             raise ValueError(f"X has 0 feature(s) (shape={cells.data.shape}) while a minimum of 1 is required.")
-        roles = placed(roles, cells.names, cells.count)
-        check_one_role_each(roles, cells.names)
-        schema = cls(cells.count, cells.names, roles.task, {}, *roles[1:])
+        schema = cls._of_numbers(cells.count, cells.names, roles)
         if not categories:
             return schema
         holdings: dict[int, str | None] = {}
-        columns = sorted(set(range(cells.count)) - {roles.task, roles.exposure, *roles.groups})
+        columns = sorted(set(range(cells.count)) - {schema.task, schema.exposure, *schema.groups})
         _check_features(sum(map(cells.is_numeric, columns)) if cells.names else len(columns))
         cells = cells.unmasked(roles.learns_missing, advises=True)
         for c in columns:
@@ -201,7 +205,7 @@ class Schema:
             levels=levels,
             clocks={c: holding for c, holding in holdings.items() if holding and holding in CLOCKS.values()},
             blank=tuple(c for c, holding in holdings.items() if holding is None and roles.learns_missing),
-            is_fresh=bool(levels) or roles.learns_missing,
+            is_fresh=bool(levels) or schema.learns_missing,
             findings=None if whole else {},
         )
 
@@ -316,21 +320,17 @@ class Schema:
             findings[c] = found = merge_findings(each, one._place(c))
             if not found.is_declared:
                 check_not_numbers(found.levels, one.name(c))
-        return cls(one.count, one.names, one.task, {}, *one._roles[1:], is_fresh=True)._with(findings)
+        return cls(one.count, one.names, **one._roles._asdict(), is_fresh=True)._with(findings)
 
     # Reading X
 
     def _is_plain_array(self, X: Any) -> bool:
         return type(X) is np.ndarray and X.dtype is FLOAT and X.ndim == 2 and X.shape[1] == self.count
 
-    def positions(self, cells: Cells, model: str) -> list[int]:
-        """Where each of these columns stands in X."""
-        return _positions(self.names, self.count, cells, model)
-
     def _locate(self, cells: Cells, task: Any, model: str) -> list[int]:
-        """`positions`, where X lacks the task's column if `task` is given."""
+        """Where each of these columns stands in X, which lacks the task's column if `task` is given."""
         if self.task is None or task is None:
-            return self.positions(cells, model)
+            return _positions(self.names, self.count, cells, model)
         if cells.count == self.count:
             raise ValueError("the ids come both from task= and from task_column: leave out task= or that column")
         names = self.names and [name for c, name in enumerate(self.names) if c != self.task]
@@ -345,7 +345,7 @@ class Schema:
         if not self._plan.is_plain:
             return self.read_table(X, None, model).features
         cells = read_cells(X).unmasked(False, advises=False)
-        positions = self.positions(cells, model)
+        positions = _positions(self.names, self.count, cells, model)
         features = as_floats(cells.data, "X") if cells.names is None else cells.floats(positions)
         if features is None:
             check_room(cells.rows * self.count, "X")
@@ -377,11 +377,9 @@ class Schema:
         exposures = NO_NUMBERS
         if self.exposure is not None:
             exposures = read_exposures(cells, positions[self.exposure], self._place(self.exposure))
-        return Table(self.matrix(cells, positions, warns, centres), task, groupings, exposures)
+        return Table(self._encode(cells, positions, warns, centres), task, groupings, exposures)
 
-    def matrix(
-        self, cells: Cells, positions: list[int], warns: bool = True, centres: np.ndarray | None = None
-    ) -> np.ndarray:
+    def _encode(self, cells: Cells, positions: list[int], warns: bool, centres: np.ndarray | None) -> np.ndarray:
         plan = self._plan
         block = cells.floats([positions[c] for c in plan.numbers])
         if block is None and plan.is_plain and cells.names is None and not self.learns_missing:
@@ -486,17 +484,8 @@ class Schema:
         )
 
     @classmethod
-    def of(cls, cells: Cells, task: int | None = None, categories: bool = False, whole: bool = True) -> "Schema":
-        roles = Roles(task if task is None or cells.names is None else cells.names[task])
-        return dataclasses.replace(cls.first(cells, roles, categories, whole), is_fresh=False, findings=None)
-
-    def with_levels_of(self, cells: Cells, positions: list[int], rows: np.ndarray | None = None) -> "Schema":
-        weights = NO_NUMBERS if rows is None else 1.0 * np.bincount(rows, minlength=cells.rows)
-        return self._with(self._survey(cells, positions, weights))
-
-
-def is_declared_categorical(column: Any) -> bool:
-    return type(column.dtype).__name__ in ("CategoricalDtype", "Categorical", "Enum")
+    def of(cls, cells: Cells) -> "Schema":
+        return cls.first(cells)
 
 
 def _has_nan(array: np.ndarray) -> bool:
