@@ -5,11 +5,13 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 
 import ellafast
+from ellafast._jit.kernel import Vector, VectorIn, kernel
 from ellafast._linalg import dense
 
 PACKAGE = Path(ellafast.__file__).parent
@@ -31,7 +33,7 @@ def python(code, folder=None, **environment):
     done = subprocess.run(
         [sys.executable, "-c", code], cwd=folder, env=os.environ | environment, capture_output=True, text=True
     )
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout.strip()
 
 
@@ -93,3 +95,35 @@ def test_a_kernel_refuses_other_types_rather_than_misread_them():
     for packed in (np.ones(3, np.float32), np.ones(6)[::2]):
         with pytest.raises(TypeError, match="No matching definition"):
             dense.unpack(packed, np.empty((2, 2)))
+
+
+class Scaled(NamedTuple):
+    values: VectorIn
+    factor: float
+
+
+class Job(NamedTuple):
+    source: Scaled
+    out: Vector
+
+
+def test_fields_come_named_or_plain_and_are_checked_either_way():
+    @kernel
+    def scale(job: Job) -> None:
+        job.out[0] = job.source.factor * job.source.values[1]
+
+    @kernel
+    def relay(values: Vector, out: Vector) -> None:
+        scale(Job(Scaled(values, 5.0), out))
+
+    values, out = np.arange(4.0), np.zeros(1)
+    for factor, job in enumerate([Job(Scaled(values, 1.0), out), (Scaled(values, 2), out), ((values, 3.0), out)], 1):
+        scale(job)
+        assert out[0] == factor
+    relay(values, out)
+    assert out[0] == 5
+    wrong = [(values.astype(np.float32), 1.0), (values[::2], 1.0), (values[None], 1.0), (1.0, values)]
+    jobs = [Job(Scaled(*source), out) for source in wrong] + [(source, out) for source in [*wrong, (values,)]]
+    for job in [*jobs, ((values, 1.0), np.frombuffer(bytes(8))), Scaled((values, 1.0), out)]:
+        with pytest.raises(TypeError, match="No matching definition"):
+            scale(job)
