@@ -2,6 +2,7 @@
 
 import compileall
 import os
+import pickle
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from ellafast._jit.simd import LANES
 from ellafast._runtime import limits
+from tests.models import KINDS, same
 from tests.test_package import PACKAGE, python
 
 # Prints the result, and whether the kernel came from the cache.
@@ -93,6 +96,30 @@ print([kernel() for kernel in kernels], [len(kernel.stats.cache_hits) for kernel
 def test_each_width_has_its_own_cache(copied):
     runs = [python(SOLVE, copied, ELLAFAST_LANES=lanes) for lanes in "484"]
     assert runs == ["3.0 0", "3.0 0", "3.0 1"]
+
+
+def test_the_other_vector_width(tmp_path):
+    """Nearly all its time is compiling, so it takes a sample. `make test-widths` runs everything."""
+    kinds = [kind for kind in KINDS if kind.name in ("cholesky", "regressor", "classifier")]
+    chosen = "test_building_blocks or test_every_spectrum"
+    code = f"""
+import pickle, pytest
+from ellafast._jit.simd import LANES
+from tests.models import KINDS
+assert LANES != {LANES}
+assert pytest.main(["tests/kernels", "-k", {chosen!r}, "-p", "no:cacheprovider"]) == 0
+models = [kind.new().fit(*kind.data()) for kind in KINDS if kind.name in {[kind.name for kind in kinds]}]
+with open({str(tmp_path / "models")!r}, "wb") as file:
+    pickle.dump(models, file)
+"""
+    python(code, PACKAGE.parent, ELLAFAST_LANES=str(12 - LANES))
+    for kind, there in zip(kinds, pickle.loads((tmp_path / "models").read_bytes()), strict=True):
+        X, y, task = kind.data()
+        here = kind.new().fit(X, y, task)
+        same(kind.output(there, X, task), kind.output(here, X, task))
+        for model in (here, there):  # nothing that is stored may depend on the width
+            model.partial_fit(X[:9], y[:9], task[:9])
+        same(kind.output(there, X, task), kind.output(here, X, task))
 
 
 def flip(stored, at):
