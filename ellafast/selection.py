@@ -46,7 +46,7 @@ def _read_candidates(model: Any, state: Any, candidates: Mapping[Any, Any]) -> D
             raise type(error)(f"candidate {task!r}: {error}") from None
         parts.append((X, y))
     Xs, ys = zip(*parts)
-    starts = np.cumsum([0, *map(len, ys)])
+    starts = np.cumsum([0, *map(len, ys)], dtype=np.int64)
     return Design(
         np.vstack(Xs), np.concatenate(ys), NO_NUMBERS, Groups([*candidates], [*range(len(ys))], starts, NO_INTEGERS)
     )

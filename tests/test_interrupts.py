@@ -1,8 +1,9 @@
 """Ctrl-C at any line leaves the model before the call or after it, and no good file is ever replaced by a bad one."""
 
+import concurrent.futures
+import contextlib
 import copy
 import sys
-import threading
 
 import numpy as np
 import pandas as pd
@@ -26,22 +27,20 @@ def interrupt_at(line, call):
             raise KeyboardInterrupt
         return trace
 
-    sys.settrace(trace)
-    try:
-        call()
-    except (KeyboardInterrupt, ValueError):
-        pass
-    finally:
-        sys.settrace(None)
+    def run():
+        sys.settrace(trace)
+        with contextlib.suppress(KeyboardInterrupt, ValueError):
+            call()
+
+    # On its own thread: an exception from a tracer can leave Python's record of the handled exception behind.
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        pool.submit(run).result()
     return ran
 
 
-def from_another_thread(model):
-    found = []
-    thread = threading.Thread(target=lambda: found.append(fingerprint(model)), daemon=True)
-    thread.start()
-    thread.join(20)
-    return found[0]
+def is_open(model):
+    """To a thread other than the interrupted one."""
+    return model._lock.acquire(blocking=False) and not model._lock.release()
 
 
 def calls_of(kind):
@@ -71,7 +70,8 @@ def test_an_interrupt_at_any_line(kind, name, monkeypatch):
     for line in range(1, count + 1) if count < 500 else np.random.default_rng(0).permutation(count)[:500] + 1:
         model = copy.deepcopy(start)
         interrupt_at(line, lambda model=model: call(model))
-        found = from_another_thread(model)
+        assert is_open(model), line
+        found = fingerprint(model)
         assert found in allowed, line
         if found == allowed[0] and line % 7 == 0:
             interrupt_at(0, lambda model=model: call(model))

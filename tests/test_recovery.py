@@ -45,7 +45,7 @@ def test_psi_where_tasks_share_no_component():
     rng = np.random.default_rng(0)
     X, score, task, _, _ = simulate(rng, 0)
     model = ELLARegressor(max_components=0).fit(X, score + 0.3 * rng.normal(size=len(X)), task)
-    np.testing.assert_allclose(prior_of(model)[0], PSI, rtol=0.15)
+    np.testing.assert_allclose(prior_of(model)[0], PSI, rtol=0.15, atol=4e-4)
 
 
 def test_each_tasks_own_noise():

@@ -26,7 +26,7 @@ class Predictor(Model):
         """The columns and classes of a new model."""
         cells = read_cells(X)
         rows = check_has_rows(cells.data)
-        schema = Schema.of(cells)
+        schema = Schema.first(cells)
         if self.learner != "logistic":
             return schema, None
         return schema, first_classes(y, read_weights(sample_weight, rows), rows, classes, most=2)

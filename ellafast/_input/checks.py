@@ -108,14 +108,6 @@ def read_numbers(values: Any, name: str, rows: int) -> np.ndarray:
     return as_floats(as_vector(values, name, rows), name)
 
 
-def read_target(y: Any, rows: int, counts: bool) -> np.ndarray:
-    y = read_numbers(y, "y", rows)
-    if counts and (y < 0).any():
-        row = int(np.argmax(y < 0))
-        raise ValueError(f"y, row {row} is negative ({y[row]}), but loss='poisson' needs counts")
-    return y
-
-
 def check_finite(array: np.ndarray, name: str, columns: Sequence[Any] | None = None, advice: bool = False) -> None:
     """Raise for the first cell that is not finite or whose square is not."""
     if array.size == 0 or (array.min() > -LARGEST and array.max() < LARGEST):

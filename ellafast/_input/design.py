@@ -37,7 +37,7 @@ def gather_rows(
         check_finite(X, "X", names)
         check_finite(y, "y")
         kept = np.flatnonzero(weights)
-        codes = groups.spread(np.arange(len(groups.ids)))[kept]
+        codes = groups.spread(np.arange(len(groups.ids), dtype=np.int64))[kept]
         firsts, starts, order = group_codes(codes)
         left = codes[firsts].tolist()
         order = kept[order] if len(order) else kept

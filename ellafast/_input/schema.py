@@ -483,10 +483,6 @@ class Schema:
             and (self.learns_missing or not has_gaps)
         )
 
-    @classmethod
-    def of(cls, cells: Cells) -> "Schema":
-        return cls.first(cells)
-
 
 def _has_nan(array: np.ndarray) -> bool:
     return array.size > 0 and math.isnan(array.min())

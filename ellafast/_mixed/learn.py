@@ -59,7 +59,7 @@ def calibrated(
     scaling = plan.family.with_units(find_scaling(records, plan.d - 1))
     priors = [first_prior(plan.family, label, scaling) for label in plan.labels]
     everyone, chosen = (
-        remote or plan.shards(store, np.arange(count), options.threads),
+        remote or plan.shards(store, np.arange(count, dtype=np.int64), options.threads),
         calibrate.choose_sample(count, seed),
     )
     sample, last_share = everyone, 0.0

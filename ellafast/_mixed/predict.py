@@ -14,7 +14,7 @@ from .model import MixedModel
 def score_rows(model: MixedModel, X: np.ndarray, slots: np.ndarray, in_full: bool, threads: int) -> list[Posteriors]:
     """One result a linear model. `slots` has one entry a row, or one for all; -1 is a task never seen."""
     if len(slots) == 1:
-        starts, order, parts = np.array([0, len(X)]), NO_INTEGERS, [slice(0, 1)]
+        starts, order, parts = np.array([0, len(X)], np.int64), NO_INTEGERS, [slice(0, 1)]
     else:
         firsts, starts, order = group_codes(slots)
         slots, d = slots[firsts], model.plan.d

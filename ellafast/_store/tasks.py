@@ -130,7 +130,7 @@ class TaskStore:
     def open_many(self, ids: list[Any], keys: list[Any]) -> np.ndarray:
         """Begin a change to distinct tasks, known or new, and return their slots."""
         if len(keys) == 1:
-            return np.array([self.open_one(ids[0], keys[0])])
+            return np.array([self.open_one(ids[0], keys[0])], np.int64)
         slots = self.index.find_keys(keys)
         self._begin(slots[slots >= 0])
         return self.admit(ids, keys, slots)
@@ -159,7 +159,7 @@ class TaskStore:
         if not self.has_rows:
             return NO_INTEGERS
         if len(slots) == 1:
-            return np.array([self.place_one(slots.item(), groups.starts.item(1))])
+            return np.array([self.place_one(slots.item(), groups.starts.item(1))], np.int64)
         earlier = self.extents[slots, COUNT]
         sizes = earlier + np.diff(groups.starts)
         ends = self.used + np.cumsum(sizes)

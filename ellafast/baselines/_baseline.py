@@ -57,7 +57,7 @@ class Fit:
 
 def index_of(groups: Groups) -> TaskIndex:
     index = TaskIndex()
-    index.admit(groups.ids, groups.keys, np.full(len(groups.ids), -1))
+    index.admit(groups.ids, groups.keys, np.full(len(groups.ids), -1, np.int64))
     return index
 
 
