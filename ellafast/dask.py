@@ -16,12 +16,15 @@ except ImportError as error:
 
 from ._cluster import worker
 from ._cluster.remote import RemoteShards, literal
-from ._ella.settings import Settings
 from ._facade.persistent import Persistent
 from ._input.ids import key_of
 from ._input.labels import find_classes
 from ._input.schema import Roles, Schema
+from ._input.weights import WeightSurvey
 from ._mixed import learn
+from ._mixed.families import FAMILIES
+from ._mixed.rebuild import calibrated
+from ._mixed.task_data import DataPlan
 from ._store.records import WEIGHT
 from .ella import ELLA
 
@@ -41,83 +44,100 @@ def _check(model: Any, frame: Any, **columns: Any) -> None:
             raise ValueError(f"{argument}={name!r} is not a column of the frame, which has {list(frame.columns)[:20]}")
 
 
-def _survey(frame: Any, names: list[Any], roles: Roles, categories: bool, labels: Any) -> tuple[Schema, Any]:
+def _survey(
+    frame: Any, names: list[Any], roles: Roles, categories: bool, labels: Any, weights: Any
+) -> tuple[Schema, Any]:
     """The columns with all their levels, and the distinct labels. Plain numbers need no pass over the rows."""
     schema = Schema.first(frame._meta_nonempty[names], roles)
     numeric = all(
         getattr(frame.dtypes[name], "kind", "O") in "fiub" for c, name in enumerate(names) if c != schema.task
     )
-    if labels is None and (numeric or not categories):
+    if labels is None and not roles.learns_missing and (numeric or not categories):
         return schema, None
-    look, settings = dask.delayed(worker.survey), (literal(names), literal(roles), categories, labels)
+    look, settings = (
+        dask.delayed(worker.survey),
+        [literal(value) for value in (names, roles, categories, labels, weights)],
+    )
     if not (found := list(filter(None, dask.compute(*(look(part, *settings) for part in frame.to_delayed()))))):
         raise ValueError("the frame has no rows")
     schemas, seen = zip(*found)
     return Schema.merged(list(schemas)), None if labels is None else np.concatenate(seen)
 
 
-def _summaries(frame: Any, reader: worker.Reader, settings: Settings) -> worker.Summaries:
-    """Every task's moments, merged up a tree on the workers, in order of first appearance."""
-    shared = literal(reader), literal(settings)
-    parts = [dask.delayed(worker.summarize)(partition, *shared) for partition in frame.to_delayed()]
+def _summaries(frame: Any, reader: worker.Reader, plan: DataPlan) -> worker.Summaries:
+    """Every task's tables, merged up a tree on the workers, in order of first appearance."""
+    how, what = literal(reader), literal(plan)
+    parts = [dask.delayed(worker.summarize)(partition, how, what) for partition in frame.to_delayed()]
     while len(parts) > 1:
-        parts = [dask.delayed(worker.merge)(*parts[at : at + _FAN_IN]) for at in range(0, len(parts), _FAN_IN)]
+        parts = [dask.delayed(worker.merge)(what, *parts[at : at + _FAN_IN]) for at in range(0, len(parts), _FAN_IN)]
     if (merged := parts[0].compute()) is None:
         raise ValueError("the frame has no rows")
-    return worker.Summaries(merged.ids, np.array(merged.records))
+    return merged._replace(tables={name: np.array(table) for name, table in merged.tables.items()})
 
 
-def _fit_ella(model: ELLA, frame: Any, reader: worker.Reader, ids: list[Any], records: np.ndarray) -> Any:
-    state, keys = model._new_state(reader.schema, reader.classes), list(map(key_of, ids))
+def _whole_tasks(frame: Any, task: Any) -> list[Any]:
+    """Partitions in which each task has all its rows."""
+    meta = worker.with_task_hashes(frame._meta, task, "hash")
+    hashed = frame.map_partitions(worker.with_task_hashes, literal(task), "hash", meta=meta, enforce_metadata=False)
+    names = literal(frame.columns)
+    return [dask.delayed(worker.with_names)(part, names) for part in hashed.shuffle(on="hash").to_delayed()]
+
+
+def _fit_ella(model: ELLA, frame: Any, reader: worker.Reader) -> Any:
+    ids, tables, _ = _summaries(frame, reader, DataPlan(reader.schema, None, FAMILIES["squared_error"], False))
+    state, keys, records = model._new_state(reader.schema, reader.classes), list(map(key_of, ids)), tables["records"]
     if model.learner == "linear":
         state.summarizer.check_unique(records, ids)
     else:
         shared, slots = (literal(reader), literal(model._settings)), dict(zip(keys, range(len(keys))))
-        whole_tasks = frame.shuffle(on=[reader.task]).to_delayed()
-        for part in filter(None, dask.compute(*(dask.delayed(worker.summarize)(p, *shared) for p in whole_tasks))):
-            records[[slots[key_of(task)] for task in part.ids]] = part.records
+        fits = (dask.delayed(worker.fit_tasks)(part, *shared) for part in _whole_tasks(frame, reader.task))
+        for part in filter(None, dask.compute(*fits)):
+            records[[slots[key_of(task)] for task in part.ids]] = part.tables["records"]
     state.store.atomically(state.learn_records, records, ids, keys)
     return state
 
 
-def _fit_estimator(model: Any, frame: Any, reader: worker.Reader, ids: list[Any], records: np.ndarray) -> Any:
+def _fit_estimator(model: Any, frame: Any, reader: worker.Reader) -> Any:
     plan, remote = model._plan(reader.schema, reader.classes), None
-    data = plan.new_store()
+    (ids, tables, weights), data = _summaries(frame, reader, plan), plan.new_store()
+    if weights:
+        WeightSurvey.merged(weights).check(is_first=True)
     data.admit(ids, list(map(key_of, ids)))
-    data.replace(records=records)
+    data.replace(**tables)
     if plan.needs_rows:  # each pass expands the rows again, so it runs where they are
         load, shared = dask.delayed(worker.load_shard), [literal(value) for value in (reader, plan, data.index)]
-        shards = dask.persist(*(load(part, *shared) for part in frame.shuffle(on=[reader.task]).to_delayed()))
+        shards = dask.persist(*(load(part, *shared) for part in _whole_tasks(frame, reader.task)))
         remote = RemoteShards(list(shards), list(dask.compute(*map(dask.delayed(worker.slots_of), shards))))
-    return learn.calibrated(plan, model._seed(), data, records[:, WEIGHT].sum(), model._options(), remote)
+    state = calibrated(plan, model._seed(), data, tables["records"][:, WEIGHT].sum(), model._options(), remote)
+    learn.warn_of_wild(state, np.flatnonzero(~state.tame()))
+    return state
 
 
-def fit(model: AnyModel, frame: Any, *, y: Any, task: Any) -> AnyModel:
-    """`model.fit` on a Dask DataFrame, whose columns other than `y` and `task` are the features.
+def fit(model: AnyModel, frame: Any, *, y: Any, task: Any, sample_weight: Any = None) -> AnyModel:
+    """`model.fit` on a Dask DataFrame, whose columns other than `y`, `task` and `sample_weight` are X.
 
     A task's rows may span partitions. The model is an ordinary one that holds no rows, so for
     classes, counts or your own learner it must have `keep_rows=False`.
     """
     own: Any = model
-    _check(own, frame, y=y, task=task)
+    others = {"y": y, "task": task} | ({} if sample_weight is None else {"sample_weight": sample_weight})
+    _check(own, frame, **others)
     is_ella = isinstance(own, ELLA)
     family, roles = (None, Roles()) if is_ella else (own._family(), own._roles())
     of_classes = own.learner == "logistic" if family is None else family.of_classes
     if own.keep_rows and (own.learner != "linear" if family is None else family.on_moments is None):
         raise ValueError("the rows stay on the workers, so a model of classes or counts needs keep_rows=False")
-    names = [name for name in frame.columns if name != y and (name != task or roles.task is not None)]
-    if not names or y == task:
-        raise ValueError("the frame needs separate columns for y, the task and at least one feature")
+    names = [name for name in frame.columns if name not in others.values() or (name == task and roles.task is not None)]
+    if not names or len(set(others.values())) < len(others):
+        raise ValueError(f"the frame needs separate columns for {', '.join(others)} and at least one feature")
     if (position := Schema.first(frame._meta_nonempty[names], roles).task) is not None and names[position] != task:
         raise ValueError(f"task={task!r} differs from the model's task_column, {names[position]!r}")
     if not is_ella:
         own._options()  # to refuse bad settings before any work
-    schema, labels = _survey(frame, names, roles, not is_ella, y if of_classes else None)
+    schema, labels = _survey(frame, names, roles, not is_ella, y if of_classes else None, sample_weight)
     classes = None if labels is None else find_classes(labels, None, 2 if is_ella else None)
-    reader = worker.Reader(schema, classes, y, task, family)
-    summaries = _summaries(frame, reader, Settings(k=1))
-    state = (_fit_ella if is_ella else _fit_estimator)(own, frame, reader, *summaries)
-    own._adopt(state)
+    reader = worker.Reader(schema, classes, y, task, sample_weight, family)
+    own._adopt((_fit_ella if is_ella else _fit_estimator)(own, frame, reader))
     return model
 
 
@@ -131,4 +151,4 @@ def predict(model: Any, frame: Any, *, task: Any) -> Any:
         raise ValueError(f"the frame lacks the model's columns {missing}")
     dtype = float if state.classes is None else pandas.Series(state.classes).dtype
     empty = pandas.Series([], index=frame._meta.index, dtype=dtype, name="prediction")
-    return frame.map_partitions(worker.predict, literal(model), names, task, literal(empty), meta=empty)
+    return frame.map_partitions(worker.predict, literal((model, names, task, empty)), meta=empty)

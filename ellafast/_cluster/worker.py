@@ -8,23 +8,26 @@ import numpy as np
 
 from .._ella.settings import Settings
 from .._ella.summarizer import Summarizer
-from .._input.checks import NO_NUMBERS, read_numbers
+from .._input.checks import read_numbers, read_weights
 from .._input.design import Design, gather_rows
-from .._input.ids import key_of
+from .._input.ids import stable_hashes
 from .._input.labels import encode_labels
 from .._input.schema import Roles, Schema
+from .._input.weights import WeightSurvey
 from .._mixed import learn
 from .._mixed.families import Family
 from .._mixed.shards import Shard
 from .._mixed.task_data import DataPlan
-from .._runtime.memory import scratch
 from .._store.index import TaskIndex
-from .._store.merge import merge_records
+from .._store.tasks import TaskStore
 
 
 class Summaries(NamedTuple):
+    """Of some rows, with a row in each table for each of their tasks."""
+
     ids: list[Any]
-    records: np.ndarray
+    tables: dict[str, np.ndarray]
+    weights: list[WeightSurvey]
 
 
 class Reader(NamedTuple):
@@ -34,56 +37,87 @@ class Reader(NamedTuple):
     classes: np.ndarray | None
     y: Any
     task: Any
+    sample_weight: Any
     family: Family | None
 
-    def design(self, partition: Any) -> Design:
+    def design(self, partition: Any) -> Design | None:
+        """None if it has no rows that count."""
+        if (weights := _weights_in(partition, self.sample_weight)) is None:
+            return None
         task, count = partition[self.task] if self.schema.task is None else None, len(partition)
-        table = self.schema.read_table(partition[self.schema.names], task, "the model")
+        table = self.schema.read_table(partition[self.schema.names], task, "the model", warns=False)
         if self.classes is None:
             y = read_numbers(partition[self.y], "y", count)
         else:
-            y = encode_labels(partition[self.y], self.classes, count, NO_NUMBERS)
+            y = encode_labels(partition[self.y], self.classes, count, weights)
         if self.family is not None:
             self.family.check_target(y)
-        return gather_rows(table.features, y, NO_NUMBERS, table.task)
+        return gather_rows(table.features, y, weights, table.task, self.schema.source_names())
 
 
-def survey(partition: Any, names: list[Any], roles: Roles, categories: bool, y: Any) -> tuple[Schema, Any] | None:
+def _weights_in(partition: Any, column: Any) -> np.ndarray | None:
+    if not len(partition) or (
+        column is not None and not read_numbers(partition[column], "sample_weight", len(partition)).any()
+    ):
+        return None
+    return read_weights(None if column is None else partition[column], len(partition))
+
+
+def with_task_hashes(partition: Any, task: Any, name: str) -> Any:
+    """Under text names, as a shuffle needs. Dask's own hash would tell equal ids apart by their dtype or unit."""
+    return partition.set_axis([f"c{c}" for c in range(partition.shape[1])], axis=1).assign(
+        **{name: stable_hashes(partition[task])}
+    )
+
+
+def with_names(partition: Any, names: Any) -> Any:
+    return partition.iloc[:, : len(names)].set_axis(names, axis=1)
+
+
+def survey(
+    partition: Any, names: list[Any], roles: Roles, categories: bool, y: Any, sample_weight: Any
+) -> tuple[Schema, Any] | None:
     """A partition's columns with their levels and, if `y` is given, its distinct labels."""
-    if not len(partition):
+    if (weights := _weights_in(partition, sample_weight)) is None:
         return None
     X = partition[names]
-    schema = Schema.first(X, roles, categories, whole=False).grown_by(X, None, NO_NUMBERS, "the model")
-    return schema, None if y is None else np.asarray(partition[y].drop_duplicates())
+    schema = Schema.first(X, roles, categories, whole=False).grown_by(X, None, weights, "the model")
+    counted = partition[weights > 0] if len(weights) else partition
+    return schema, None if y is None else np.asarray(counted[y].drop_duplicates())
 
 
-def summarize(partition: Any, reader: Reader, settings: Settings) -> Summaries | None:
-    if not len(partition):
+def _summaries(store: TaskStore, weights: list[WeightSurvey]) -> Summaries:
+    return Summaries(store.index.ids, {name: store.table(name).copy() for name in store.tables}, weights)
+
+
+def summarize(partition: Any, reader: Reader, plan: DataPlan) -> Summaries | None:
+    """The tables that can be merged: moments, ranges and amounts."""
+    if (design := reader.design(partition)) is None:
         return None
-    store = Summarizer(settings, reader.schema).summarize(reader.design(partition))
-    return Summaries(store.index.ids, store.table("records").copy())
+    learn.add_rows(plan, store := plan.new_store(with_rows=False), design, 1.0, 1)
+    return _summaries(store, [WeightSurvey.of(design)] if len(design.weights) else [])
 
 
-def merge(*parts: Summaries | None) -> Summaries | None:
-    """Moments of the same tasks, merged, in order of first appearance."""
-    index, slots, present = TaskIndex(), [], [part for part in parts if part is not None]
-    if not present:
+def merge(plan: DataPlan, *parts: Summaries | None) -> Summaries | None:
+    """In order of first appearance."""
+    store, present = plan.new_store(with_rows=False), list(filter(None, parts))
+    for ids, tables, _ in present:
+        plan.merge(store, ids, tables)
+    return _summaries(store, [survey for part in present for survey in part.weights]) if present else None
+
+
+def fit_tasks(partition: Any, reader: Reader, settings: Settings) -> Summaries | None:
+    """ELLA's single-task fits, for a partition of whole tasks."""
+    if (design := reader.design(partition)) is None:
         return None
-    for ids, _ in present:
-        keys = list(map(key_of, ids))
-        slots.append(index.find_keys(keys))
-        index.admit(ids, keys, slots[-1])
-    records = np.zeros((len(index.ids), present[0].records.shape[1]))
-    for part, places in zip(present, slots):
-        merge_records(records, places, np.array(part.records), scratch(records.shape[1] + 8))
-    return Summaries(index.ids, records)
+    return _summaries(Summarizer(settings, reader.schema).summarize(design), [])
 
 
 def load_shard(partition: Any, reader: Reader, plan: DataPlan, index: TaskIndex) -> Shard | None:
     """A partition of whole tasks, which have their slots from `index`."""
-    if not len(partition):
+    if (design := reader.design(partition)) is None:
         return None
-    store, design = plan.new_store(), reader.design(partition)
+    store = plan.new_store()
     shard = plan.shard(store, learn.add_rows(plan, store, design, 1.0, 1))
     shard.slots = index.find_keys(design.groups.keys)
     return shard
@@ -98,7 +132,8 @@ def run_on_shard(shard: Shard, call: tuple[Callable[..., Any], tuple[Any, ...]])
     return shard, method(shard, *shared)
 
 
-def predict(partition: Any, model: Any, names: list[Any], task: Any, empty: Any) -> Any:
+def predict(partition: Any, call: tuple[Any, list[Any], Any, Any]) -> Any:
+    model, names, task, empty = call
     if not len(partition):
         return empty
     values = model.predict(partition[names], None if task in names else partition[task])

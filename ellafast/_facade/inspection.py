@@ -59,7 +59,7 @@ class Inspectable(Model):
                         name += "'"
                     table[name] = column
         misfits = np.sum([report.misfits for report in models], axis=0)
-        return table | {"misfit": misfits, "odd": _odd(misfits)}
+        return table | {"misfit": misfits, "odd": _odd(misfits) | self._look(lambda learned: learned.flagged())}
 
     @locked
     def similar_tasks(self, task: Any, n: int = 5) -> dict[Any, float]:

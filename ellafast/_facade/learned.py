@@ -46,6 +46,10 @@ class Learned(abc.ABC):
     def rows_seen(self) -> np.ndarray:
         return self.model.store.table("records")[:, ROWS].astype(np.int64)
 
+    def flagged(self) -> np.ndarray:
+        """Marks the tasks that are odd whatever their misfit."""
+        return np.zeros(len(self.model.store), bool)
+
     @abc.abstractmethod
     def coefficients(self) -> list[CoefficientReport]:
         """One report, or past two classes one for each."""

@@ -11,22 +11,31 @@ from .._store.index import TaskIndex
 from .._store.layout import SavedArrays
 from .._store.records import KIND, MOMENTS, WEIGHT
 from .families import FAMILIES
-from .kernels.layout import FREEDOM, Prior, Scaling, summary_width
-from .learn import check_plan
+from .kernels.layout import FREEDOM, Fences, Prior, Scaling, summary_width
 from .model import MixedModel, shared_layout
-from .scaling import plain_scaling
+from .rebuild import check_plan
 from .task_data import DataPlan
 
 _NUMBERS = ("typical_noise", "trust", "coupling", "pooled_dof")
 
 
 def export(model: MixedModel) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    arrays = {"scaling/centre": model.scaling.centre, "scaling/scale": model.scaling.scale} | model.views
+    arrays = {f"scaling/{name}": np.atleast_1d(value) for name, value in model.scaling._asdict().items()}
+    arrays |= {f"fences/{name}": value for name, value in model.fences._asdict().items()} | model.views
     for h, prior in enumerate(model.priors):
         arrays |= {f"effects{h}/{name}": getattr(prior, name) for name in ("ridge", "psi", "basis_covariance")}
         arrays |= {f"effects{h}/{name}": np.array([getattr(prior, name)]) for name in _NUMBERS}
     details = {"family": model.family.name, "keep_rows": model.plan.keep_rows, "seed": model.seed}
     return details, dict(sorted((arrays | model.store.export()).items()))
+
+
+def _restore_scaling(d: int, saved: SavedArrays) -> Scaling:
+    centre, scale = (saved.take(f"scaling/{name}", (d,)) for name in ("centre", "scale"))
+    units = (saved.take(f"scaling/{name}", (1,)).item() for name in ("origin", "unit", "noise_unit"))
+    scaling = Scaling(centre, scale, saved.take("scaling/mixing", (None, None)), *units)
+    if scaling.mixing.shape not in ((0, 0), (d, d)) or not (scaling.unit > 0 and scaling.noise_unit > 0):
+        raise ValueError("its scaling is invalid")
+    return scaling
 
 
 def _restore_prior(plan: DataPlan, scaling: Scaling, h: int, saved: SavedArrays) -> Prior:
@@ -51,15 +60,15 @@ def restore(schema: Schema, classes: Any, index: TaskIndex, details: dict[str, A
     family = FAMILIES[check_choice("family", details["family"], FAMILIES)]
     if family.of_classes != (classes is not None):
         raise ValueError("its classes do not match its loss")
-    columns = (saved.take(f"scaling/{name}", (schema.features + 1,)) for name in ("centre", "scale"))
-    scaling = family.with_units(plain_scaling(*columns))
+    scaling = _restore_scaling(schema.features + 1, saved)
+    fences = Fences(*(saved.take(f"fences/{name}", (schema.features + 1,)) for name in Fences._fields))
     plan = DataPlan(schema, classes, family, check_flag("keep_rows", details["keep_rows"]))
     priors, store = [_restore_prior(plan, scaling, h, saved) for h in range(len(plan.labels))], plan.new_store()
     for h, prior in enumerate(priors):
         store.replace(**{f"summaries{h}": np.zeros((0, summary_width(plan.d, len(prior.basis) - 1)))})
     store.restore(index, saved)
     store.shared = np.zeros(shared_layout(priors).size)
-    model = MixedModel(plan, check_integer("seed", details["seed"], 0), store, priors)
+    model = MixedModel(plan, check_integer("seed", details["seed"], 0), store, priors, fences)
     saved.fill(model.views)
     records = store.table("records")
     if not ((records[:, KIND] == MOMENTS).all() and (records[:, WEIGHT] > 0).all()):

@@ -8,15 +8,21 @@ from .._linalg.factor import invert
 from .._linalg.solvers import fastest_solver, find_solver, task_work_size
 from .._runtime.memory import scratch
 from .families import Family
-from .kernels.layout import DOF, RSS, STUCK, THETA, Prior
+from .kernels.layout import DOF, RSS, STUCK, TELLING, THETA, Prior
 from .kernels.posterior import LEAST_PSI
 from .prior import MAX_TRUST, with_basis
-from .scaling import NOTHING
+from .scaling import NOTHING, mixed
 from .shards import PassTotals
 
 FEW_TASKS = 64  # up to here the uncertainty of m and L is worth a second sweep in each pass
 _PSI_RANGE = (LEAST_PSI, 25.0)
+_SCEPTICISM = 20.0
 _MIN_SIGNAL = 0.01  # a component stays while its signal-to-noise ratio in the average task exceeds this
+
+
+def _scepticism(found: PassTotals) -> float:
+    """A few rare events are easily taken for a pattern, so among sparse counts an effect must earn its size."""
+    return _SCEPTICISM * (1 - found.states[:, TELLING].mean()) ** 2
 
 
 def update_basis(prior: Prior, found: PassTotals) -> tuple[Prior, np.ndarray]:
@@ -40,17 +46,18 @@ def update_basis(prior: Prior, found: PassTotals) -> tuple[Prior, np.ndarray]:
     basis[1:] *= np.sqrt(power)[:, None]
     covariances[1:] *= power[:, None, None]
     slopes, L = basis[0, :-1], basis[1:]
-    on_mean = (informed[0, :-1].sum() + 0.5) / (slopes @ slopes + 0.25 / d)
+    on_mean = (informed[0, :-1].sum() + 0.5) / (slopes @ slopes + 0.25 / d) + _scepticism(found)
     ridges = np.append(on_mean, d / ((L**2).sum(axis=1) + np.einsum("iaa->i", covariances[1:])))
     keep = np.append(True, np.einsum("ia,ab,ib->i", L, curvature, L) / count > _MIN_SIGNAL)
     doubt = covariances.sum(axis=0) if count <= FEW_TASKS else NOTHING
     return with_basis(prior, basis, ridges)._replace(basis_covariance=doubt), keep
 
 
-def private_variances(found: PassTotals) -> np.ndarray:
+def private_variances(prior: Prior, found: PassTotals) -> np.ndarray:
     count, (power, informed) = len(found.states), found.evidence.sum(axis=0).reshape(2, -1)
     doubt = 1 / count**2  # keeps ψ near its start where a task or two cannot tell it from m
     pool = 0.5 + 30 / count  # few tasks cannot tell the slopes' variances apart, so they lean on a common one
+    informed += _scepticism(found) * np.sqrt(prior.psi) * np.append(np.ones(len(power) - 1), 0.25)
     common = (power[:-1].sum() + doubt / len(power)) / (informed[:-1].sum() + doubt)
     slopes = (power[:-1] + pool * common) / (informed[:-1] + pool)
     return np.clip(np.append(slopes, (power[-1] + doubt / 2) / (informed[-1] + doubt)), *_PSI_RANGE)
@@ -73,6 +80,7 @@ def update_noise(prior: Prior, family: Family, states: np.ndarray) -> Prior:
         states = states[states[:, STUCK] == 0]
     dof, trust = states[:, DOF], MAX_TRUST
     typical, rss = family.pool_noise(states[:, RSS], dof, prior.typical_noise)
+    pooled_dof, rss, dof = dof.sum(), rss * states[:, TELLING], dof * states[:, TELLING]
     usable = (dof > 2) & (rss > 1e-8 * prior.typical_noise)
     if usable.sum() >= 2:  # DerSimonian and Laird's estimate of how far the true log variances spread
         half = dof[usable] / 2
@@ -81,7 +89,7 @@ def update_noise(prior: Prior, family: Family, states: np.ndarray) -> Prior:
         room = weights.sum() - (weights**2).sum() / weights.sum()
         if excess > room * 2 / MAX_TRUST > 0:
             typical, trust = np.exp(logs.mean()), 2 * room / excess
-    return prior._replace(typical_noise=float(max(typical, 1e-10)), trust=float(trust), pooled_dof=float(dof.sum()))
+    return prior._replace(typical_noise=float(max(typical, 1e-10)), trust=float(trust), pooled_dof=float(pooled_dof))
 
 
 def start_basis(prior: Prior, family: Family, states: np.ndarray, most: int) -> Prior:
@@ -90,7 +98,7 @@ def start_basis(prior: Prior, family: Family, states: np.ndarray, most: int) -> 
     k = min(most, d, count // 2)
     if k == 0:
         return prior
-    gaps = states[:, THETA:] - prior.basis[0]
+    gaps = mixed(states[:, THETA:], prior.scaling) - prior.basis[0]
     variances, directions = np.linalg.eigh(gaps.T @ gaps / count)
     variances = np.maximum(variances[::-1][:k], 1e-12)
     L = directions.T[::-1][:k] * np.sqrt(variances)[:, None]

@@ -1,8 +1,6 @@
 """The ways in which an estimator learns. Each returns the model that results, and a failure changes nothing."""
 
-import contextlib
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -10,132 +8,103 @@ from .._input.checks import NO_INTEGERS
 from .._input.design import Design, raise_for
 from .._jit import clock as phase
 from .._jit.clock import python_lap
-from .._runtime.limits import check_sizes
-from .._runtime.memory import zeros
 from .._runtime.status import NOT_FINITE
-from .._store.records import WEIGHT
-from .._store.rows import COUNT
+from .._store.records import HEADER, WEIGHT
 from .._store.tasks import TaskStore
-from . import calibrate
-from .kernels.layout import TaskFits, summary_width
-from .model import MixedModel, shared_layout
-from .prior import as_certain, first_prior
-from .scaling import find_scaling, plain_scaling
-from .shards import Overflow, Shard, Shards
+from . import sorted_stream, wild
+from .kernels.layout import TaskFits
+from .model import MixedModel
+from .options import Options
+from .rebuild import calibrated
+from .schedule import signs_of
+from .shards import Overflow, Shard
 from .task_data import DataPlan
-from .task_effects import numbers_needed
 from .widen import widened
-
-
-class Options(NamedTuple):
-    """The settings that a user may change between calls."""
-
-    max_components: int
-    auto_refine: bool
-    threads: int
-    progress: Callable[[], contextlib.AbstractContextManager[Callable[[float], Any]]]
-    clock: np.ndarray = NO_INTEGERS
 
 
 class _CalibrationDue(Exception):
     """Undoes a streaming step."""
 
 
-def check_plan(plan: DataPlan, max_components: int) -> None:
-    k = min(max_components, plan.d)
-    check_sizes(plan.d, k + 1, len(plan.labels) * numbers_needed(plan.d, k), "max_components + 1")
-
-
-def _weight_of(design: Design) -> float:
-    return float(design.weights.sum()) if len(design.weights) else float(len(design.y))
-
-
-def calibrated(
-    plan: DataPlan, seed: int, data: TaskStore, seen: float, options: Options, remote: Shards | None = None
-) -> MixedModel:
-    """A model of the tasks in `data`, which is not written to. `remote` holds their rows, if it does not."""
-    check_plan(plan, options.max_components)
-    store, count, records = data.alias(), len(data), data.table("records")
-    scaling = plan.family.with_units(find_scaling(records, plan.d - 1))
-    priors = [first_prior(plan.family, label, scaling) for label in plan.labels]
-    everyone, chosen = (
-        remote or plan.shards(store, np.arange(count, dtype=np.int64), options.threads),
-        calibrate.choose_sample(count, seed),
-    )
-    sample, last_share = everyone, 0.0
-    if chosen is not None:
-        sample = remote.select(chosen) if remote else plan.shards(store, np.flatnonzero(chosen), options.threads)
-        last_share = 3 * count / (3 * count + calibrate.PASSES * chosen.sum())
-    try:
-        with options.progress() as tick:
-            priors = calibrate.learn_priors(
-                sample, plan.family, priors, options.max_components, lambda share: tick(share * (1 - last_share))
-            )
-            widths = [summary_width(plan.d, len(prior.basis) - 1) for prior in priors]
-            store.replace(**{f"summaries{h}": zeros((count, width)) for h, width in enumerate(widths)})
-            store.replace(**{name: store.table(name).copy() for name in plan.stand_ins})
-            for slots, fits in zip(everyone.slots, everyone.map(Shard.finish, list(map(as_certain, priors)))):
-                # A task without new rows keeps its stand-in in its own units.
-                _keep_fits(
-                    plan, store, slots, fits, None if remote or not plan.stand_ins else store.extents[slots, COUNT] > 0
-                )
-                tick(last_share * len(slots) / count)
-    except Overflow as error:
-        raise_for(NOT_FINITE, store.index.ids[error.args[0]], {})
-    if plan.stand_ins:
-        store.take_rows(np.zeros((0, store.arena.array.shape[1])), np.zeros(count, np.int64))
-    store.shared = np.zeros(shared_layout(priors).size)
-    model = MixedModel(plan, seed, store, priors)
-    for effects, prior in zip(model.effects, priors):
-        effects.basis[:] = prior.basis  # where conjugate gradients start
-    model.schedule.restart(seen, count, records[:, WEIGHT].sum())
-    model.sum_afresh()
-    return model
-
-
-def _keep_fits(plan: DataPlan, store: TaskStore, slots: np.ndarray, fits: list[TaskFits], fresh: Any = None) -> None:
-    fresh = slice(None) if fresh is None else fresh
-    for h, fit in enumerate(fits):
-        store.table(f"summaries{h}")[slots] = fit.summaries
-    for name, fit in zip(plan.stand_ins, fits):
-        store.table(name)[slots[fresh]] = fit.stand_ins[fresh]
+def _weights_of(design: Design) -> np.ndarray:
+    """Of each task's rows in a call."""
+    starts, order, weights = design.groups.starts, design.groups.order, design.weights
+    if not len(weights):
+        return starts[1:] - starts[:-1]
+    return np.add.reduceat(weights[order] if len(order) else weights, starts[:-1])
 
 
 def add_rows(plan: DataPlan, data: TaskStore, design: Design, decay: float, threads: int) -> np.ndarray:
     """To a store that no model has yet. Returns the tasks' slots."""
     slots = data.admit(design.groups.ids, design.groups.keys)
-    plan.take_in(data, design, slots, decay, plain_scaling(np.zeros(plan.d), np.zeros(plan.d)), threads)
+    plan.take_in(data, design, slots, decay, threads)
     return slots
 
 
-def _add_and_calibrate(
-    plan: DataPlan, seed: int, data: TaskStore, seen: float, design: Design, decay: float, options: Options
+def warn_of_wild(
+    model: MixedModel, newly: np.ndarray, design: Design | None = None, slots: np.ndarray = NO_INTEGERS
+) -> None:
+    """Of the first wild value in a call's rows, whose tasks have these slots; or else of a `newly` wild task."""
+    ids, names, marks = model.store.index.ids, model.schema.source_names(), model.store.table("wild")[:, 0]
+    for t in np.flatnonzero(marks[slots]).tolist():
+        if design is not None and (
+            found := wild.find_in_rows(design.X, design.y, design.groups, t, model.fences, names)
+        ):
+            return wild.warn_of_task(ids[slots[t]], *found, int((newly != slots[t]).sum()))
+    if len(newly):
+        found = wild.find_in_range(model.store.table("ranges")[newly[0]], model.fences, names)
+        wild.warn_of_task(ids[newly[0]], *found, len(newly) - 1)
+
+
+def _calibrate(
+    plan: DataPlan, seed: int, data: TaskStore, seen: float, options: Options, design: Design | None, decay: float = 1.0
 ) -> MixedModel:
     python_lap(options.clock, phase.CHECKS)
-    add_rows(plan, data, design, decay, options.threads)
+    was_wild = np.flatnonzero(data.table("wild"))
+    slots = NO_INTEGERS if design is None else add_rows(plan, data, design, decay, options.threads)
     python_lap(options.clock, phase.FIT)
-    model = calibrated(plan, seed, data, seen + _weight_of(design), options)
+    model = calibrated(plan, seed, data, seen + (0.0 if design is None else _weights_of(design).sum()), options)
+    if len(now_wild := np.flatnonzero(model.store.table("wild"))):
+        warn_of_wild(model, np.setdiff1d(now_wild, was_wild), design, slots)
     python_lap(options.clock, phase.CALIBRATE)
     return model
 
 
 def fit(plan: DataPlan, seed: int, design: Design, options: Options) -> MixedModel:
-    return _add_and_calibrate(plan, seed, plan.new_store(), 0.0, design, 1.0, options)
+    return _calibrate(plan, seed, plan.new_store(), 0.0, options, design)
+
+
+def refine(model: MixedModel, options: Options) -> MixedModel:
+    if not len(model.store):
+        return model
+    return _calibrate(model.plan, model.seed, model.store, model.schedule.seen.item(), options, None)
 
 
 def partial_fit(model: MixedModel, plan: DataPlan, design: Design, decay: float, options: Options) -> MixedModel:
     """One ELLA step in place, or a calibration of a copy. `plan` may have more features or names than the model's."""
-    if plan.schema.features == model.schema.features:
-        if plan is not model.plan:
-            model = MixedModel(plan, model.seed, model.store.copy(), model.priors)
+    run = _watch_classes(model, design) if plan.stand_ins and plan.family.of_classes else None
+    if plan is model.plan or plan.schema.sources() == model.schema.sources():
+        model = model if plan is model.plan else model.on(model.store.copy(), plan)
         try:
-            model.store.atomically(_step, model, design, decay, options)
+            model.store.atomically(_step, model, design, decay, options, run)
             return model
         except _CalibrationDue:
             data = model.store.copy(plan.widths)
     else:
         data = widened(model.store, model.plan, plan)
-    return _add_and_calibrate(plan, model.seed, data, model.schedule.seen.item(), design, decay, options)
+    model = _calibrate(plan, model.seed, data, model.schedule.seen.item(), options, design, decay)
+    model.views["schedule/run"][:] = 0.0 if run is None else run
+    return model
+
+
+def _watch_classes(model: MixedModel, design: Design) -> np.ndarray:
+    run, slots = model.views["schedule/run"].copy(), model.store.index.find_keys(design.groups.keys)
+    earlier = np.zeros((len(slots), 3))
+    earlier[slots >= 0] = model.store.table("records")[
+        np.ix_(slots[slots >= 0], np.array([WEIGHT, HEADER + model.plan.d - 1, -1]))
+    ]
+    sorted_stream.watch(run, design.y, np.diff(design.groups.starts), earlier)
+    return run
 
 
 def settle(
@@ -154,42 +123,48 @@ def settle(
         raise_for(NOT_FINITE, store.index.ids[error.args[0]], {})
 
 
-def _step(model: MixedModel, design: Design, decay: float, options: Options) -> None:
-    store, plan, clock, earlier = model.store, model.plan, options.clock, len(model.store)
-    slots = store.open_many(design.groups.ids, design.groups.keys)
-    if model.schedule.note_growth(_weight_of(design), len(store), options.auto_refine):
+def _step(model: MixedModel, design: Design, decay: float, options: Options, run: np.ndarray | None) -> None:
+    store, plan, schedule, clock, earlier = model.store, model.plan, model.schedule, options.clock, len(model.store)
+    slots, added = store.open_many(design.groups.ids, design.groups.keys), _weights_of(design)
+    if schedule.note_growth(float(added.sum()), len(store), options.auto_refine):
         raise _CalibrationDue
     python_lap(clock, phase.CHECKS)
-    strain = plan.take_in(store, design, slots, decay, model.scaling, options.threads)
-    if model.schedule.is_strained(strain, options.auto_refine):
+    marks = store.table("wild")[:, 0]
+    was_tame = marks[slots] == 0
+    strain = plan.take_in(store, design, slots, decay, options.threads, (model.scaling, model.fences))
+    is_tame = marks[slots] == 0
+    newly_wild = slots[was_tame & ~is_tame]
+    if schedule.note_strain(strain, len(newly_wild), options.auto_refine):
         raise _CalibrationDue
     python_lap(clock, phase.FIT)
-    worn = set()
+    worn, signs, counted, at = set(), [], was_tame & (slots < earlier), 0
     for part, fits in settle(model, store, slots, options.threads, clock):
         python_lap(clock, phase.FIT)
-        known = part[part < earlier]
+        own, at = slice(at, at + len(part)), at + len(part)
         for h, (effects, fit) in enumerate(zip(model.effects, fits)):
-            if effects.exchange(model.summaries(h)[known], fit.summaries):
+            if effects.exchange(model.summaries(h)[part[counted[own]]], fit.summaries[is_tame[own]]):
                 worn.add(h)
-        _keep_fits(plan, store, part, fits)
+        plan.keep_fits(store, part, fits)
+        signs.append(signs_of(fits, model.priors))
+    novelty = is_tame * added / store.table("records")[slots, WEIGHT]
+    if schedule.note_signs(np.concatenate(signs), novelty, options.auto_refine):
+        raise _CalibrationDue
     for h, effects in enumerate(model.effects):
         if h in worn:
-            effects.sum_afresh(model.summaries(h))
+            effects.sum_afresh(model.summaries(h), model.tame())
         python_lap(clock, phase.ACCUMULATE)
         effects.solve()
         python_lap(clock, phase.SOLVE)
+    if not is_tame.all():
+        warn_of_wild(model, newly_wild, design, slots)
+    if run is not None:
+        model.views["schedule/run"][:] = run
     if plan.stand_ins:
         store.drop_rows(slots)
 
 
-def refine(model: MixedModel, options: Options) -> MixedModel:
-    if not len(model.store):
-        return model
-    return calibrated(model.plan, model.seed, model.store, model.schedule.seen.item(), options)
-
-
 def forget(model: MixedModel, slot: int, options: Options) -> MixedModel:
-    model = MixedModel(model.plan, model.seed, model.store.copy(without=slot), model.priors)
+    model = model.on(model.store.copy(without=slot))
     model.schedule.shrink_to(len(model.store), model.store.table("records")[:, WEIGHT].sum())
     model.sum_afresh()
     # Forgetting visits every task anyway, and this clears the scaling of it too.

@@ -4,14 +4,14 @@ import numpy as np
 
 from .._store.layout import Layout
 from .._store.tasks import TaskStore
-from . import schedule
-from .kernels.layout import Prior, Scaling
+from . import schedule, sorted_stream
+from .kernels.layout import Fences, Prior, Scaling
 from .task_data import DataPlan
 from .task_effects import TaskEffects, changing_shapes
 
 
 def shared_layout(priors: list[Prior]) -> Layout:
-    shapes = {f"schedule/{name}": shape for name, shape in schedule.SHAPES.items()}
+    shapes = {f"schedule/{name}": shape for name, shape in (schedule.SHAPES | sorted_stream.SHAPES).items()}
     for h, prior in enumerate(priors):
         own = changing_shapes(len(prior.psi), len(prior.basis) - 1)
         shapes |= {f"effects{h}/{name}": shape for name, shape in own.items()}
@@ -28,9 +28,9 @@ class MixedModel:
     Between calibrations only the store changes. A calibration makes a new model.
     """
 
-    def __init__(self, plan: DataPlan, seed: int, store: TaskStore, priors: list[Prior]) -> None:
+    def __init__(self, plan: DataPlan, seed: int, store: TaskStore, priors: list[Prior], fences: Fences) -> None:
         """The store's shared array is in `shared_layout(priors)`."""
-        self.plan, self.seed, self.store = plan, seed, store
+        self.plan, self.seed, self.store, self.fences = plan, seed, store, fences
         self.schema, self.classes, self.family = plan.schema, plan.classes, plan.family
         self.scaling: Scaling = priors[0].scaling
         self.views = shared_layout(priors).views(store.shared)
@@ -46,7 +46,15 @@ class MixedModel:
     def summaries(self, h: int) -> np.ndarray:
         return self.store.table(f"summaries{h}")
 
+    def tame(self) -> np.ndarray:
+        """Marks the tasks that have a say in what all share."""
+        return self.store.table("wild")[:, 0] == 0
+
+    def on(self, store: TaskStore, plan: DataPlan | None = None) -> "MixedModel":
+        """This model on a copy of its store."""
+        return MixedModel(plan or self.plan, self.seed, store, self.priors, self.fences)
+
     def sum_afresh(self) -> None:
         for h, effects in enumerate(self.effects):
-            effects.sum_afresh(self.summaries(h))
+            effects.sum_afresh(self.summaries(h), self.tame())
             effects.solve()

@@ -4,11 +4,13 @@ import numpy as np
 
 from .._input.checks import NO_INTEGERS, NO_NUMBERS, check_finite
 from .._input.ids import Groups, group_codes
+from .._runtime.errors import warn
 from .._runtime.threads import chunks, run_all
 from .families import Posteriors
 from .kernels.layout import FREEDOM, NOISE
 from .kernels.read import RowGroups, predict_scores
 from .model import MixedModel
+from .wild import first_cell
 
 
 def score_rows(model: MixedModel, X: np.ndarray, slots: np.ndarray, in_full: bool, threads: int) -> list[Posteriors]:
@@ -38,14 +40,18 @@ def _score(
 
     def score(part: slice, work: np.ndarray) -> bool:
         own = RowGroups(slots[part], groups.starts[part.start :], groups.order)
-        return predict_scores(X, own, summaries, prior, means, variances, work)
+        return predict_scores(X, own, summaries, prior, model.fences, means, variances, work)
 
     if not all(run_all(score, parts, threads, model.work)):
-        check_finite(X, "X", model.schema.source_names())
+        check_finite(X, "X", names := model.schema.source_names(), advice=True)
+        if h == 0 and (cell := first_cell(X, model.fences)):
+            slot, (row, a) = groups.spread(slots)[cell[0]], cell
+            task = f"task {model.store.index.ids[slot]!r}" if slot >= 0 else "a task never seen"
+            warn(f"X, row {row}, column {names[a]!r} is {X[cell]:g}, far outside all that was learned, for {task}")
     means = scaling.origin + scaling.unit * means
     if not full:
-        return Posteriors(means, groups, NO_NUMBERS, NO_NUMBERS, NO_NUMBERS, NO_NUMBERS)
+        return Posteriors(means, groups, NO_NUMBERS, scaling.noise_unit, NO_NUMBERS, NO_NUMBERS, NO_NUMBERS)
     known, noises, freedom = slots >= 0, np.full(len(slots), prior.typical_noise), np.zeros(len(slots))
     noises[known], freedom[known] = summaries[slots[known], NOISE], summaries[slots[known], FREEDOM]
     freedom = np.maximum(np.minimum(freedom + prior.trust / 2, prior.pooled_dof + 1), 2)
-    return Posteriors(means, groups, scaling.unit**2 * variances, scaling.noise_unit * noises, freedom, known)
+    return Posteriors(means, groups, scaling.unit**2 * variances, scaling.noise_unit, noises, freedom, known)

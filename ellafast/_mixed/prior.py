@@ -16,10 +16,12 @@ def with_basis(prior: Prior, basis: np.ndarray, ridges: np.ndarray) -> Prior:
     return prior._replace(basis=np.ascontiguousarray(basis), ridge=ridge)
 
 
-def first_prior(family: Family, label: float, scaling: Scaling) -> Prior:
+def first_prior(family: Family, label: float, scaling: Scaling, noise: float) -> Prior:
     d = len(scaling.centre)
-    psi, noise = np.append(np.full(d - 1, 1 / d), 0.5), (family.first_noise, MAX_TRUST, family.first_coupling, 0.0)
-    prior = Prior(family.traits, scaling, label, NOTHING, NOTHING, psi, NOTHING, *noise)
+    psi = np.append(np.full(d - 1, 1 / d), 0.5)
+    prior = Prior(
+        family.traits, scaling, label, NOTHING, NOTHING, psi, NOTHING, noise, MAX_TRUST, family.first_coupling, 0.0
+    )
     return with_basis(prior, np.zeros((1, d)), np.array([float(d)]))
 
 

@@ -11,7 +11,7 @@ from . import learn
 from .kernels.layout import curvature_columns
 from .kernels.read import describe_tasks
 from .model import MixedModel
-from .scaling import NOTHING, in_user_units, pooled_moments
+from .scaling import NOTHING, in_user_units, pooled_moments, unmixed
 
 
 class _Tasks(NamedTuple):
@@ -36,6 +36,28 @@ class MixedReport(Learned):
         describe_tasks(summaries, effects.prior, *out, effects.work)
         return out
 
+    def _standardised_basis(self, h: int) -> np.ndarray:
+        return unmixed(self.model.effects[h].basis, self.model.scaling)
+
+    def flagged(self) -> np.ndarray:
+        return ~self.model.tame()
+
+    def _moments(self) -> np.ndarray:
+        model, tame = self.model, self.model.tame()
+        return pooled_moments(model.store.table("records"), model.scaling, tame if tame.any() else ~tame)
+
+    def importances(self) -> np.ndarray:
+        """For each column of X, the standard deviation of its part of the score, over typical rows and all tasks."""
+        model, schema, moments = self.model, self.model.schema, self._moments()
+        columns, variances = np.array([source.column for source in schema.sources()], np.int64), np.zeros(schema.count)
+        within = (moments - np.outer(moments[-1], moments[-1]))[:-1, :-1] * (columns[:, None] == columns)
+        for h in range(len(model.effects)):
+            slopes = model.scaling.unit * self._describe(h).thetas[:, :-1]
+            variances += np.bincount(columns, ((slopes @ within) * slopes).mean(axis=0), schema.count)
+        sizes = np.sqrt(np.maximum(variances, 0))
+        sizes[np.setdiff1d(np.arange(schema.count), columns)] = sizes.max()
+        return sizes
+
     def components(self, h: int) -> int:
         return self.model.effects[h].k
 
@@ -46,26 +68,26 @@ class MixedReport(Learned):
         return in_user_units(self._describe(h).thetas, self.model.scaling)
 
     def population(self, h: int) -> np.ndarray:
-        return in_user_units(self.model.effects[h].basis[:1], self.model.scaling)[0]
+        return in_user_units(self._standardised_basis(h)[:1], self.model.scaling)[0]
 
     def basis(self, h: int) -> np.ndarray:
-        return in_user_units(self.model.effects[h].basis[1:], self.model.scaling, with_origin=False).T
+        return in_user_units(self._standardised_basis(h)[1:], self.model.scaling, with_origin=False).T
 
     def coefficients(self) -> list[CoefficientReport]:
         model, scaling, reports = self.model, self.model.scaling, []
         labels = [None] if model.classes is None or len(model.classes) == 2 else model.classes.tolist()
-        for h, (effects, label) in enumerate(zip(model.effects, labels)):
+        for h, label in enumerate(labels):
             thetas, codes, variances, misfits = self._describe(h, in_full=True)
             errors = scaling.unit * np.sqrt(variances) * np.append(scaling.scale[:-1], 1.0)
             misfits += (codes**2).sum(axis=1)  # an odd task with many rows gets a component of its own, and a vast code
-            thetas, basis = in_user_units(thetas, scaling), effects.basis[1:].T.copy()
+            thetas, basis = in_user_units(thetas, scaling), self._standardised_basis(h)[1:].T.copy()
             reports.append(CoefficientReport(label, thetas, errors, codes, misfits, self.population(h), basis))
         return reports
 
     def score_gaps(self, slot: int) -> np.ndarray:
         """Over the rows of all tasks."""
         model = self.model
-        moments, gaps = pooled_moments(model.store.table("records"), model.scaling), np.zeros(len(model.store))
+        moments, gaps = self._moments(), np.zeros(len(model.store))
         for h in range(len(model.effects)):
             thetas = model.scaling.unit * self._describe(h).thetas
             gaps += (((thetas - thetas[slot]) @ moments) * (thetas - thetas[slot])).sum(axis=1)

@@ -4,34 +4,83 @@ import numpy as np
 
 from .._linalg.dense import unpack
 from .._store.records import HEADER, WEIGHT
+from .kernels.collinear import own_parts
 from .kernels.layout import CONSTANT, Scaling
 
 NOTHING = np.zeros((0, 0))
+_COLLINEAR = 1e-3  # a feature with less of its variance to itself is replaced by that part
 
 
 def plain_scaling(centre: np.ndarray, scale: np.ndarray) -> Scaling:
     return Scaling(centre, scale, NOTHING, 0.0, 1.0, 1.0)
 
 
-def find_scaling(records: np.ndarray, features: int) -> Scaling:
-    """Measured from the heaviest task's mean, so that no digits are lost."""
-    size, shares = features + 1, records[:, WEIGHT] / records[:, WEIGHT].sum()
-    origin = records[np.argmax(shares), HEADER : HEADER + size]
-    gaps = records[:, HEADER : HEADER + size] - origin
+def _bits(values: np.ndarray, most: int) -> np.ndarray:
+    """Whether each has at most this many significant bits."""
+    return np.frexp(values)[0] * 2.0**most % 1 == 0
+
+
+def _varies_by_rounding(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    size, width = np.maximum(np.abs(low), np.abs(high)), high - low
+    in_doubles = width <= CONSTANT * size
+    in_singles = (width <= 5e-7 * size) & _bits(low, 24) & _bits(high, 24) & ((low % 1 != 0) | (high % 1 != 0))
+    # What is left of a difference that should be zero has a few bits. A tiny measurement has them all.
+    return in_doubles | in_singles | ((size < 2e-6) & _bits(low, 12) & _bits(high, 12)) | (width < 1e-150)
+
+
+def find_scaling(records: np.ndarray, ranges: np.ndarray, tame: np.ndarray) -> tuple[Scaling, np.ndarray]:
+    """From the tasks that are marked, with `Fences.slack`. Measuring from a task's mean loses no digits."""
+    size, own = ranges.shape[1] // 2, slice(None) if tame.all() else tame
+    shares = records[own, WEIGHT] / records[own, WEIGHT].sum()
+    gaps = np.array(records[own, HEADER : HEADER + size])
+    origin = gaps[np.argmax(shares)].copy()
+    gaps -= origin
     shift = np.einsum("t,ta->a", shares, gaps)
     gaps -= shift
-    diagonal = HEADER + size + np.cumsum(np.arange(1, size + 1)) - 1
+    within = records[:, HEADER + size + np.cumsum(np.arange(1, size + 1)) - 1][own]
     with np.errstate(over="ignore"):
-        spread = np.sqrt(np.einsum("t,ta->a", shares, np.maximum(records[:, diagonal], 0) + gaps**2))
-    centre = origin + shift
-    varies = spread > np.maximum(CONSTANT * np.abs(centre), 1e-150)
-    return plain_scaling(centre, np.divide(1.0, spread, out=np.zeros(size), where=varies))
+        spread = np.sqrt(np.einsum("t,ta->a", shares, np.maximum(within, 0) + gaps**2))
+    centre, low, high = origin + shift, ranges[own, :size].min(axis=0), ranges[own, size:].max(axis=0)
+    varies = ~_varies_by_rounding(low, high) & (spread > np.maximum(0.1 * CONSTANT * np.abs(centre), 1e-150))
+    slack = np.maximum(np.maximum(16 * (high - low), 100 * CONSTANT * np.abs(centre)), 1e-145)
+    return plain_scaling(centre, np.divide(1.0, spread, out=np.zeros(size), where=varies)), slack
 
 
-def pooled_moments(records: np.ndarray, scaling: Scaling) -> np.ndarray:
-    """The mean of zzᵀ over all rows, where z is the standardised features and a last 1."""
-    size, shares = len(scaling.centre), records[:, WEIGHT] / records[:, WEIGHT].sum()
+def with_mixing(scaling: Scaling, records: np.ndarray, tame: np.ndarray, last: np.ndarray) -> Scaling:
+    """Independent priors would all but forbid the huge, opposed coefficients that a year and its square need.
+
+    Features marked `last` are never mixed into the others.
+    """
+    d, order = len(scaling.centre), np.argsort(last, kind="stable")
+    if d < 3 or records[tame, WEIGHT].sum() < 2 * d + 10:  # few rows are nearly collinear by chance
+        return scaling
+    correlations = pooled_moments(records, scaling, tame)[np.ix_(order, order)]
+    parts, variances = np.zeros((d - 1, d - 1)), np.empty(d - 1)
+    own_parts(correlations, parts, variances)
+    near = (variances > 0) & (variances < _COLLINEAR)
+    # Where most are, as in a spectrum or an image, the weak directions are mostly noise and are best left shrunk.
+    if not 0 < near.sum() <= max(4, (d - 1) // 2):
+        return scaling
+    mixing = np.eye(d)
+    mixing[np.ix_(order[near], order)] = parts[near]
+    return scaling._replace(mixing=mixing)
+
+
+def unmixed(basis: np.ndarray, scaling: Scaling) -> np.ndarray:
+    """Coefficients of the prior, a row each, as coefficients of the standardised features."""
+    return basis @ scaling.mixing if len(scaling.mixing) else basis
+
+
+def mixed(thetas: np.ndarray, scaling: Scaling) -> np.ndarray:
+    return np.linalg.solve(scaling.mixing.T, thetas.T).T if len(scaling.mixing) else thetas
+
+
+def pooled_moments(records: np.ndarray, scaling: Scaling, tame: np.ndarray) -> np.ndarray:
+    """The mean of zzᵀ over the rows of the marked tasks, where z is the standardised features and a last 1."""
+    size, shares = len(scaling.centre), records[:, WEIGHT] * tame
+    shares /= shares.sum()
     means = (records[:, HEADER : HEADER + size] - scaling.centre) * scaling.scale
+    means[~tame] = 0.0
     means[:, -1], within, scale = 1.0, np.empty((size, size)), np.append(scaling.scale[:-1], 0)
     unpack(shares @ records[:, HEADER + size :], within)
     return within * np.outer(scale, scale) + (means.T * shares) @ means

@@ -1,22 +1,28 @@
 """What an estimator keeps of each task's rows: its moments and, where those do not suffice, the rows or a stand-in."""
 
+from typing import Any
+
 import numpy as np
 
-from .._input.checks import NO_INTEGERS, NO_NUMBERS
+from .._input.checks import NO_INTEGERS, NO_NUMBERS, check_finite
 from .._input.design import Design, raise_for
+from .._input.ids import key_of
 from .._input.schema import Schema
 from .._linalg.solvers import task_work_size
 from .._runtime.memory import scratch, zeros
 from .._runtime.status import NOT_FINITE
 from .._runtime.threads import chunks, run_all
+from .._store.merge import merge_records
 from .._store.records import record_width
 from .._store.rows import COUNT, START, compact_rows
 from .._store.tasks import TaskStore
 from .families import Family
-from .kernels.layout import Scaling, TaskData, stand_in_width
-from .kernels.stream import Arrivals, Tables, take_in
-from .scaling import NOTHING
+from .kernels.layout import Fences, Scaling, TaskData, TaskFits, stand_in_width
+from .kernels.ranges import merge_amounts
+from .kernels.stream import Arrivals, Stored, Tables, take_in
+from .scaling import NOTHING, plain_scaling
 from .shards import LocalShards, Shard
+from .wild import open_fences
 
 
 class DataPlan:
@@ -29,24 +35,34 @@ class DataPlan:
         self.labels = [1.0] if classes is None or len(classes) == 2 else [*map(float, range(len(classes)))]
         self.needs_rows = family.on_moments is None
         self.stand_ins = [f"stand_ins{h}" for h in range(len(self.labels))] if self.needs_rows and not keep_rows else []
-        self.widths = {"records": record_width(self.d - 1)} | dict.fromkeys(self.stand_ins, stand_in_width(self.d - 1))
+        self.widths = {"records": record_width(self.d - 1), "ranges": 2 * self.d, "wild": 1}
+        self.widths |= {"amounts": 2} if family.has_grain else {}
+        self.widths |= dict.fromkeys(self.stand_ins, stand_in_width(self.d - 1))
 
-    def new_store(self) -> TaskStore:
-        return TaskStore(NO_NUMBERS, self.widths, self.d + 1 if self.needs_rows else None)
+    def new_store(self, with_rows: bool = True) -> TaskStore:
+        return TaskStore(NO_NUMBERS, self.widths, self.d + 1 if self.needs_rows and with_rows else None)
 
     def take_in(
-        self, store: TaskStore, design: Design, slots: np.ndarray, decay: float, scaling: Scaling, threads: int
+        self,
+        store: TaskStore,
+        design: Design,
+        slots: np.ndarray,
+        decay: float,
+        threads: int,
+        against: tuple[Scaling, Fences] | None = None,
     ) -> float:
-        """Add rows to these open tasks. Returns how far they strain the scaling."""
+        """Add rows to these open tasks. Returns how far they strain the scaling that they are held `against`."""
         starts, places, batch = design.groups.starts, store.place_many(slots, design.groups), design.batch
-        tables = Tables(store.tables["records"].array, store.arena.array, store.extents)
+        own = (store.tables[name].array if name in self.widths else NOTHING for name in Tables._fields[:4])
+        tables, zero = Tables._make([*own, store.arena.array, store.extents]), np.zeros(self.d)
+        scaling, fences = against or (plain_scaling(zero, zero), open_fences(zero))
 
         def take_part(part: slice, work: np.ndarray) -> float:
-            arrivals = Arrivals(starts[part.start :], slots[part], places[part], decay)
-            t, strain = take_in(batch, design.X, arrivals, tables, scaling, work)
+            arrivals = Arrivals(starts[part.start :], slots[part], places[part], decay, self.family.traits.is_quadratic)
+            t, strain = take_in(batch, Stored(design.X, -1), arrivals, tables, scaling, fences, work)
             if t >= 0:
-                arrays = {"X": design.X, "y": design.y}
-                raise_for(NOT_FINITE, design.groups.ids[part.start + t], arrays, self.schema.source_names())
+                check_finite(design.X, "X", self.schema.source_names(), advice=True)
+                raise_for(NOT_FINITE, design.groups.ids[part.start + t], {"y": design.y})
             return strain
 
         parts = [slice(0, 1)] if len(slots) == 1 else chunks((np.diff(starts) + 20.0) * (self.d + 4) ** 2)
@@ -55,6 +71,26 @@ class DataPlan:
             fading = np.r_[decay, np.ones(2 * self.d - 2), np.full(self.d * (self.d + 3) // 2, decay)]
             store.table(name)[slots] *= fading
         return strain
+
+    def merge(self, store: TaskStore, ids: list[Any], tables: dict[str, np.ndarray]) -> None:
+        """Take in the tables of other rows, of tasks that may be known. None may have stored rows or stand-ins."""
+        earlier, slots = len(store), store.admit(ids, list(map(key_of, ids)))
+        merge_records(store.table("records"), slots, np.array(tables["records"]), scratch(self.d + 8))
+        known, ranges = slots[slots < earlier], store.table("ranges")
+        lows, highs = np.hsplit(ranges[known], 2)
+        ranges[slots] = tables["ranges"]
+        ranges[known] = np.hstack(
+            [np.minimum(lows, ranges[known, : self.d]), np.maximum(highs, ranges[known, self.d :])]
+        )
+        if self.family.has_grain:
+            merge_amounts(store.table("amounts"), slots, np.array(tables["amounts"]))
+
+    def keep_fits(self, store: TaskStore, slots: np.ndarray, fits: list[TaskFits], fresh: Any = slice(None)) -> None:
+        """Write the summaries of these tasks, and the stand-ins of the `fresh` ones."""
+        for h, fit in enumerate(fits):
+            store.table(f"summaries{h}")[slots] = fit.summaries
+        for name, fit in zip(self.stand_ins, fits):
+            store.table(name)[slots[fresh]] = fit.stand_ins[fresh]
 
     def shard(self, store: TaskStore, slots: np.ndarray) -> Shard:
         """On views of the store, where the tasks already stand side by side."""

@@ -3,6 +3,7 @@
 An estimator has one, or with more than two classes one for each. It sees every other term as an offset.
 """
 
+import itertools
 import math
 
 import numpy as np
@@ -45,9 +46,11 @@ class TaskEffects:
             update_sums(self.sums, old, WITHDRAW, 0.0)
         return update_sums(self.sums, new, ADD, self.prior.traits.intercept_ridge) and len(old) > 0
 
-    def sum_afresh(self, summaries: np.ndarray) -> None:
+    def sum_afresh(self, summaries: np.ndarray, counted: np.ndarray) -> None:
         self.memory[:] = 0.0
-        update_sums(self.sums, summaries, SUM_AFRESH, 0.0)
+        edges = [-1, *np.flatnonzero(~counted).tolist(), len(summaries)]
+        for before, end in itertools.pairwise(edges):
+            update_sums(self.sums, summaries[before + 1 : end], SUM_AFRESH if before < 0 else ADD, 0.0)
 
     def solve(self) -> None:
         solved = self._solver.solve(self.sums.blocks, self.sums.b, self.prior.ridge, self.basis, self.memory, self.work)

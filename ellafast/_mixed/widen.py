@@ -27,7 +27,8 @@ def widened(store: TaskStore, old: DataPlan, new: DataPlan) -> TaskStore:
     moved = np.array([now[source] for source in old.schema.sources()], np.int64)
     with_last = np.append(moved, features)
     quadratic = np.concatenate([with_last, features + 1 + _packed_positions(with_last)])
-    places = {"records": [np.arange(HEADER), HEADER + quadratic]}
+    places = {"records": [np.arange(HEADER), HEADER + quadratic], "ranges": [with_last, features + 1 + with_last]}
+    places |= {name: [np.arange(new.widths[name])] for name in ("wild", "amounts") if name in new.widths}
     frame = [np.array([0]), 1 + moved, 1 + features + moved]
     places |= {name: [*frame, 1 + 2 * features + quadratic] for name in new.stand_ins}
     wider = new.new_store()

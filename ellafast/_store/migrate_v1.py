@@ -50,6 +50,28 @@ def _estimator(shared: _Vector, d: int, heads: int) -> Arrays:
     return arrays
 
 
+def _not_in_format_1(arrays: Arrays, records: np.ndarray, family: str) -> Arrays:
+    """Ranges are guessed from the moments, and nothing is wild until the next calibration."""
+    centre, scale = arrays["scaling/centre"], arrays["scaling/scale"]
+    d, count, weights = len(centre), len(records), records[:, 1:2]
+    origin, unit = (centre[-1], 1 / scale[-1] if scale[-1] else abs(centre[-1]) or 1.0)
+    units = (origin, unit, unit * unit) if family == "squared_error" else (0.0, 1.0, 1.0)
+    new = {f"scaling/{name}": np.array([value]) for name, value in zip(("origin", "unit", "noise_unit"), units)}
+    new |= {"scaling/mixing": np.zeros((0, 0)), "fences/slack": np.maximum(1e-12 * np.abs(centre), 1e-145)}
+    new |= {"fences/low": np.full(d, -1.3e154), "fences/high": np.full(d, 1.3e154)}
+    means, variances = records[:, 3 : 3 + d], records[:, 2 + d + np.cumsum(np.arange(1, d + 1))]
+    reach = np.sqrt(np.maximum(variances, 0) * np.clip(weights - 1, 1, 9))
+    new |= {"tasks/ranges": np.hstack([means - reach, means + reach]), "tasks/wild": np.zeros((count, 1))}
+    if family == "poisson":
+        new["tasks/amounts"] = np.hstack([np.ones((count, 1)), weights])
+    sizes = {"wild_since": 1, "tasks_since": 1, "signs": (3, 2), "run": 3}
+    return (
+        new
+        | {f"schedule/{name}": np.zeros(size) for name, size in sizes.items()}
+        | {"schedule/signs_then": np.eye(2)[0]}
+    )
+
+
 def migrate(description: dict[str, Any], old: Arrays) -> tuple[dict[str, Any], Arrays]:
     """Takes and returns a decoded description."""
     if (learned := description.get("learned")) is None:
@@ -64,6 +86,7 @@ def migrate(description: dict[str, Any], old: Arrays) -> tuple[dict[str, Any], A
         d = columns["count"] + (columns["task"] is None) + levels
         arrays = _estimator(shared, d, classes if classes > 2 else 1)
         details = details | {"family": {0: "squared_error", 1: "logistic", 2: "poisson"}[details["family"]]}
+        arrays |= _not_in_format_1(arrays, old["records"], details["family"])
     if len(shared.left):
         raise ValueError("its sizes do not match its arrays")
     if "rows" in old:

@@ -57,6 +57,15 @@ class FittedAttributes(Inspectable):
 
     @property
     @locked
+    def feature_importances_(self) -> np.ndarray:
+        """For each column of X, how far it typically moves a score. An id or an exposure counts as the largest.
+
+        Unlike `coef_` it lines up with X, so pass `importance_getter="feature_importances_"` to `SelectFromModel`.
+        """
+        return MixedReport(self._learned()).importances()
+
+    @property
+    @locked
     def n_features_in_(self) -> int:
         """The columns of X, the task's included."""
         return self._learned().schema.count

@@ -24,10 +24,13 @@ from .._input.checks import (
 )
 from .._input.design import Design, gather_rows
 from .._input.schema import Roles, Schema, Table, count_rows, warn_if_id_names_a_column
+from .._input.weights import WeightSurvey
 from .._mixed import archive, learn
 from .._mixed.families import Family, Posteriors
 from .._mixed.model import MixedModel
+from .._mixed.options import Options
 from .._mixed.predict import score_rows
+from .._mixed.rebuild import check_plan
 from .._mixed.task_data import DataPlan
 from .._runtime.errors import UnknownTaskError, warn
 from ._attributes import FittedAttributes
@@ -57,12 +60,12 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
     def _roles(self) -> Roles:
         return Roles(self.task_column)
 
-    def _options(self, delay: float = 0.0) -> learn.Options:
+    def _options(self, delay: float = 0.0) -> Options:
         """Check the settings. A progress bar shows only once `delay` seconds have passed."""
         check_choice("unknown_task", self.unknown_task, _UNKNOWN_TASK)
         most = check_integer("max_components", self.max_components, 0)
         auto_refine, threads = check_flag("auto_refine", self.auto_refine), count_threads(self.n_jobs)
-        return learn.Options(most, auto_refine, threads, lambda: self._progress(delay), self._clock)
+        return Options(most, auto_refine, threads, lambda: self._progress(delay), self._clock)
 
     @contextlib.contextmanager
     def _progress(self, delay: float) -> Iterator[Callable[[float], Any]]:
@@ -80,7 +83,7 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
 
     def _plan(self, schema: Schema, classes: np.ndarray | None) -> DataPlan:
         plan = DataPlan(schema, classes, self._family(), check_flag("keep_rows", self.keep_rows))
-        learn.check_plan(plan, 0)
+        check_plan(plan, 0)
         return plan
 
     def _read_table(self, model: MixedModel | None, schema: Schema, X: Any, task: Any, warns: bool) -> Table:
@@ -117,9 +120,10 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
             )
         y = self._read_target(plan, y, rows, weights, classes)
         plan.family.check_target(y)
-        return plan, gather_rows(
-            table.features, y, weights, table.task, schema.source_names() if len(weights) else None
-        )
+        design = gather_rows(table.features, y, weights, table.task, schema.source_names() if len(weights) else None)
+        if len(weights):
+            WeightSurvey.of(design).check(is_first=model is None)
+        return plan, design
 
     def _read_candidate(self, model: MixedModel, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
         rows = count_rows(X)
@@ -136,8 +140,6 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
         if anew or model is None:
             plan, design = self._read_design(None, X, y, task, sample_weight, classes)
             warn_if_id_names_a_column(task, plan.schema)
-            if len(design.weights) > 10 and abs(design.weights.sum() - 1) < 1e-6:
-                warn("sample_weight sums to 1, but a weight is a number of rows: scale it to mean 1")
             self._state = learn.fit(plan, self._seed(), design, options)
             return self
         if (self._family(), self.keep_rows) != (model.family, model.plan.keep_rows) or not model.schema.has_roles(

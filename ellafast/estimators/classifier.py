@@ -4,10 +4,10 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
-from sklearn.metrics import accuracy_score
 
 from .._facade.model import locked
-from .._input.labels import check_same_classes, encode_labels, first_classes
+from .._input.checks import read_weights
+from .._input.labels import check_same_classes, encode_labels, first_classes, label_positions
 from .._mixed.families import FAMILIES, Family
 from .._mixed.task_data import DataPlan
 from ._base import SelfTuning
@@ -77,7 +77,10 @@ class ELLAClassifier(ClassifierMixin, SelfTuning):
 
     def score(self, X: Any, y: Any, task: Any = None, *, sample_weight: Any = None) -> float:
         """The share of rows that are labelled right."""
-        return accuracy_score(y, self.predict(X, task), sample_weight=sample_weight)
+        odds, classes = self._log_odds(X, task)
+        weights = read_weights(sample_weight, len(odds))
+        right = label_positions(y, classes, len(odds)) == odds.argmax(axis=1)
+        return float(np.average(right, weights=weights if len(weights) else None))
 
     @property
     @locked

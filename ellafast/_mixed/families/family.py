@@ -11,14 +11,25 @@ from ..kernels.likelihood import Likelihood
 
 
 class Posteriors(NamedTuple):
-    """Of rows' scores, in the user's units. All but the first two may be empty, if only means were asked for."""
+    """Of rows' scores, in the user's units. If only means were asked for, the other arrays are empty."""
 
     means: np.ndarray
     groups: Groups
     variances: np.ndarray
-    noises: np.ndarray  # one a group: the variance of y, or for counts its dispersion
+    noise_unit: float  # for counts, their grain
+    noises: np.ndarray  # one a group, in that unit: the variance of y, or for counts its dispersion
     freedom: np.ndarray  # one a group: the degrees of freedom behind that noise
     known: np.ndarray  # one a group: whether the task has been seen
+
+
+class Target(NamedTuple):
+    """y, over all tasks that are not wild."""
+
+    weight: float
+    mean: float
+    within: float  # its variance within tasks
+    grain: float  # these two only if the family `has_grain`
+    exposure: float  # the mean
 
 
 class Family(abc.ABC):
@@ -27,10 +38,10 @@ class Family(abc.ABC):
     on_rows: ClassVar[Likelihood]
     on_moments: ClassVar[Likelihood | None] = None  # where a task's moments say all that its rows do
     of_classes: ClassVar[bool] = False
+    has_grain: ClassVar[bool] = False  # whether y comes in units, which tasks must then keep track of
     positive_only: ClassVar[bool] = False
 
     # Where calibration starts. A first coupling of zero stays so.
-    first_noise: ClassVar[float] = 1.0
     first_coupling: ClassVar[float] = 0.0
     psi_kept: ClassVar[float] = 1.0  # the share of ψ that is left when L is started from the same scatter
 
@@ -41,14 +52,14 @@ class Family(abc.ABC):
     def check_target(self, y: np.ndarray) -> None:  # noqa: B027
         """Refuse values that this loss cannot take. Whether they are finite is left to the kernels."""
 
-    def with_units(self, scaling: Scaling) -> Scaling:
-        """With the origin and unit of a score, and the unit of the noise."""
-        return scaling
+    def with_units(self, scaling: Scaling, target: Target) -> tuple[Scaling, float]:
+        """With the origin and unit of a score and the unit of the noise; and the noise to start from."""
+        return scaling, 1.0
 
     def pool_noise(self, rss: np.ndarray, dof: np.ndarray, earlier: float) -> tuple[float, np.ndarray]:
         """The noise of all tasks together, and the sums of squares to judge their differences by."""
         # Never steadier than the family's own variance.
-        return max((rss.sum() + 1) / (dof.sum() + 1), 1.0), np.maximum(rss, dof)
+        return max((rss.sum() + earlier) / (dof.sum() + 1), 1.0), np.maximum(rss, dof)
 
     @abc.abstractmethod
     def expected(self, scores: list[Posteriors]) -> np.ndarray:

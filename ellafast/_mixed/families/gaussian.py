@@ -9,7 +9,7 @@ from ..._jit.kernel import Vector, VectorIn, kernel
 from ..kernels.exact import FROM_MOMENTS
 from ..kernels.laplace import from_rows
 from ..kernels.layout import Scaling, Traits
-from .family import Family, Posteriors
+from .family import Family, Posteriors, Target
 
 _LEAST_NOISE = 1e-10  # of the variance of y
 
@@ -31,15 +31,15 @@ def _no_level(slope: float, curvature: float) -> float:
 
 class Gaussian(Family):
     name = "squared_error"
-    traits = Traits(_LEAST_NOISE, math.inf, 0.0, 0.01, is_quadratic=True, blurs=False)
+    traits = Traits(_LEAST_NOISE, math.inf, 0.0, 0.0, 0.01, is_quadratic=True, blurs=False)
     on_rows, on_moments = from_rows(_identity_link, _no_level), FROM_MOMENTS
     # Counted both in ψ and in a new L, the scatter would starve weak components. Other families' ψ is still growing.
-    first_noise, first_coupling, psi_kept = 0.5, 0.5, 0.25
+    first_coupling, psi_kept = 0.5, 0.25
 
-    def with_units(self, scaling: Scaling) -> Scaling:
+    def with_units(self, scaling: Scaling, target: Target) -> tuple[Scaling, float]:
         origin, scale = float(scaling.centre[-1]), float(scaling.scale[-1])
         unit = 1 / scale if scale else abs(origin) or 1.0  # a constant y has no spread, so its own size stands in
-        return scaling._replace(origin=origin, unit=unit, noise_unit=unit * unit)
+        return scaling._replace(origin=origin, unit=unit, noise_unit=unit * unit), 0.5
 
     def pool_noise(self, rss: np.ndarray, dof: np.ndarray, earlier: float) -> tuple[float, np.ndarray]:
         # Holds the noise off zero while the rows can be interpolated, yet fades with it, so it sets no floor.
@@ -52,5 +52,7 @@ class Gaussian(Family):
     def interval(self, scores: Posteriors, coverage: float) -> np.ndarray:
         """Student's t."""
         spread = scores.groups.spread
-        reach = np.sqrt(spread(scores.noises) + scores.variances) * spread(stdtrit(scores.freedom, (1 + coverage) / 2))
+        reach = np.sqrt(spread(scores.noise_unit * scores.noises) + scores.variances) * spread(
+            stdtrit(scores.freedom, (1 + coverage) / 2)
+        )
         return np.column_stack([scores.means - reach, scores.means + reach])

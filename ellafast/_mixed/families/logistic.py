@@ -20,7 +20,7 @@ def log_odds(slope: float, curvature: float) -> float:
 
 class Logistic(Family):
     name = "logistic"
-    traits = Traits(1.0, 1.0, 0.0, 0.16, is_quadratic=False, blurs=True)
+    traits = Traits(1.0, 1.0, 0.0, 0.0, 0.16, is_quadratic=False, blurs=True)
     on_rows = from_rows(logistic_link, log_odds)
     of_classes = True
 

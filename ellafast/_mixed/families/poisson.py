@@ -9,8 +9,8 @@ from ..._jit.elementary import exp
 from ..._jit.kernel import Vector, VectorIn, kernel
 from ..._jit.simd import LANES, load_first, splat, store_first, total
 from ..kernels.laplace import from_rows
-from ..kernels.layout import Traits
-from .family import Family, Posteriors
+from ..kernels.layout import Scaling, Traits
+from .family import Family, Posteriors, Target
 
 
 @kernel
@@ -38,9 +38,17 @@ def _rate(scores: np.ndarray) -> np.ndarray:
 
 class Poisson(Family):
     name = "poisson"
-    traits = Traits(1.0, math.inf, 0.1, 0.01, is_quadratic=False, blurs=False)
+    traits = Traits(1.0, math.inf, 0.03, 1.0, 0.01, is_quadratic=False, blurs=False)
     on_rows = from_rows(_log_link, _log_ratio)
-    positive_only = True
+    positive_only = has_grain = True
+
+    def with_units(self, scaling: Scaling, target: Target) -> tuple[Scaling, float]:
+        """Nothing depends on the unit of y or of the exposure: one event is the grain, and a score of zero the mean."""
+        spread = target.within / target.mean if target.mean else 0.0
+        grain = max(target.grain, 1e-6 * (spread or target.mean)) or 1.0
+        origin = math.log((target.mean + 0.5 * grain / target.weight) / target.exposure)
+        # A dispersion that starts too low lets the slopes chase single rows, and is then confirmed by them.
+        return scaling._replace(origin=origin, noise_unit=grain), max(spread / grain, 1.0)
 
     def check_target(self, y: np.ndarray) -> None:
         if (y < 0).any():
@@ -61,6 +69,6 @@ class Poisson(Family):
         clipped = np.clip(prior, 1e-8, 1.0)
         logs[unseen] += ndtri(tails) * np.sqrt(prior) - np.log(clipped * gammaincinv(1 / clipped, tails))
         variances[unseen] = clipped
-        means, dispersions = _rate(logs), scores.groups.spread(scores.noises)[:, None]
+        means, dispersions = _rate(logs) / scores.noise_unit, scores.groups.spread(scores.noises)[:, None]
         excess = np.maximum(dispersions - 1 + means * variances, 1e-6)  # variance over mean, less one
-        return nbinom.ppf(tails, means / excess, 1 / (1 + excess))
+        return scores.noise_unit * nbinom.ppf(tails, means / excess, 1 / (1 + excess))

@@ -68,9 +68,15 @@ def _task_loss(expand_rows: Callable[..., float]) -> Callable[..., float]:
 
 def _row_sums(link: Link) -> Callable[..., tuple[float, float, float]]:
     @kernel
-    def sum_rows(data: TaskData, t: int, prior: Prior, state: VectorIn, work: Vector) -> tuple[float, float, float]:
-        """Over a task's rows, in units of the noise: the loss's slope, its curvature, and Pearson's squares."""
-        rows, unit = data.rows[data.starts[t] : data.starts[t + 1]], prior.scaling.noise_unit
+    def sum_rows(
+        data: TaskData, t: int, prior: Prior, state: VectorIn, sway: float, work: Vector
+    ) -> tuple[float, float, float]:
+        """Over a task's rows, the loss's slope and curvature in units of the typical noise, and Pearson's squares.
+
+        A rare event raises its own fitted variance, and so hides how dispersed the counts are. Each variance is taken
+        without that: `sway` is how far the log of it follows one row's residual.
+        """
+        rows, unit = data.rows[data.starts[t] : data.starts[t + 1]], prior.scaling.noise_unit * prior.typical_noise
         raw, work = take(work, len(state) - THETA)
         reading = read_task(data, t, prior, state[THETA:], state[BLUR], raw)
         block, work = take_block(work, reading.features)
@@ -79,10 +85,13 @@ def _row_sums(link: Link) -> Callable[..., tuple[float, float, float]]:
             count = score_block(rows, start, reading, raw, block)
             link(prior.label, block.slopes[:count], block.targets, block.exposures, block.curvatures)
             for r in range(count):
-                least = prior.traits.least_variance * unit * rows[start + r, rows.shape[1] - 1]
-                slope, curvature = slope + block.slopes[r], curvature + block.curvatures[r]
-                pearson += block.slopes[r] * (block.slopes[r] / max(block.curvatures[r], least, 1e-300))
-        return slope / unit, curvature / unit, pearson / unit
+                weight, own_slope = rows[start + r, rows.shape[1] - 1], block.slopes[r]
+                slope, curvature = slope + own_slope, curvature + block.curvatures[r]
+                variance = block.curvatures[r] * (
+                    math.exp(min(max(sway * own_slope / weight, -2.0), 2.0)) if sway else 1.0
+                )
+                pearson += own_slope * (own_slope / max(variance, prior.traits.least_variance * unit * weight, 1e-300))
+        return slope / unit, curvature / unit, pearson / prior.scaling.noise_unit
 
     return sum_rows
 
@@ -96,7 +105,7 @@ def from_rows(link: Link, first_level: Callable[[float, float], float]) -> Likel
     def start(data: TaskData, t: int, prior: Prior, state: Vector, work: Vector) -> None:
         """Zero slopes and the task's own level, so that even huge counts start near their answer."""
         clear_state(data, t, prior, state, work)
-        slope, curvature, _ = sum_rows(data, t, prior, state, work)
+        slope, curvature, _ = sum_rows(data, t, prior, state, 0.0, work)
         state[len(state) - 1] = first_level(slope, curvature)
 
     @kernel
@@ -139,14 +148,15 @@ def from_rows(link: Link, first_level: Callable[[float, float], float]) -> Likel
                 copy(trial, theta)
                 break
             length *= 0.5
+        variance = max(used, 0.0) / (H[len(H) - 1] + 1e-12)  # of a score, on average over the rows
         if traits.least_noise < traits.most_noise:
             earlier = data.stand_ins[t, 0] / prior.scaling.noise_unit if len(data.stand_ins) else 0.0
-            state[RSS] = sum_rows(data, t, prior, state, work)[2] + earlier
+            sway = traits.variance_slope * variance / (noise * prior.scaling.noise_unit)
+            state[RSS] = sum_rows(data, t, prior, state, sway, work)[2] + earlier
         if traits.blurs:
             # A new blur must not move the fitted probabilities, or one-class tasks oscillate.
-            blur = max(used, 0.0) / (H[len(H) - 1] + 1e-12)
             for a in range(d):
-                theta[a] *= flattening(state[BLUR]) / flattening(blur)
-            state[BLUR] = blur
+                theta[a] *= flattening(state[BLUR]) / flattening(variance)
+            state[BLUR] = variance
 
     return Likelihood(start, expand, advance)

@@ -6,7 +6,7 @@ from ..._jit.kernel import IntegersIn, Matrix, MatrixIn, Vector, VectorIn, inlin
 from ..._jit.workspace import cut
 from ..._linalg.dense import triangle
 
-CONSTANT = 1e-15  # a column whose spread is under this fraction of its mean varies by rounding alone
+CONSTANT = 1e-14  # a column whose spread is under this fraction of its mean varies by rounding alone
 
 
 class Traits(NamedTuple):
@@ -14,7 +14,8 @@ class Traits(NamedTuple):
 
     least_noise: float  # for counts, the noise is a dispersion
     most_noise: float
-    least_variance: float  # of one row: keeps one event at a tiny rate from passing for a vast dispersion
+    least_variance: float  # of one row, over the typical noise: keeps one event at a tiny rate from counting for all
+    variance_slope: float  # of the log of that variance against the score, where it is steep
     intercept_ridge: float
     is_quadratic: bool
     blurs: bool  # whether the link is a sigmoid that is averaged over the posterior
@@ -29,6 +30,14 @@ class Scaling(NamedTuple):
     origin: float  # a score in the user's units is origin + unit * score
     unit: float
     noise_unit: float
+
+
+class Fences(NamedTuple):
+    """For each column of (x, y), in the user's units."""
+
+    low: VectorIn  # a value beyond these is wild
+    high: VectorIn
+    slack: VectorIn  # how far a constant column may stray from its centre, and still be so
 
 
 class Prior(NamedTuple):
@@ -70,10 +79,13 @@ class TaskFits(NamedTuple):
     stand_ins: Matrix
 
 
-# A task's state in calibration: four scalars and then θ, where its likelihood is expanded. BLUR is the
-# posterior variance of a logistic score, averaged over the rows. STUCK is 1 if many rows all have the same y.
-RSS, DOF, BLUR, STUCK = range(4)
-THETA = 4
+# A task's state in calibration: six scalars and then θ, where its likelihood is expanded.
+# - BLUR is the posterior variance of a logistic score, averaged over the rows.
+# - STUCK is 1 if many rows all have the same y.
+# - SURPRISE is how hard the task pulls against the prior: 1 on average, if the prior is right.
+# - TELLING is what one of its degrees of freedom is worth for the noise, beside one of normal residuals.
+RSS, DOF, BLUR, STUCK, SURPRISE, TELLING = range(6)
+THETA = 6
 
 # A task's summary is all that prediction and A and b need: three scalars and then a `Summary`.
 NOISE, TAU, FREEDOM = range(3)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ..._jit.kernel import Vector, kernel
 from ..._linalg.dense import fill, triangle
 from ..._store.records import WEIGHT, fields
-from .layout import CONSTANT, STUCK, THETA, Prior, TaskData
+from .layout import CONSTANT, STUCK, TELLING, THETA, Prior, TaskData
 
 _STUCK_FROM = 5.0  # rows; fewer often agree by chance
 
@@ -31,5 +31,6 @@ def clear_state(data: TaskData, t: int, prior: Prior, state: Vector, work: Vecto
     record, p = data.records[t], len(state) - THETA - 1
     mean, covariance = fields(record, p, p + 1)
     fill(state, 0.0)
+    state[TELLING] = 1.0
     constant = covariance[triangle(p) + p] <= (CONSTANT * mean[p]) ** 2
     state[STUCK] = prior.traits.is_quadratic and record[WEIGHT] >= _STUCK_FROM and constant

@@ -1,6 +1,5 @@
 """Reading tasks under today's prior. A slot of -1 is a task never seen, whose posterior is the prior."""
 
-import math
 from typing import NamedTuple
 
 from ..._input.batch import row_at
@@ -9,7 +8,7 @@ from ..._jit.kernel import IntegersIn, Matrix, MatrixIn, Vector, kernel
 from ..._jit.workspace import take, take_matrix
 from ..._linalg.dense import copy, dot, fill, multiply_vector, padded, triangle
 from ..._linalg.factor import factor_packed, solve_factored
-from .layout import TAU, Prior, open_summary
+from .layout import TAU, Fences, Prior, open_summary
 from .posterior import find_posterior, take_posterior
 
 
@@ -25,11 +24,12 @@ def predict_scores(
     groups: RowGroups,
     summaries: Matrix,
     prior: Prior,
+    fences: Fences,
     scores: Vector,
     variances: Vector,
     work: Vector,
 ) -> bool:
-    """The posterior mean of each row's score and, unless empty, its variance. False if X is not finite."""
+    """The posterior mean of each row's score and, unless empty, its variance. False if X leaves the fences."""
     slots, starts, order = groups
     centre, scale, d = prior.scaling.centre, prior.scaling.scale, len(prior.psi)
     post, work = take_posterior(work, d, len(prior.basis) - 1)
@@ -37,19 +37,19 @@ def predict_scores(
     z, work = take(work, d)
     pull, work = take(work, d)
     fill(unseen, 0.0)
-    unseen[TAU], z[d - 1], squares = 1.0, 1.0, 0.0
+    unseen[TAU], z[d - 1], within = 1.0, 1.0, True
     for t in range(len(slots)):
         find_posterior(summaries[slots[t]] if slots[t] >= 0 else unseen, prior, post, len(variances) > 0, work)
         for position in range(starts[t], starts[t + 1]):
             i = row_at(order, position)
-            squares += dot(X[i], X[i])
             for a in range(d - 1):
                 z[a] = (X[i, a] - centre[a]) * scale[a]
+                within &= (X[i, a] >= fences.low[a]) & (X[i, a] <= fences.high[a])
             scores[i] = dot(z, post.theta)
             if len(variances):
                 multiply_vector(post.covariance, z, pull)
                 variances[i] = max(dot(z, pull), 0.0)
-    return math.isfinite(squares)
+    return within
 
 
 @kernel

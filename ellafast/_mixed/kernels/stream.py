@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from ..._input.batch import Batch
+from ..._input.batch import Batch, row_at
 from ..._jit.interrupt import CHECK_EVERY, check_interrupt
 from ..._jit.kernel import IntegersIn, Matrix, MatrixIn, Vector, kernel
 from ..._linalg.dense import triangle
@@ -11,7 +11,8 @@ from ..._linalg.sums import Sums, add_task, clear_sums, has_lost_digits, withdra
 from ..._store.moments import add_rows
 from ..._store.records import WEIGHT, fields
 from ..._store.rows import Extents, store_rows
-from .layout import CONSTANT, Scaling, open_summary
+from .layout import Fences, Scaling, open_summary
+from .ranges import EXPOSURE, GRAIN, common_grain, extend_range, fade_range
 
 # What `update_sums` does with summaries.
 ADD, WITHDRAW, SUM_AFRESH = range(3)
@@ -24,40 +25,76 @@ class Arrivals(NamedTuple):
     slots: IntegersIn
     places: IntegersIn
     decay: float
+    scales_y: bool  # whether the model works on a standardised y
 
 
 class Tables(NamedTuple):
+    """The last three may be empty."""
+
     records: Matrix
-    arena: Matrix  # this and the extents are empty if no rows are stored
+    ranges: Matrix
+    wild: Matrix  # one column: 1 for a task with a value beyond the fences
+    amounts: Matrix
+    arena: Matrix
     extents: Extents
+
+
+class Stored(NamedTuple):
+    """What the arena gets in place of a batch's X."""
+
+    columns: MatrixIn
+    exposure_at: int
+
+
+@kernel
+def _add_amounts(own: Vector, batch: Batch, stored: Stored, first: int, last: int, decay: float) -> None:
+    grain, exposure = own[GRAIN] if decay else 0.0, decay * own[EXPOSURE]
+    for position in range(first, last):
+        i = row_at(batch.order, position)
+        if grain != 1.0 or batch.y[i] != math.floor(batch.y[i]):
+            grain = common_grain(grain, batch.y[i])
+        weight = batch.weights[i] if len(batch.weights) else 1.0
+        exposure += weight * (stored.columns[i, stored.exposure_at] if stored.exposure_at >= 0 else 1.0)
+    own[GRAIN], own[EXPOSURE] = grain, exposure
 
 
 @kernel
 def take_in(
-    batch: Batch, stored: MatrixIn, arrivals: Arrivals, tables: Tables, scaling: Scaling, work: Vector
+    batch: Batch, stored: Stored, arrivals: Arrivals, tables: Tables, scaling: Scaling, fences: Fences, work: Vector
 ) -> tuple[int, float]:
-    """Add each task's rows to its moments and to the arena, which gets `stored` in place of the batch's X.
+    """Add each task's rows to all its tables.
 
-    Returns the first task with a value that is not finite, or -1; and the largest sum of squares of any
-    task's column under `scaling`, which is infinite if a column that was constant no longer is.
+    Returns the first task with a value that is not finite, or -1; and the largest sum of squares of a column under
+    `scaling` in any task that is not wild, which is infinite if a column that was constant no longer is.
     """
-    starts, slots, places, decay = arrivals
+    starts, slots, places, decay, scales_y = arrivals
     centre, scale, p, strain = scaling.centre, scaling.scale, batch.X.shape[1], 0.0
-    to_store = Batch(stored, batch.y, batch.weights, batch.order)
+    to_store = Batch(stored.columns, batch.y, batch.weights, batch.order)
     for t in range(len(slots)):
-        record = tables.records[slots[t]]
-        record[WEIGHT] *= decay
-        if not add_rows(record, batch, starts[t], starts[t + 1], work):
-            return t, strain
-        if len(tables.extents):
-            store_rows(tables.arena, tables.extents[slots[t]], places[t], to_store, starts[t], starts[t + 1], decay)
+        slot, first, last = slots[t], starts[t], starts[t + 1]
+        record, span = tables.records[slot], tables.ranges[slot]
         mean, covariance = fields(record, p, p + 1)
-        for a in range(p if len(tables.extents) else p + 1):
-            squares = (mean[a] - centre[a]) ** 2 + covariance[triangle(a) + a]
+        record[WEIGHT] *= decay
+        if decay != 1.0:
+            fade_range(span, mean, decay)
+        extend_range(span, record[WEIGHT] == 0.0, batch, first, last)
+        if not add_rows(record, batch, first, last, work):
+            return t, strain
+        if len(tables.amounts):
+            _add_amounts(tables.amounts[slot], batch, stored, first, last, decay)
+        if len(tables.extents):
+            store_rows(tables.arena, tables.extents[slot], places[t], to_store, first, last, decay)
+        is_wild, own_strain = False, 0.0
+        for a in range(p + 1):
+            is_wild |= span[a] < fences.low[a] or span[p + 1 + a] > fences.high[a]
+        for a in range(p + 1 if scales_y else p):
             if scale[a]:
-                strain = max(strain, record[WEIGHT] * squares * scale[a] * scale[a])
-            elif squares > max((1e3 * CONSTANT * centre[a]) ** 2, 1e-290):
-                strain = math.inf
+                squares = (mean[a] - centre[a]) ** 2 + covariance[triangle(a) + a]
+                own_strain = max(own_strain, record[WEIGHT] * squares * scale[a] * scale[a])
+            elif max(centre[a] - span[a], span[p + 1 + a] - centre[a]) > fences.slack[a]:
+                own_strain = math.inf
+        tables.wild[slot, 0] = is_wild
+        strain = max(strain, 0.0 if is_wild else own_strain)
     return -1, strain
 
 

@@ -10,7 +10,7 @@ from ..._jit.kernel import Integers, Vector, kernel
 from ..._jit.workspace import take
 from ..._linalg.dense import add_scaled, copy, dot, largest, multiply_packed, triangle
 from ..._store.records import WEIGHT
-from .layout import DOF, FREEDOM, NOISE, RSS, TAU, THETA, Prior, TaskData, TaskFits, open_summary
+from .layout import DOF, FREEDOM, NOISE, RSS, SURPRISE, TAU, TELLING, THETA, Prior, TaskData, TaskFits, open_summary
 from .likelihood import Expansion, Likelihood
 from .posterior import find_posterior, integrate_private, take_posterior
 from .stand_ins import write_stand_in
@@ -19,6 +19,7 @@ from .stand_ins import write_stand_in
 # and sets the evidence. RESUME advances until a task stands still, and SETTLE starts first.
 START, ENCODE, ADVANCE, RESUME, SETTLE = range(5)
 _MOST_ROUNDS = 20
+_MOST_SURPRISE = 10.0  # so that no one task calls for a calibration
 
 
 @kernel
@@ -26,7 +27,7 @@ def _noise_of(state: Vector, prior: Prior) -> float:
     """The posterior mode of the log noise. An inverse-gamma prior would inflate small tasks beside large ones."""
     if prior.traits.least_noise == prior.traits.most_noise:
         return prior.traits.least_noise
-    rss, dof, trust = state[RSS] / prior.typical_noise, state[DOF], prior.trust
+    rss, dof, trust = state[TELLING] * state[RSS] / prior.typical_noise, state[TELLING] * state[DOF], prior.trust
     z = math.log((rss + trust) / (dof + trust))
     for _ in range(5):
         scaled = rss * math.exp(-z)
@@ -64,13 +65,18 @@ def sweeping(likelihood: Likelihood) -> Callable[..., int]:
                 lap(clock, CODE)
                 if mode == ENCODE:
                     break
-                used = 0.0
+                used, expected = 0.0, 1e-300
                 for a in range(d):
+                    expected += abs(post.precision[a, a])
                     row = H[triangle(a) : triangle(a + 1)]
                     used += 2.0 * dot(row, post.covariance[a]) - row[a] * post.covariance[a, a]
+                state[SURPRISE] = min(dot(post.pull, post.pull) / expected, _MOST_SURPRISE)
                 copy(state[THETA:], move)
                 advance(data, t, prior, state, expansion, loss, noise, post.theta, used, work)
                 state[DOF] = max(data.records[t, WEIGHT] - used / noise, 0.0)
+                if prior.traits.variance_slope:  # the squares of sparse counts have a long tail
+                    events = H[len(H) - 1] / data.records[t, WEIGHT]
+                    state[TELLING] = events / (events + 0.5 * prior.typical_noise)
                 if mode == ADVANCE:
                     break
                 add_scaled(-1.0, state[THETA:], move)

@@ -1,0 +1,43 @@
+"""A weight is a number of rows. This notices those that plainly are not."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._runtime.errors import warn
+from .design import Design
+
+
+class WeightSurvey(NamedTuple):
+    """Of positive weights. Those of several partitions can be merged."""
+
+    rows: int
+    total: float
+    least: float
+    whole: bool  # whether all are whole numbers
+    discrete: bool  # whether y is, so that rows could well repeat
+
+    @classmethod
+    def of(cls, design: Design) -> "WeightSurvey":
+        weights, y = design.weights[design.weights > 0], design.y
+        return cls(len(weights), weights.sum(), weights.min(), not (weights % 1).any(), bool((y == np.floor(y)).all()))
+
+    @classmethod
+    def merged(cls, parts: "list[WeightSurvey]") -> "WeightSurvey":
+        rows, total, least, whole, discrete = zip(*parts)
+        return cls(sum(rows), sum(total), min(least), all(whole), all(discrete))
+
+    def check(self, is_first: bool) -> None:
+        mean, many = self.total / self.rows, self.rows > 10
+        if is_first and many and abs(self.total - 1) < 1e-6:
+            warn("sample_weight sums to 1, but a weight is a number of rows: scale it to mean 1")
+        elif (
+            (is_first and many and mean < 0.1)
+            or (not self.whole and mean >= (2 if many else 10))
+            or (many and not self.discrete and self.least >= 5)
+        ):
+            warn(
+                f"sample_weight has a mean of {mean:.3g} and does not look like counts, but a weight is a number "
+                f"of rows, so the model would be {'over' if mean > 1 else 'under'}confident. For survey or importance "
+                "weights, divide them by their mean"
+            )

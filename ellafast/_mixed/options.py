@@ -1,0 +1,17 @@
+"""The settings that a user may change between calls."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._input.checks import NO_INTEGERS
+
+
+class Options(NamedTuple):
+    max_components: int
+    auto_refine: bool
+    threads: int
+    progress: Callable[[], contextlib.AbstractContextManager[Callable[[float], Any]]]
+    clock: np.ndarray = NO_INTEGERS

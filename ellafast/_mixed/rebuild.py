@@ -1,0 +1,103 @@
+"""From the tasks' data to a new model: all of a calibration but its passes."""
+
+from typing import Any
+
+import numpy as np
+
+from .._input.design import raise_for
+from .._runtime.limits import check_sizes
+from .._runtime.memory import zeros
+from .._runtime.status import NOT_FINITE
+from .._store.records import HEADER, WEIGHT
+from .._store.rows import COUNT
+from .._store.tasks import TaskStore
+from . import calibrate, wild
+from .families import Target
+from .kernels.layout import Fences, Prior, summary_width
+from .kernels.ranges import EXPOSURE, GRAIN, pooled_grain
+from .model import MixedModel, shared_layout
+from .options import Options
+from .prior import as_certain, first_prior
+from .scaling import find_scaling, with_mixing
+from .schedule import signs_of
+from .shards import Overflow, Shard, Shards
+from .task_data import DataPlan
+from .task_effects import numbers_needed
+
+
+def check_plan(plan: DataPlan, max_components: int) -> None:
+    k = min(max_components, plan.d)
+    check_sizes(plan.d, k + 1, len(plan.labels) * numbers_needed(plan.d, k), "max_components + 1")
+
+
+def _target(plan: DataPlan, store: TaskStore, tame: np.ndarray) -> Target:
+    weights, means, variances = store.table("records")[:, [WEIGHT, HEADER + plan.d - 1, -1]][tame].T
+    total, grain, exposure = weights.sum(), 1.0, 1.0
+    if plan.family.has_grain:
+        amounts = store.table("amounts")[tame]
+        grains = np.sort(amounts[amounts[:, GRAIN] > 0, GRAIN])
+        # The finest few are left out, lest one task in other units take the floor from under all dispersions.
+        grain, exposure = pooled_grain(grains[len(grains) // 20 :]), amounts[:, EXPOSURE].sum() / total
+    return Target(*map(float, (total, weights @ means / total, weights @ variances / total, grain, exposure)))
+
+
+def _screen(plan: DataPlan, store: TaskStore) -> tuple[list[Prior], Fences, np.ndarray]:
+    """The priors to start from, the fences, and which tasks are not wild."""
+    records, ranges = store.table("records"), store.table("ranges")
+    low, high = wild.find_fences(records, ranges)
+    tame: Any = ~wild.beyond(ranges, low, high).any(axis=1)
+    if 2 * tame.sum() < len(tame):  # many columns, each with a few
+        low, high, tame = *wild.open_fences(low)[:2], np.ones(len(tame), bool)
+    scaling, slack = find_scaling(records, ranges, tame)
+    scaling = with_mixing(scaling, records, tame, plan.schema.shared_features())
+    scaling, noise = plan.family.with_units(scaling, _target(plan, store, tame))
+    return [first_prior(plan.family, label, scaling, noise) for label in plan.labels], Fences(low, high, slack), tame
+
+
+def _fit_everyone(
+    plan: DataPlan, store: TaskStore, shards: Shards, priors: list[Prior], has_rows: np.ndarray, tick: calibrate.Tick
+) -> np.ndarray:
+    """Give the store new summaries and stand-ins. Returns the tasks' signs."""
+    count, signs = len(store), np.empty((len(store), 2))
+    for h, prior in enumerate(priors):
+        store.replace(**{f"summaries{h}": zeros((count, summary_width(plan.d, len(prior.basis) - 1)))})
+    store.replace(**{name: store.table(name).copy() for name in plan.stand_ins})
+    for slots, fits in zip(shards.slots, shards.map(Shard.finish, list(map(as_certain, priors)))):
+        plan.keep_fits(store, slots, fits, has_rows[slots])  # a task without new rows keeps its stand-in as it is
+        signs[slots] = signs_of(fits, priors)
+        tick(len(slots) / count)
+    if plan.stand_ins:
+        store.take_rows(np.zeros((0, store.arena.array.shape[1])), np.zeros(count, np.int64))
+    return signs
+
+
+def calibrated(
+    plan: DataPlan, seed: int, data: TaskStore, seen: float, options: Options, remote: Shards | None = None
+) -> MixedModel:
+    """A model of the tasks in `data`, which is not written to. `remote` holds their rows, if it does not."""
+    check_plan(plan, options.max_components)
+    store, count, weights = data.alias(), len(data), data.table("records")[:, WEIGHT]
+    priors, fences, tame = _screen(plan, store)
+    store.replace(wild=1.0 * ~tame[:, None])
+    everyone = sample = remote or plan.shards(store, np.arange(count, dtype=np.int64), options.threads)
+    chosen, last_share = calibrate.choose_sample(weights * tame, plan.d, seed), 0.0
+    if not chosen.all():
+        sample = remote.select(chosen) if remote else plan.shards(store, np.flatnonzero(chosen), options.threads)
+        last_share = 3 * count / (3 * count + calibrate.PASSES * chosen.sum())
+    has_rows = store.table("extents")[:, COUNT] > 0 if store.has_rows and not remote else np.ones(count, bool)
+    try:
+        with options.progress() as tick:
+            most = options.max_components
+            priors = calibrate.learn_priors(
+                sample, plan.family, priors, most, lambda share: tick(share * (1 - last_share))
+            )
+            signs = _fit_everyone(plan, store, everyone, priors, has_rows, lambda share: tick(share * last_share))
+    except Overflow as error:
+        raise_for(NOT_FINITE, store.index.ids[error.args[0]], {})
+    store.shared = np.zeros(shared_layout(priors).size)
+    model = MixedModel(plan, seed, store, priors, fences)
+    for effects, prior in zip(model.effects, priors):
+        effects.basis[:] = prior.basis  # where conjugate gradients start
+    model.schedule.restart(seen, count, weights.sum(), signs[tame].mean(axis=0))
+    model.sum_afresh()
+    return model
