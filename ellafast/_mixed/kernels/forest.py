@@ -1,0 +1,161 @@
+"""Walking trees, eight walks side by side and with no branch on the data.
+
+A row is first turned into integer keys, one for each probe: a column, and a rule for reading it. That settles gaps,
+near-zero values and categories once a row, and leaves one comparison or one bit to look up at each node.
+A row's trees are always summed in order, so its score does not depend on the rows around it.
+"""
+
+import math
+import sys
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._jit.interrupt import CHECK_EVERY, check_interrupt
+from ..._jit.kernel import Integers, IntegersIn, Matrix, MatrixIn, Vector, VectorIn, inline_kernel, kernel
+from ..._jit.workspace import take_integers
+
+# A split's rule is CATEGORY, or a sum of the two flags.
+GAPS_LEFT, ZERO_IS_GAP, CATEGORY = 1, 2, 4
+CATEGORY_LIMIT = 2**31
+LARGEST = sys.float_info.max
+LOWEST_KEY, HIGHEST_KEY = -(2**63), 2**63 - 1
+ABREAST = 8
+WALK_EFFORT = 50  # a walk takes about as long as this many multiply-adds
+
+_ZERO = float(np.float32(1e-35))  # LightGBM reads anything up to this size as zero
+_Walks = tuple[int, int, int, int, int, int, int, int]
+
+
+class Nodes(NamedTuple):
+    """A forest laid out for walking. A node's two children are neighbours, and a leaf is its own first child."""
+
+    links: IntegersIn  # the sign marks a split on categories, the rest of the top half is the first child, then a probe
+    bounds: IntegersIn  # a greater key goes to the second child; for categories, where the node's bits start
+    values: VectorIn
+    bits: IntegersIn  # set for the categories that go to the second child; the first is clear
+    trees: IntegersIn  # three numbers each: its root, its depth, and whether it splits on categories
+    probes: IntegersIn  # four numbers each: its column, its rule, and the ends of its run in `categories`
+    categories: IntegersIn
+
+
+@inline_kernel
+def _category_key(value: float, categories: IntegersIn, start: int, stop: int) -> int:
+    """Minus the category's rank in its run, from 1, or 0 if it is not there. So it is never above a bound."""
+    if not -1.0 < value < CATEGORY_LIMIT:
+        return 0
+    category, at, left = int(value), start, stop - start
+    while left > 1:
+        half = left >> 1
+        at += half * (categories[np.uint64(at + half)] <= category)
+        left -= half
+    return (start - at - 1) * (categories[at] == category)
+
+
+@inline_kernel
+def _number_key(value: float, rule: int) -> int:
+    """An integer that sorts as the number does, with gaps at one end."""
+    is_zero = abs(value) <= _ZERO
+    pattern = np.float64(0.0 if is_zero else min(max(value, -LARGEST), LARGEST)).view(np.int64)
+    key = int(pattern ^ ((pattern >> 63) & HIGHEST_KEY))
+    is_gap = math.isnan(value) | (is_zero & (rule & ZERO_IS_GAP != 0))
+    return (LOWEST_KEY if rule & GAPS_LEFT else HIGHEST_KEY) if is_gap else key
+
+
+@kernel
+def _read_keys(row: VectorIn, probes: IntegersIn, categories: IntegersIn, keys: Integers, at: int, step: int) -> None:
+    for p in range(0, len(probes), 4):
+        value, rule = row[probes[p]], probes[p + 1]
+        if rule == CATEGORY:
+            keys[at] = _category_key(value, categories, probes[p + 2], probes[p + 3])
+        else:
+            keys[at] = _number_key(value, rule)
+        at += step
+
+
+@inline_kernel
+def _descend(node: int, lane: int, nodes: Nodes, keys: IntegersIn, rows: int, has_categories: bool) -> int:
+    link, bound = nodes.links[np.uint64(node)], nodes.bounds[np.uint64(node)]
+    key = keys[(link & 0xFFFFFFFF) * rows + lane % rows]
+    if not has_categories:
+        return ((link >> 32) & 0xFFFFFFFF) + (key > bound)
+    bit = (np.uint64(bound) - np.uint64(key)) & np.uint64(link >> 63)
+    is_set = (nodes.bits[bit >> np.uint64(6)] >> np.int64(bit & np.uint64(63))) & 1
+    return ((link >> 32) & 0x7FFFFFFF) + (key > bound) + is_set
+
+
+@inline_kernel
+def _walk(roots: _Walks, depth: int, nodes: Nodes, keys: IntegersIn, rows: int, has_categories: bool) -> _Walks:
+    """The leaves under these roots. `keys` interleaves a row for each, or is one row for all.
+
+    The last two arguments must be constants, for which the loop is then specialised.
+    """
+    a, b, c, d, e, f, g, h = roots
+    before = -1
+    for _ in range(depth):
+        a = _descend(a, 0, nodes, keys, rows, has_categories)
+        b = _descend(b, 1, nodes, keys, rows, has_categories)
+        c = _descend(c, 2, nodes, keys, rows, has_categories)
+        d = _descend(d, 3, nodes, keys, rows, has_categories)
+        e = _descend(e, 4, nodes, keys, rows, has_categories)
+        f = _descend(f, 5, nodes, keys, rows, has_categories)
+        g = _descend(g, 6, nodes, keys, rows, has_categories)
+        h = _descend(h, 7, nodes, keys, rows, has_categories)
+        progress = a + b + c + d + e + f + g + h  # children come after their parents
+        if progress == before:
+            break
+        before = progress
+    return a, b, c, d, e, f, g, h
+
+
+@kernel
+def add_row_scores(row: VectorIn, nodes: Nodes, scores: Vector, work: Vector) -> None:
+    """Add one row's trees to `scores`, which has an entry for each output. `row` must reach every column in use."""
+    trees, count, output = nodes.trees, len(nodes.trees) // 3, 0
+    keys, work = take_integers(work, len(nodes.probes) // 4)
+    at, work = take_integers(work, ABREAST)
+    _read_keys(row, nodes.probes, nodes.categories, keys, 0, 1)
+    for first in range(0, count, ABREAST):
+        depth = has_categories = 0
+        for lane in range(ABREAST):
+            t = 3 * min(first + lane, count - 1)
+            at[lane], depth, has_categories = trees[t], max(depth, trees[t + 1]), has_categories | trees[t + 2]
+        roots = at[0], at[1], at[2], at[3], at[4], at[5], at[6], at[7]
+        if has_categories:
+            leaves = _walk(roots, depth, nodes, keys, 1, True)
+        else:
+            leaves = _walk(roots, depth, nodes, keys, 1, False)
+        at[0], at[1], at[2], at[3], at[4], at[5], at[6], at[7] = leaves
+        for lane in range(min(ABREAST, count - first)):
+            scores[output] += nodes.values[at[lane]]
+            output = output + 1 if output + 1 < len(scores) else 0
+
+
+@kernel
+def add_scores(inputs: MatrixIn, nodes: Nodes, block: int, scores: Matrix, work: Vector) -> None:
+    """Add the trees to `scores`. Each tree serves `block` rows in turn, a multiple of ABREAST, while it is in cache."""
+    trees, values, probes = nodes.trees, nodes.values, len(nodes.probes) // 4
+    whole, effort = len(inputs) - len(inputs) % ABREAST, 0
+    for i in range(whole, len(inputs)):
+        add_row_scores(inputs[i], nodes, scores[i], work)
+    keys, work = take_integers(work, min(block, whole) * probes)
+    for start in range(0, whole, block):
+        rows = min(block, whole - start)
+        for i in range(rows):
+            lane = i % ABREAST
+            _read_keys(inputs[start + i], nodes.probes, nodes.categories, keys, (i - lane) * probes + lane, ABREAST)
+        for t in range(len(trees) // 3):
+            root, depth, output = trees[3 * t], trees[3 * t + 1], np.uint64(t % scores.shape[1])
+            roots = root, root, root, root, root, root, root, root
+            for i in range(0, rows, ABREAST):
+                own = keys[i * probes :]
+                if trees[3 * t + 2]:
+                    leaves = _walk(roots, depth, nodes, own, ABREAST, True)
+                else:
+                    leaves = _walk(roots, depth, nodes, own, ABREAST, False)
+                for lane in range(ABREAST):
+                    scores[np.uint64(start + i + lane), output] += values[np.uint64(leaves[lane])]
+            effort += rows * WALK_EFFORT
+            if effort > CHECK_EVERY:
+                check_interrupt()
+                effort = 0

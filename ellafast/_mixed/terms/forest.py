@@ -1,0 +1,328 @@
+"""Boosted trees as plain arrays. LightGBM grows them, and is needed for nothing after that."""
+
+import dataclasses
+import functools
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._runtime.limits import check_memory
+from ..._runtime.threads import run_all
+from ..._store.layout import SavedArrays
+from ..kernels.forest import (
+    ABREAST,
+    CATEGORY,
+    CATEGORY_LIMIT,
+    GAPS_LEFT,
+    HIGHEST_KEY,
+    LARGEST,
+    LOWEST_KEY,
+    ZERO_IS_GAP,
+    Nodes,
+    add_scores,
+)
+
+_BLOCK_KEYS = 1 << 14  # a block's keys stay in the second-level cache
+_MOST_BLOCK_ROWS = 256
+_CHUNK_WALKS = 1 << 19  # for a thread: a few milliseconds
+
+
+class _Plan(NamedTuple):
+    nodes: Any  # the fields of `Nodes` as a plain tuple, which is quicker to pass
+    width: int  # the columns that a row must have
+    probes: int
+    block: int
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Forest:
+    """Trees lie one after another, iteration by iteration. One with s splits has s + 1 leaves."""
+
+    sizes: np.ndarray  # (iterations, outputs): each tree's number of splits
+    columns: np.ndarray  # (splits,)
+    rules: np.ndarray  # (splits,): CATEGORY, or a sum of GAPS_LEFT and ZERO_IS_GAP
+    thresholds: np.ndarray  # (splits,): a number up to this goes left
+    children: np.ndarray  # (splits, 2): left and right, within the tree: a later split, or -1 - a leaf
+    category_counts: np.ndarray  # (splits,): the length of each split's run in `categories`
+    categories: np.ndarray  # those that go left, rising within a run
+    leaves: np.ndarray  # (splits + trees,)
+
+    def __post_init__(self) -> None:
+        for array in self.arrays().values():
+            array.flags.writeable = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple(self.arrays().values())
+
+    # Making one
+
+    @classmethod
+    def empty(cls, outputs: int) -> "Forest":
+        integers, numbers = np.empty(0, np.int64), np.empty(0)
+        sizes, children = np.empty((0, outputs), np.int64), np.empty((0, 2), np.int64)
+        return cls(sizes, integers, integers, numbers, children, integers, integers, numbers)
+
+    @classmethod
+    def of_booster(cls, booster: Any, outputs: int, iterations: int | None = None) -> "Forest":
+        """The first iterations of a `lightgbm.Booster`: by default, those that its `predict` would use."""
+        if (found := booster.num_model_per_iteration()) != outputs:
+            raise ValueError(f"the booster grows {found} trees an iteration, not {outputs}")
+        if iterations is not None and iterations <= 0:  # LightGBM would take that for all
+            return cls.empty(outputs).first(iterations)
+        forest = _parsed(booster.model_to_string(num_iteration=iterations), outputs)
+        forest._check(booster.num_feature())
+        return forest
+
+    def __add__(self, other: "Forest") -> "Forest":
+        if other.outputs != self.outputs:
+            raise ValueError(f"cannot join forests of {self.outputs} and {other.outputs} outputs")
+        return Forest(*map(np.concatenate, zip(self.arrays().values(), other.arrays().values())))
+
+    def first(self, iterations: int) -> "Forest":
+        if iterations < 0:
+            raise ValueError(f"iterations must not be negative, but is {iterations}")
+        if iterations >= self.iterations:
+            return self
+        splits = self.sizes[:iterations].sum()
+        ends = {
+            "sizes": iterations,
+            "categories": self.category_counts[:splits].sum(),
+            "leaves": splits + iterations * self.outputs,
+        }
+        return Forest(**{name: array[: ends.get(name, splits)].copy() for name, array in self.arrays().items()})
+
+    def scaled(self, factor: float) -> "Forest":
+        with np.errstate(over="ignore", invalid="ignore"):
+            leaves = self.leaves * factor
+        if not np.isfinite(leaves).all():
+            raise ValueError(f"the trees' leaves are not finite when scaled by {factor}")
+        return dataclasses.replace(self, leaves=leaves)
+
+    # Using it
+
+    def __len__(self) -> int:
+        return self.sizes.size
+
+    @property
+    def iterations(self) -> int:
+        return self.sizes.shape[0]
+
+    @property
+    def outputs(self) -> int:
+        return self.sizes.shape[1]
+
+    def inputs_used(self) -> np.ndarray:
+        return np.unique(self.columns)
+
+    @property
+    def nodes(self) -> Nodes:
+        """What `add_row_scores` walks."""
+        return Nodes(*self._plan.nodes)
+
+    @property
+    def row_work(self) -> int:
+        """The scratch space that `add_row_scores` takes."""
+        return self._plan.probes + 2 * ABREAST
+
+    @functools.cached_property
+    def _plan(self) -> _Plan:
+        nodes = _laid_out(self)
+        probes = len(nodes.probes) // 4
+        block = min(_MOST_BLOCK_ROWS, ABREAST * max(4, _BLOCK_KEYS // (ABREAST * probes + 1)))
+        return _Plan(tuple(nodes), int(self.columns.max(initial=-1)) + 1, probes, block)
+
+    def score(self, inputs: np.ndarray, threads: int = 1) -> np.ndarray:
+        """(rows, outputs), from a C-ordered float64 matrix in which NaN is a gap."""
+        nodes, width, probes, block = self._plan
+        if inputs.ndim != 2 or inputs.shape[1] < width:
+            raise ValueError(f"the trees need a matrix of at least {width} columns, not the shape {inputs.shape}")
+        rows, trees = len(inputs), self.sizes.size
+        scores = np.zeros((rows, self.sizes.shape[1]))
+        if not trees:
+            return scores
+        work = np.empty(min(rows, block) * probes + 2 * ABREAST)
+        if threads == 1 or rows * trees <= _CHUNK_WALKS:
+            add_scores(inputs, nodes, block, scores, work)
+            return scores
+        size = block * max(1, _CHUNK_WALKS // (block * trees))
+
+        def score(start: int, work: np.ndarray) -> None:
+            add_scores(inputs[start : start + size], nodes, block, scores[start : start + size], work)
+
+        run_all(score, range(0, rows, size), threads, work)
+        return scores
+
+    # In a file
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    @classmethod
+    def restored(cls, saved: SavedArrays, prefix: str, inputs: int, outputs: int) -> "Forest":
+        """From the arrays named `prefix + name`, for rows of `inputs` columns."""
+        sizes = saved.take(f"{prefix}sizes", (None, outputs), np.int64)
+        columns = saved.take(f"{prefix}columns", (None,), np.int64)
+        splits = len(columns)
+        forest = cls(
+            sizes,
+            columns,
+            saved.take(f"{prefix}rules", (splits,), np.int64),
+            saved.take(f"{prefix}thresholds", (splits,)),
+            saved.take(f"{prefix}children", (splits, 2), np.int64),
+            saved.take(f"{prefix}category_counts", (splits,), np.int64),
+            saved.take(f"{prefix}categories", (None,), np.int64),
+            saved.take(f"{prefix}leaves", (splits + sizes.size,)),
+        )
+        forest._check(inputs)
+        return forest
+
+    def _check(self, inputs: int) -> None:
+        def require(holds: Any, part: str) -> None:
+            if not holds:
+                raise ValueError(f"its trees have invalid {part}")
+
+        sizes, splits, counts = self.sizes.ravel(), len(self.columns), self.category_counts
+        require(_are_shares(sizes, splits), "sizes")
+        require(_are_below(self.columns, inputs), "columns")
+        require(_are_below(self.rules, CATEGORY + 1), "rules")
+        require(np.isfinite(self.thresholds).all(), "thresholds")
+        require(np.isfinite(self.leaves).all(), "leaves")
+
+        require(_are_shares(counts, len(self.categories)), "category counts")
+        require(np.array_equal(counts > 0, self.rules == CATEGORY), "category counts")
+        require(_are_below(self.categories, CATEGORY_LIMIT), "categories")
+        require(
+            (np.diff(np.repeat(np.arange(splits), counts) * CATEGORY_LIMIT + self.categories) > 0).all(), "categories"
+        )
+
+        # If children come after their parents and none has two, each tree is a tree.
+        tree, own = (array[:, None] for array in _members(sizes))
+        size, children = sizes[tree], self.children
+        require(np.where(children < 0, ~children <= size, (own < children) & (children < size)).all(), "children")
+        require(np.bincount(_child_numbers(self).ravel()).max(initial=0) <= 1, "children")
+
+
+def _are_below(array: np.ndarray, limit: int) -> bool:
+    return bool(((array >= 0) & (array < limit)).all())
+
+
+def _are_shares(counts: np.ndarray, total: int) -> bool:
+    return _are_below(counts, total + 1) and counts.sum() == total  # the bound keeps the sum from wrapping round
+
+
+def _starts(counts: np.ndarray) -> np.ndarray:
+    return np.cumsum(counts) - counts
+
+
+def _members(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For runs of these lengths, each member's run and its place there."""
+    run = np.repeat(np.arange(len(counts)), counts)
+    return run, np.arange(len(run)) - _starts(counts)[run]
+
+
+def _child_numbers(forest: Forest) -> np.ndarray:
+    """`children`, in one numbering of the whole forest: all splits, then all leaves."""
+    sizes, children = forest.sizes.ravel(), forest.children
+    first_split, first_leaf = (np.repeat(_starts(counts), sizes)[:, None] for counts in (sizes, sizes + 1))
+    return np.where(children < 0, len(children) + first_leaf + ~children, first_split + children)
+
+
+# From LightGBM's text
+
+
+def _parsed(text: str, outputs: int) -> Forest:
+    if "\nis_linear=1" in text or "\naverage_output\n" in text:
+        raise ValueError("the booster must add up trees with constant leaves")
+
+    def lines(key: str) -> list[str]:
+        return re.findall(f"\n{key}=(.+)", text)
+
+    def numbers(key: str, dtype: Any = np.int64) -> np.ndarray:
+        return np.fromstring(" ".join(lines(key)), dtype, sep=" ")
+
+    text = text[: text.index("\nend of trees")]
+    kinds, thresholds = numbers("decision_type"), numbers("threshold", np.float64)
+    is_category, default_left, missing = (kinds & 1) == 1, (kinds & 2) == 2, kinds >> 2
+    # The missing types are none, zero and NaN. With none, a gap is read as zero.
+    rules = GAPS_LEFT * np.where(missing == 0, thresholds >= 0, default_left) + ZERO_IS_GAP * (missing == 1)
+    runs = [_categories(*tree) for tree in zip(lines("cat_boundaries"), lines("cat_threshold"))]
+    counts, categories = np.zeros(len(kinds), np.int64), np.empty(0, np.int64)
+    if runs:
+        counts[is_category], categories = map(np.concatenate, zip(*runs))
+    return Forest(
+        sizes=numbers("num_leaves").reshape(-1, outputs) - 1,
+        columns=numbers("split_feature"),
+        rules=np.where(is_category, CATEGORY, rules).astype(np.int64),
+        thresholds=np.where(is_category, 0.0, thresholds.clip(-LARGEST, LARGEST)),  # infinite, to split off the gaps
+        children=np.column_stack([numbers("left_child"), numbers("right_child")]),
+        category_counts=counts,
+        categories=categories,
+        leaves=numbers("leaf_value", np.float64),
+    )
+
+
+def _categories(boundaries: str, bitsets: str) -> tuple[np.ndarray, np.ndarray]:
+    """One tree's counts and categories. Its bitsets are 32-bit words, of which most may be zero."""
+    edges, words = np.fromstring(boundaries, np.int64, sep=" "), np.fromstring(bitsets, np.int64, sep=" ")
+    used = np.flatnonzero(words)
+    word, bit = np.nonzero((words[used, None] >> np.arange(32)) & 1)
+    found = 32 * used[word] + bit
+    counts = np.diff(np.searchsorted(found, 32 * edges))
+    return counts, found - np.repeat(32 * edges[:-1], counts)
+
+
+# To the kernels' layout
+
+
+def _laid_out(forest: Forest) -> Nodes:
+    sizes, splits, is_category = forest.sizes.ravel(), len(forest.columns), forest.rules == CATEGORY
+    tree, own = _members(sizes)
+    roots, children = _starts(2 * sizes + 1), _child_numbers(forest)
+    first_child = roots[tree] + 1 + 2 * own
+
+    # Where each split and leaf goes. The categories that are listed, and go left, take the second place.
+    place = np.concatenate([roots[tree], np.repeat(roots, sizes + 1)])
+    place[children[:, 0]], place[children[:, 1]] = first_child + is_category, first_child + ~is_category
+
+    kinds, probe = np.unique(8 * forest.columns + forest.rules, return_inverse=True)
+    edges, categories, bit_starts, bits = _bitsets(forest, probe, len(kinds))
+    patterns = (forest.thresholds + 0.0).view(np.int64)  # the sum turns -0 into 0
+
+    links = np.arange(len(place), dtype=np.int64) << 32
+    bounds, values = np.full(len(place), HIGHEST_KEY, np.int64), np.zeros(len(place))
+    links[place[:splits]] = (is_category * np.int64(LOWEST_KEY)) | (first_child << 32) | probe
+    bounds[place[:splits]] = np.where(is_category, bit_starts, patterns ^ ((patterns >> 63) & HIGHEST_KEY))
+    values[place[splits:]] = forest.leaves
+
+    trees = np.zeros((len(sizes), 3), np.int64)
+    trees[:, 0], trees[tree[is_category], 2] = roots, 1
+    np.maximum.at(trees[:, 1], tree, _depths(children)[children[:, 0]])
+    probes = np.column_stack([kinds // 8, kinds % 8, edges[:-1], edges[1:]])
+    return Nodes(links, bounds, values, bits, trees.ravel(), probes.ravel(), categories)
+
+
+def _depths(children: np.ndarray) -> np.ndarray:
+    """Of splits and leaves by their numbers, from pointers to ancestors that double their reach each turn."""
+    above = np.arange(children.max(initial=0) + 1)
+    depths = np.zeros(len(above), np.int64)
+    above[children], depths[children] = np.arange(len(children))[:, None], 1
+    while (further := depths[above]).any():
+        depths, above = depths + further, above[above]
+    return depths
+
+
+def _bitsets(forest: Forest, probe: np.ndarray, probes: int) -> tuple[np.ndarray, ...]:
+    """The edges of each probe's run of categories and those runs, then each split's first bit and the bits.
+
+    A split has a bit for each category that any split on its column lists, and before those one for all others.
+    """
+    split = np.repeat(np.arange(len(probe)), forest.category_counts)
+    listed, rank = np.unique(probe[split] * CATEGORY_LIMIT + forest.categories, return_inverse=True)
+    edges = np.searchsorted(listed // CATEGORY_LIMIT, np.arange(probes + 1))
+    lengths = np.where(forest.rules == CATEGORY, np.diff(edges)[probe] + 1, 0)
+    starts, words = _starts(lengths), int(lengths.sum()) // 64 + 1
+    check_memory(words, "the trees' splits on categories", "use fewer categories")
+    bits, at = np.zeros(words, np.int64), starts[split] + 1 + rank - edges[probe[split]]
+    np.bitwise_or.at(bits, at >> 6, np.int64(1) << (at & 63))
+    return edges, listed % CATEGORY_LIMIT, starts, bits
