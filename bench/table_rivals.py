@@ -99,12 +99,12 @@ def lightgbm(train: Table, threads: int) -> Fitted:
         weight = None if weights is None else weights[chosen]
         return lightgbm.Dataset(X[chosen], y[chosen], weight=weight, categorical_feature=columns.categorical)
 
-    stop = [lightgbm.early_stopping(PATIENCE, verbose=False)]
+    stop: list[Any] = [lightgbm.early_stopping(PATIENCE, verbose=False)]
     rounds = lightgbm.train(settings, rows(~held_out), MOST_ROUNDS, [rows(held_out)], callbacks=stop).best_iteration
     booster = lightgbm.train(settings, rows(slice(None)), rounds)
 
     def predict(frame: pd.DataFrame) -> np.ndarray:
-        return _expected(train, frame, booster.predict(columns(frame), num_threads=threads))
+        return _expected(train, frame, np.asarray(booster.predict(columns(frame), num_threads=threads)))
 
     return Fitted(predict, booster, booster.num_trees(), columns)
 
@@ -216,7 +216,12 @@ def gpboost_trees(train: Table, threads: int, method: str = "default") -> Fitted
     X, offsets, held_out = columns(train.frame), _offsets(train, train.frame), _fifth(train)
     groups, categorical = columns.groups(X), [c - columns.ids for c in columns.categorical[columns.ids :]]
     # Its steps are plain gradients, so without the search a good rate would depend on the scale of y.
-    settings = {"learning_rate": RATE, "line_search_step_length": True, "num_threads": threads, "verbose": -1}
+    settings: dict[str, Any] = {
+        "learning_rate": RATE,
+        "line_search_step_length": True,
+        "num_threads": threads,
+        "verbose": -1,
+    }
     if train.kind in ("regression", "binomial"):  # the first is scored by it, and the second has no log loss here
         settings["metric"] = "l2"
 
