@@ -227,6 +227,21 @@ def test_a_fork_during_another_threads_first_call(copied):
     assert [python(code, copied) for code in (compiling, loading, importing)] == ["3 3"] * 3
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.parametrize(
+    ("module", "call"),
+    [
+        ("ellafast._linalg.eigen.", "from ellafast._linalg.solvers import find_solver; find_solver('eigen')"),
+        ("narwhals.", "from ellafast._input.libraries import frame_library; frame_library(Table())"),
+    ],
+    ids=["solver", "frames"],
+)
+def test_a_fork_during_another_threads_import(module, call):
+    imports, call = call.split("; ")
+    code = FORK.format(event="import", name=module).replace('check_memory(10**6, "", "")', call)
+    assert python(f"{imports}\nclass Table: __array__ = None\n{code}", PACKAGE.parent) == "3 3"
+
+
 @pytest.mark.parametrize("bits", [32, 64])
 def test_lapack_with_integers_of_either_width(copied, bits):
     code = f"""

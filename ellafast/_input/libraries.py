@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._runtime.errors import InputTypeError
+from .._runtime.imports import IMPORTING
 
 
 class Kind(enum.Enum):
@@ -81,7 +82,8 @@ def _classify(data: Any) -> tuple[Library | None, Library | None]:
     """The library of a frame, and that of a series."""
     if not hasattr(data, "__array__") or isinstance(data, np.ndarray | np.generic):
         return _NEITHER
-    from narwhals import dependencies as known
+    with IMPORTING:
+        from narwhals import dependencies as known
 
     arrow = known.get_pyarrow()
     tests = [
@@ -105,17 +107,19 @@ def series_library(data: Any) -> Library | None:
 
 
 def _wrapped(series: Any) -> Any:
-    import narwhals.stable.v2 as nw
-
     if series_library(series) is ARROW:
         series = sys.modules["pyarrow"].chunked_array(getattr(series, "chunks", [series]), series.type)
-    return nw.from_native(series, series_only=True)
+    with IMPORTING:  # Narwhals imports its side of a library on first meeting it
+        import narwhals.stable.v2 as nw
+
+        return nw.from_native(series, series_only=True)
 
 
 def _work_out_kind(series: Any, library: Library) -> Kind:
-    import narwhals.stable.v2 as nw
+    with IMPORTING:
+        import narwhals.stable.v2 as nw
 
-    dtype = _wrapped(series).dtype
+        dtype = _wrapped(series).dtype
     if dtype.is_nested():
         return Kind.NESTED
     if dtype in (nw.Categorical, nw.Enum):

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from .._runtime.imports import IMPORTING
 from . import cg, cholesky, preconditioner
 
 
@@ -27,7 +28,8 @@ def find_solver(name: str) -> Solver:
         return Solver(cholesky.solve_cholesky, cholesky.memory_size, cholesky.work_size)
     if name == "cg":
         return Solver(cg.solve_cg, preconditioner.memory_size, _iterative_work_size)
-    from .eigen import solver, update
+    with IMPORTING:
+        from .eigen import solver, update
 
     def work_size(d: int, k: int) -> int:
         return max(update.work_size(d, k) + cg.work_size(d, k), _iterative_work_size(d, k))

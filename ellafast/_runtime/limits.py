@@ -4,11 +4,11 @@ import contextlib
 import functools
 import os
 import sys
-import threading
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from .errors import TooLargeError
+from .imports import IMPORTING
 
 if sys.platform != "win32":
     import resource
@@ -19,13 +19,6 @@ MAX_UNKNOWNS = 32768  # d * k: LAPACK may index the full A with 32-bit integers
 
 _ALWAYS_FITS = 1 << 19  # doubles: far less than the interpreter already holds
 _LIMIT_FILES = {"cgroup": "memory.limit_in_bytes", "cgroup2": "memory.max"}
-
-# A child forked in the middle of another thread's import would wait for that module for ever.
-_IMPORTING = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_IMPORTING.acquire, after_in_parent=_IMPORTING.release, after_in_child=_IMPORTING.release
-    )
 
 
 def _cgroup_files(process: Path) -> Iterator[Path]:
@@ -55,7 +48,7 @@ def cgroup_limit(process: Path = Path("/proc/self")) -> float:
 
 @functools.cache
 def _machine_memory() -> float:
-    with _IMPORTING:
+    with IMPORTING:
         import psutil
 
     return min(psutil.virtual_memory().total, cgroup_limit())

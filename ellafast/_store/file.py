@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from .._runtime.imports import IMPORTING
 from .._runtime.memory import zeros
 
 FORMAT = 2
@@ -27,10 +28,11 @@ def check_format(version: Any) -> None:
 
 
 def _crc32(data: Any, earlier: int = 0) -> int:
-    try:  # the same checksum as zlib's, several times as fast
-        from zlib_ng.zlib_ng import crc32
-    except ImportError:
-        from zlib import crc32  # type: ignore[assignment, unused-ignore]
+    with IMPORTING:
+        try:  # the same checksum as zlib's, several times as fast
+            from zlib_ng.zlib_ng import crc32
+        except ImportError:
+            from zlib import crc32  # type: ignore[assignment, unused-ignore]
     return crc32(data, earlier)
 
 

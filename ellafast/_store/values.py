@@ -14,6 +14,7 @@ import numpy as np
 
 from .._input.times import ExactTime, exactly
 from .._runtime.errors import InputTypeError
+from .._runtime.imports import IMPORTING
 
 _AS_IS = {int, str, bool, type(None)}
 _LABEL_KINDS = "biufUSOMm"
@@ -25,7 +26,8 @@ def _zone_name(moment: datetime.datetime) -> str | None:
 
 def _zone(name: str) -> zoneinfo.ZoneInfo:
     try:
-        return zoneinfo.ZoneInfo(name)
+        with IMPORTING:  # it may import tzdata
+            return zoneinfo.ZoneInfo(name)
     except zoneinfo.ZoneInfoNotFoundError:
         raise ValueError(
             f"the time zone {name!r} is not in this machine's time zone database, or there is none: "
@@ -40,7 +42,8 @@ def _in_zone(text: str, zone: str | None) -> datetime.datetime:
 
 def _timestamp(text: str, zone: str | None) -> Any:
     try:
-        from pandas import Timestamp
+        with IMPORTING:
+            from pandas import Timestamp
     except ImportError:
         moment, digits = _in_zone(text, zone), re.search(r"\.\d{6}(\d{3})", text)
         whole = exactly(moment)
@@ -50,7 +53,8 @@ def _timestamp(text: str, zone: str | None) -> Any:
 
 def _pandas_timedelta(ticks: int, unit: Any) -> Any:
     try:
-        from pandas import Timedelta
+        with IMPORTING:
+            from pandas import Timedelta
     except ImportError:
         return np.timedelta64(ticks, unit)
     return Timedelta(np.timedelta64(ticks, unit))
@@ -58,7 +62,8 @@ def _pandas_timedelta(ticks: int, unit: Any) -> Any:
 
 def _pandas() -> Any:
     try:
-        import pandas
+        with IMPORTING:
+            import pandas
     except ImportError:
         raise ValueError("it holds intervals or periods of pandas, which is not installed") from None
     return pandas
