@@ -12,6 +12,7 @@ import polars as pl
 import pytest
 import scipy.sparse
 from numba.core import event
+from sklearn.feature_selection import SelectFromModel
 
 from ellafast import ELLA, ELLAClassifier, ELLARegressor, load
 from tests.models import for_kinds, same
@@ -167,6 +168,16 @@ def test_an_all_zero_first_task_does_no_harm(kind):
     )
 
 
+@for_kinds(lambda kind: not kind.is_ella)
+def test_one_wild_cell_leaves_the_other_tasks_as_without_its_task(kind):
+    X, y, task = kind.data(tasks=12, calls=12)
+    X[40, 3], others = -9999, task != 1
+    with pytest.warns(UserWarning, match="task 1 .*X, row 40, column 'd' is -9999"):
+        model = kind.new().fit(frame := pd.DataFrame(X, columns=NAMES), y, task)
+    assert model.task_table()["odd"][1]
+    same(kind.output(model, frame[others], task[others]), kind.result(X[others], y[others], task[others]), 0.02)
+
+
 @every_kind
 def test_no_rows(kind):
     model, X, y, _ = fitted(kind)
@@ -284,8 +295,10 @@ def test_a_bad_cell_in_the_last_of_many_tasks(kind, value):
 def test_extreme_values_are_learned_or_refused(kind, size):
     model, X, y, task = fitted(kind)
     before = fingerprint(model)
+    is_wild = not kind.is_ella and size == 1e60
     try:
-        model.partial_fit(X * size, y if kind.has_classes else y * size, "extreme")
+        with pytest.warns(UserWarning, match="'extreme' holds a value far") if is_wild else contextlib.nullcontext():
+            model.partial_fit(X * size, y if kind.has_classes else y * size, "extreme")
     except ValueError as error:
         assert "overflow" in str(error) and fingerprint(model) == before
     assert np.isfinite(kind.output(model, X, task)).all()
@@ -300,6 +313,20 @@ def test_estimators_do_not_mind_scales_or_offsets(kind):
         kind.output(train(kind.new(), stream), stream[-1][0], 3),
         1e-4,
     )
+
+
+@for_kinds(lambda kind: not kind.is_ella)
+def test_select_from_model_with_a_task_column_and_categories(kind):
+    rng, count = np.random.default_rng(0), 600
+    frame = pd.DataFrame({"store": np.arange(count) % 10, "colour": rng.choice([*"rgb"], count)})
+    frame = frame.assign(idle=1e-3 * rng.normal(size=count), price=1e3 * rng.normal(size=count))
+    frame["region"] = rng.choice(["north", "south"], count)
+    score = frame.price / 1e3 + 2 * (frame.region == "north") + rng.logistic(size=count) / 2
+    y = np.digitize(score, [1] if kind.target == "logistic" else [0, 2])
+    select = SelectFromModel(
+        kind.new(task_column="store"), importance_getter="feature_importances_", threshold="median"
+    )
+    assert select.fit(frame, y).get_feature_names_out().tolist() == ["store", "price", "region"]
 
 
 # Labels and weights
@@ -329,6 +356,17 @@ def test_labels_that_leave_the_classes_open_or_fall_outside_them(kind):
     with refused(model, "differs"):
         model.partial_fit(X, y, 0, classes=[1, 5])
     assert model.fit(X[:2], [0, 0], 0).classes_.tolist() == [0, 1]
+
+
+@with_classes
+def test_score_takes_the_labels_of_cut(kind):
+    X, y, task = kind.data()
+    labels = pd.cut(pd.Series(y), np.arange(y.max() + 2) - 0.5)
+    expected = np.mean(kind.result(X, y, task).argmax(axis=1) == y)
+    if kind.is_ella:
+        assert np.mean(kind.new().fit(X, labels, task).predict(X, task) == labels) == expected
+    else:
+        assert kind.new().fit(X, labels, task).score(X, labels, task) == expected
 
 
 @every_kind

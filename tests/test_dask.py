@@ -2,7 +2,9 @@
 
 import os
 import signal
+import warnings
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -74,6 +76,37 @@ def test_a_task_column_stays_a_column(client, tmp_path):
     table, frame = tables(KINDS[6], tmp_path)
     model, X = ellafast.dask.fit(ELLARegressor("store"), frame, y="y", task="store"), table.drop(columns="y")
     same(ellafast.dask.predict(model, frame, task="store").compute(), ELLARegressor("store").fit(X, table.y).predict(X))
+
+
+@for_kinds(lambda kind: kind.name in ("cholesky", "regressor", "poisson"))
+def test_integer_names_weights_and_ids_in_two_units(kind, client):
+    X, y, task = kind.data()
+    days, weights = pd.Series(task.astype("M8[D]")), np.random.default_rng(0).integers(3, size=len(y))
+    table = pd.DataFrame(np.c_[X, y, weights])
+    table[6] = days
+    halves = [table[half::2].astype({6: f"M8[{unit}]"}) for half, unit in enumerate(["us", "ns"])]
+    frame = dd.from_delayed(list(map(dask.delayed, halves)), meta=halves[0][:0], verify_meta=False)
+    local = kind.new(keep_rows=False)
+    table = pd.concat(halves)
+    local.fit(table[[0, 1, 2, 3]], table[4], table[6], sample_weight=table[5])
+    model = ellafast.dask.fit(kind.new(keep_rows=False), frame, y=4, task=6, sample_weight=5)
+    assert model.tasks_ == local.tasks_ and len(model.tasks_) == 6
+    same(ellafast.dask.predict(model, frame, task=6).compute(), local.predict(table[[0, 1, 2, 3]], table[6]))
+
+
+@for_kinds(lambda kind: kind.name in ("regressor", "classifier"))
+def test_a_wild_value_and_survey_weights_warn(kind, client, tmp_path):
+    table, _ = tables(kind, tmp_path)
+    table.loc[200, "b"], wild = -9999.0, table.store[200]
+    with pytest.warns(UserWarning, match=f"task '{wild}' .*column 'b' in one of its rows is -9999"):
+        model = ellafast.dask.fit(kind.new(keep_rows=False), dd.from_pandas(table, 3), y="y", task="store")
+    assert model.task_table()["odd"][model.tasks_.index(wild)]
+    others = table[table.store != wild]
+    X = others.drop(columns=["store", "y"])
+    same(kind.output(model, X, others.store), kind.result(X, others.y, others.store), 0.02)
+    with pytest.raises(UserWarning, match="divide them by their mean"), warnings.catch_warnings(action="error"):
+        ellafast.dask.fit(model, dd.from_pandas(others.assign(w=20), 3), y="y", task="store", sample_weight="w")
+    assert wild in model.tasks_
 
 
 def test_refusals(client, tmp_path):

@@ -8,6 +8,16 @@ from .._runtime.errors import warn
 from .design import Design
 
 
+def _are_large(least: float, mean: float) -> bool:
+    return least >= 5 or mean >= 10
+
+
+def _is_tabulated(X: np.ndarray) -> bool:
+    """Whether its values are whole, or come again in every column, as beside the counts of successes and failures."""
+    with np.errstate(invalid="ignore"):  # infinity is refused later, by its place
+        return all(not (column % 1).any() or len(np.unique(column)) < 0.9 * len(column) for column in X.T)
+
+
 class WeightSurvey(NamedTuple):
     """Of positive weights. Those of several partitions can be merged."""
 
@@ -15,17 +25,20 @@ class WeightSurvey(NamedTuple):
     total: float
     least: float
     whole: bool  # whether all are whole numbers
-    discrete: bool  # whether y is, so that rows could well repeat
+    discrete: bool  # whether y is
+    tabulated: bool  # whether X could be that of a table of counts
 
     @classmethod
     def of(cls, design: Design) -> "WeightSurvey":
         weights, y = design.weights[design.weights > 0], design.y
-        return cls(len(weights), weights.sum(), weights.min(), not (weights % 1).any(), bool((y == np.floor(y)).all()))
+        total, least, discrete = weights.sum(), weights.min(), bool((y == np.floor(y)).all())
+        tabulated = not (discrete and _are_large(least, total / len(weights))) or _is_tabulated(design.X)
+        return cls(len(weights), total, least, not (weights % 1).any(), discrete, tabulated)
 
     @classmethod
     def merged(cls, parts: "list[WeightSurvey]") -> "WeightSurvey":
-        rows, total, least, whole, discrete = zip(*parts)
-        return cls(sum(rows), sum(total), min(least), all(whole), all(discrete))
+        rows, total, least, whole, discrete, tabulated = zip(*parts)
+        return cls(sum(rows), sum(total), min(least), all(whole), all(discrete), any(tabulated))
 
     def check(self, is_first: bool) -> None:
         mean, many = self.total / self.rows, self.rows > 10
@@ -34,7 +47,7 @@ class WeightSurvey(NamedTuple):
         elif (
             (is_first and many and mean < 0.1)
             or (not self.whole and mean >= (2 if many else 10))
-            or (many and not self.discrete and self.least >= 5)
+            or (many and not (self.discrete and self.tabulated) and _are_large(self.least, mean))
         ):
             warn(
                 f"sample_weight has a mean of {mean:.3g} and does not look like counts, but a weight is a number "

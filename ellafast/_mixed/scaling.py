@@ -22,7 +22,8 @@ def _bits(values: np.ndarray, most: int) -> np.ndarray:
 
 def _varies_by_rounding(low: np.ndarray, high: np.ndarray) -> np.ndarray:
     size, width = np.maximum(np.abs(low), np.abs(high)), high - low
-    in_doubles = width <= CONSTANT * size
+    # A difference of larger numbers carries their rounding. Times near 1e12 vary as little, but in whole steps.
+    in_doubles = (width <= CONSTANT * size) | (width <= np.minimum(1e-10 * size, 1e-9))
     in_singles = (width <= 5e-7 * size) & _bits(low, 24) & _bits(high, 24) & ((low % 1 != 0) | (high % 1 != 0))
     # What is left of a difference that should be zero has a few bits. A tiny measurement has them all.
     return in_doubles | in_singles | ((size < 2e-6) & _bits(low, 12) & _bits(high, 12)) | (width < 1e-150)

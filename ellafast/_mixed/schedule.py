@@ -11,6 +11,7 @@ from .kernels.layout import NOISE, SURPRISE, Prior, TaskFits
 from .wild import most_wild
 
 _STRAIN = 4.0  # calibrate if one task alone adds this many times a column's pooled variance
+_STALE = 0.25  # fences are old after this many times the rows held
 _TURNOVER, _LEAST_TURNOVER = 4.0, 500.0  # under decay, after this many times the rows held, and this many rows
 _SHIFTS, _ERRORS = np.array([0.2, 0.1]), 4.0  # a sign must move this far, and by this many standard errors
 
@@ -32,11 +33,8 @@ class Schedule:
 
     def __init__(self, views: dict[str, np.ndarray]) -> None:
         self.seen, self.seen_then, self.tasks_then, self.weight_then = (views[name] for name in _COUNTERS[:4])
-        self.wild_since, self.tasks_since, self.signs_then = (
-            views["wild_since"],
-            views["tasks_since"],
-            views["signs_then"],
-        )
+        self.wild_since, self.tasks_since = views["wild_since"], views["tasks_since"]
+        self.signs_then = views["signs_then"]
         self.signs = views["signs"]  # fading sums of each sign's change to the powers 0, 1 and 2
 
     def restart(self, seen: float, tasks: int, weight: float, signs: np.ndarray) -> None:
@@ -60,7 +58,10 @@ class Schedule:
         if newly_wild:
             self.wild_since[0] += newly_wild
         crowded = newly_wild > 0 and self.wild_since.item() > most_wild(int(self.tasks_then.item()))
-        return strain == math.inf or (auto_refine and (crowded or strain > _STRAIN * self.weight_then.item()))
+        weight = self.weight_then.item()
+        # A column with a trend walks out of its fences, so old ones are drawn again before they accuse a task.
+        stale = newly_wild > 0 and self.seen.item() - self.seen_then.item() >= _STALE * weight
+        return strain == math.inf or (auto_refine and (crowded or stale or strain > _STRAIN * weight))
 
     def note_signs(self, signs: np.ndarray, novelty: np.ndarray, auto_refine: bool) -> bool:
         """`novelty` is the share of each task's rows that is new, and so how far it counts as a fresh witness."""

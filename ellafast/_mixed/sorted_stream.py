@@ -1,30 +1,41 @@
 """Noticing a stream that is sorted by class, which a model that keeps no rows cannot learn well."""
 
+import math
+
 import numpy as np
 
 from .._runtime.errors import warn
 
-SHAPES: dict[str, tuple[int, ...]] = {
-    "run": (3,)
-}  # the class of the latest rows, their number, and how unlikely they were
+# The class of the latest rows, their number, and how unlikely they were.
+SHAPES: dict[str, tuple[int, ...]] = {"run": (3,)}
 _LEAST_ROWS, _UNLIKELY = 20, 40.0
+_ADVICE = "With keep_rows=False, a stream that is sorted by class gives a poor model: shuffle it, or set keep_rows=True"
 
 
 def watch(run: np.ndarray, y: np.ndarray, added: np.ndarray, earlier: np.ndarray) -> None:
     """`added` is the call's rows for each task, and `earlier` the weight, mean and variance of its earlier labels."""
-    if (label := y[0]) != run[0] or (y != label).any():
+    label, (weights, means, variances) = y[0], earlier.T
+    is_mixed = (y != label).any()
+    if is_mixed or label != run[0]:
         run[:] = label, 0.0, 0.0
-    if (y != label).any():
-        return
-    weights, means, variances = earlier.T
-    gaps = (label - means) ** 2
-    shares = np.divide(
-        variances, variances + gaps, out=np.ones(len(gaps)), where=gaps > 1e-12
-    )  # at most; exact for two
-    before = run[1] >= _LEAST_ROWS and run[2] > _UNLIKELY
-    run[1:] += added.sum(), -(added * (weights > 0)) @ np.log((shares * weights + 0.5) / (weights + 1))
+    if is_mixed:
+        return _watch_first_mixture(y, added, earlier)
+    gaps, before = (label - means) ** 2, run[1] >= _LEAST_ROWS and run[2] > _UNLIKELY
+    # The label's share of each task's earlier rows: exact for two classes, and else an upper bound.
+    shares = np.divide(variances, variances + gaps, out=np.ones(len(gaps)), where=gaps > 1e-12)
+    # More of a task's usual class is no evidence, or any stream with a rare class would seem sorted.
+    unusual = (weights > 0) & (shares < 0.8)
+    run[1:] += added.sum(), -(added * unusual) @ np.log((shares * weights + 0.5) / (weights + 1))
     if run[1] >= _LEAST_ROWS and run[2] > _UNLIKELY and not before:
-        warn(
-            f"the last {run[1]:,.0f} rows are all of one class, unlike their tasks' earlier rows. With "
-            "keep_rows=False, a stream that is sorted by class gives a poor model: shuffle it, or set keep_rows=True"
-        )
+        warn(f"the last {run[1]:,.0f} rows are all of one class, unlike their tasks' earlier rows. {_ADVICE}")
+
+
+def _watch_first_mixture(y: np.ndarray, added: np.ndarray, earlier: np.ndarray) -> None:
+    """A stream in a few large calls has no later call of one class, only a first."""
+    known = earlier[:, 0] > 0
+    weights, means, variances = earlier[known].T
+    if not known.any() or variances.max() > 1e-12 or np.ptp(means) > 1e-6:
+        return
+    others = np.count_nonzero(np.abs(y - means[0]) > 0.5) - added[~known].sum()
+    if others * math.log1p(weights.sum() / added[known].sum()) > _UNLIKELY:
+        warn(f"these tasks' earlier rows were all of one class, and {others:,} of their new rows are not. {_ADVICE}")
