@@ -123,6 +123,19 @@ def test_honest_heavy_tails_are_quiet(tasks, rows):
             assert np.isfinite(family.learn(way, X, y, task).predict(X, task)).all()
 
 
+def test_columns_that_describe_whole_tasks():
+    (X, y, task), _ = SQUARED.world(tasks=60, rows=4)
+    of_school, of_patient = (
+        np.array([12.5, 11.9, 44.4])[task // 25],
+        np.r_[1.8, 1.8001, np.linspace(2.2, 1.5, 58)][task],
+    )
+    X = np.c_[X, of_school, of_patient]
+    SQUARED.learn("tasks", X, y, task)
+    X[task == 0, -1] = 180
+    with pytest.warns(UserWarning, match=f"{WILD}.*column 4 is 180"):
+        SQUARED.learn("fit", X, y, task)
+
+
 # Columns and targets
 
 

@@ -108,6 +108,13 @@ def find_fences(records: np.ndarray, ranges: np.ndarray) -> tuple[np.ndarray, np
     # excess / spans is Hill's estimate of the tail's index. This quantile of the next gap allows for its error.
     tail_gaps = np.where(spans >= _LEAST_TAIL, excess * (_ODDS ** (1 / np.maximum(spans, 1)) - 1), 0.0)
     witnesses = np.maximum(np.maximum(reaching, np.roll(reaching, size)) - ranks[:, None], 1)
+    # A column that describes whole tasks has only its distinct values to go by, and a few may be close by chance.
+    some = ranges[:: 1 + count // 1000]
+    if len(of_tasks := np.flatnonzero((some[:, :size] == some[:, size:]).all(axis=0))):
+        both, ordered = np.r_[of_tasks, size + of_tasks], np.sort(some[:, of_tasks], axis=0)
+        distinct = np.tile((ordered[1:] > ordered[:-1]).sum(axis=0), 2)
+        witnesses[:, both] = np.clip(distinct, 1, witnesses[:, both])
+        reach[:, both] = np.maximum(reach[:, both], 0.01 * np.abs(centre[both]))
     gaps = np.maximum(_gap(witnesses), np.exp(np.minimum(tail_gaps, np.log(_MOST_TAIL_GAP))))
     limits = np.where(varies & (reach > rounding), gaps * reach, FARTHEST)
     beyond = np.vstack([np.ones(2 * size, bool), ranked[:most] > limits[1:]])
