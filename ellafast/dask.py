@@ -23,7 +23,7 @@ from ._input.schema import Roles, Schema
 from ._input.weights import WeightSurvey
 from ._mixed import learn
 from ._mixed.families import FAMILIES
-from ._mixed.rebuild import calibrated
+from ._mixed.rebuild import Draft, calibrated
 from ._mixed.task_data import DataPlan
 from ._store.records import WEIGHT
 from .ella import ELLA
@@ -49,9 +49,8 @@ def _survey(
 ) -> tuple[Schema, Any]:
     """The columns with all their levels, and the distinct labels. Plain numbers need no pass over the rows."""
     schema = Schema.first(frame._meta_nonempty[names], roles)
-    numeric = all(
-        getattr(frame.dtypes[name], "kind", "O") in "fiub" for c, name in enumerate(names) if c != schema.task
-    )
+    others = (schema.task, *schema.groups)
+    numeric = all(getattr(frame.dtypes[name], "kind", "O") in "fiub" for c, name in enumerate(names) if c not in others)
     if labels is None and not roles.learns_missing and (numeric or not categories):
         return schema, None
     look, settings = (
@@ -64,10 +63,10 @@ def _survey(
     return Schema.merged(list(schemas)), None if labels is None else np.concatenate(seen)
 
 
-def _summaries(frame: Any, reader: worker.Reader, plan: DataPlan) -> worker.Summaries:
+def _summaries(frame: Any, reader: worker.Reader) -> worker.Summaries:
     """Every task's tables, merged up a tree on the workers, in order of first appearance."""
-    how, what = literal(reader), literal(plan)
-    parts = [dask.delayed(worker.summarize)(partition, how, what) for partition in frame.to_delayed()]
+    how, what = literal(reader), literal(reader.plan)
+    parts = [dask.delayed(worker.summarize)(partition, how) for partition in frame.to_delayed()]
     while len(parts) > 1:
         parts = [dask.delayed(worker.merge)(what, *parts[at : at + _FAN_IN]) for at in range(0, len(parts), _FAN_IN)]
     if (merged := parts[0].compute()) is None:
@@ -84,8 +83,9 @@ def _whole_tasks(frame: Any, task: Any) -> list[Any]:
 
 
 def _fit_ella(model: ELLA, frame: Any, reader: worker.Reader) -> Any:
-    ids, tables, _ = _summaries(frame, reader, DataPlan(reader.schema, None, FAMILIES["squared_error"], False))
-    state, keys, records = model._new_state(reader.schema, reader.classes), list(map(key_of, ids)), tables["records"]
+    ids, tables = _summaries(frame, reader)[:2]
+    state = model._new_state(reader.plan.schema, reader.plan.classes)
+    keys, records = list(map(key_of, ids)), tables["records"]
     if model.learner == "linear":
         state.summarizer.check_unique(records, ids)
     else:
@@ -98,17 +98,18 @@ def _fit_ella(model: ELLA, frame: Any, reader: worker.Reader) -> Any:
 
 
 def _fit_estimator(model: Any, frame: Any, reader: worker.Reader) -> Any:
-    plan, remote = model._plan(reader.schema, reader.classes), None
-    (ids, tables, weights), data = _summaries(frame, reader, plan), plan.new_store()
+    plan, remote = reader.plan, None
+    (ids, tables, weights, terms), data = _summaries(frame, reader), plan.new_store()
     if weights:
         WeightSurvey.merged(weights).check(is_first=True)
     data.admit(ids, list(map(key_of, ids)))
     data.replace(**tables)
     if plan.needs_rows:  # each pass expands the rows again, so it runs where they are
-        load, shared = dask.delayed(worker.load_shard), [literal(value) for value in (reader, plan, data.index)]
+        load, shared = dask.delayed(worker.load_shard), [literal(value) for value in (reader, data.index, terms)]
         shards = dask.persist(*(load(part, *shared) for part in _whole_tasks(frame, reader.task)))
         remote = RemoteShards(list(shards), list(dask.compute(*map(dask.delayed(worker.slots_of), shards))))
-    state = calibrated(plan, model._seed(), data, tables["records"][:, WEIGHT].sum(), model._options(), remote)
+    draft = Draft(plan, model._seed(), data, copy.deepcopy(terms), tables["records"][:, WEIGHT].sum())
+    state = calibrated(draft, model._options(), remote)
     learn.warn_of_wild(state, np.flatnonzero(~state.tame()))
     return state
 
@@ -136,7 +137,10 @@ def fit(model: AnyModel, frame: Any, *, y: Any, task: Any, sample_weight: Any = 
         own._options()  # to refuse bad settings before any work
     schema, labels = _survey(frame, names, roles, not is_ella, y if of_classes else None, sample_weight)
     classes = None if labels is None else find_classes(labels, None, 2 if is_ella else None)
-    reader = worker.Reader(schema, classes, y, task, sample_weight, family)
+    plan = DataPlan(schema, classes, FAMILIES["squared_error"], False) if is_ella else own._plan(schema, classes)
+    if plan.needs_rows and plan.keep_rows:  # squared error with other terms
+        plan = DataPlan(schema, classes, plan.family, False)
+    reader = worker.Reader(plan, y, task, sample_weight)
     own._adopt((_fit_ella if is_ella else _fit_estimator)(own, frame, reader))
     return model
 

@@ -15,7 +15,7 @@ from ._facade.model import locked
 from ._facade.persistent import Persistent
 from ._facade.predictor import Predictor
 from ._input.checks import as_array, check_number, count_threads, draw_seed
-from ._input.design import gather_rows
+from ._input.design import Design, gather_rows
 from ._input.ids import is_one_id, one_id
 from ._input.labels import check_same_classes, find_classes
 from ._input.schema import Schema, warn_if_id_names_a_column
@@ -215,8 +215,8 @@ class ELLA(Predictor, Persistent, Inspectable):
         needs_classes = self.learner == "logistic" and self._state is None
         return task, {"classes": find_classes(as_array(y, "y").ravel(), None, 2)} if needs_classes else {}
 
-    def _read_candidate(self, state: EllaModel, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        return self._read(state.schema, state.classes, X, y, None, None)[:2]
+    def _read_candidate(self, state: EllaModel, X: Any, y: Any) -> Design:
+        return gather_rows(*self._read(state.schema, state.classes, X, y, None, None), 0)
 
     def _parameters(self) -> dict[str, Any]:
         return vars(self._settings) | {"n_jobs": self.n_jobs, "random_state": self.random_state}

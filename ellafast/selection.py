@@ -7,9 +7,8 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from ._facade.learned import CandidateFit, Learned
-from ._input.checks import NO_INTEGERS, NO_NUMBERS, check_choice, check_finite, draw_seed
-from ._input.design import Design
-from ._input.ids import Groups
+from ._input.checks import check_choice, check_finite, draw_seed
+from ._input.design import Design, joined
 from ._linalg.cholesky import assemble
 
 __all__ = ["rank_tasks"]
@@ -39,17 +38,13 @@ def _read_candidates(model: Any, state: Any, candidates: Mapping[Any, Any]) -> D
         try:
             if not isinstance(pair, tuple | list) or len(pair) != 2:
                 raise ValueError("it must be a pair (X, y)")
-            X, y = model._read_candidate(state, *pair)
-            check_finite(X, "X", state.schema.source_names())
-            check_finite(y, "y")
+            design = model._read_candidate(state, *pair)
+            check_finite(design.X, "X", state.schema.source_names())
+            check_finite(design.y, "y")
         except ValueError as error:
             raise type(error)(f"candidate {task!r}: {error}") from None
-        parts.append((X, y))
-    Xs, ys = zip(*parts)
-    starts = np.cumsum([0, *map(len, ys)], dtype=np.int64)
-    return Design(
-        np.vstack(Xs), np.concatenate(ys), NO_NUMBERS, Groups([*candidates], [*range(len(ys))], starts, NO_INTEGERS)
-    )
+        parts.append(design)
+    return joined(parts, [*candidates])
 
 
 def rank_tasks(

@@ -47,8 +47,8 @@ def write(page: Page) -> None:
                     [f"`{type(model).__name__}`", duration(wall), f"{peak / 1e6:,.0f} MB", duration(learner / tasks)]
                 )
     count, one = PARTITIONS * TASKS_EACH * ROWS, _partition(0)
-    reader = ellafast.dask.worker.Reader(model._state.schema, None, "y", "task", None, None)
-    per_row = seconds(lambda: ellafast.dask.worker.summarize(one, reader, model._state.plan), 5) / len(one)
+    reader = ellafast.dask.worker.Reader(model._state.plan, "y", "task", None)
+    per_row = seconds(lambda: ellafast.dask.worker.summarize(one, reader), 5) / len(one)
     note = (
         f"{count:,} rows of {tasks:,} tasks, {count * 14 * np.dtype(float).itemsize / 1e9:.1f} GB, "
         f"from Parquet on two workers limited to {LIMIT / 1e6:,.0f} MB each. "

@@ -9,13 +9,13 @@ import numpy as np
 from .._ella.settings import Settings
 from .._ella.summarizer import Summarizer
 from .._input.checks import read_numbers, read_weights
-from .._input.design import Design, gather_rows
+from .._input.design import Design
 from .._input.ids import stable_hashes
 from .._input.labels import encode_labels
 from .._input.schema import Roles, Schema
 from .._input.weights import WeightSurvey
 from .._mixed import learn
-from .._mixed.families import Family
+from .._mixed.rebuild import Draft
 from .._mixed.shards import Shard
 from .._mixed.task_data import DataPlan
 from .._store.index import TaskIndex
@@ -28,31 +28,32 @@ class Summaries(NamedTuple):
     ids: list[Any]
     tables: dict[str, np.ndarray]
     weights: list[WeightSurvey]
+    terms: dict[str, Any]
 
 
 class Reader(NamedTuple):
     """How a partition becomes rows."""
 
-    schema: Schema
-    classes: np.ndarray | None
+    plan: DataPlan
     y: Any
     task: Any
     sample_weight: Any
-    family: Family | None
 
     def design(self, partition: Any) -> Design | None:
         """None if it has no rows that count."""
         if (weights := _weights_in(partition, self.sample_weight)) is None:
             return None
-        task, count = partition[self.task] if self.schema.task is None else None, len(partition)
-        table = self.schema.read_table(partition[self.schema.names], task, "the model", warns=False)
-        if self.classes is None:
-            y = read_numbers(partition[self.y], "y", count)
-        else:
-            y = encode_labels(partition[self.y], self.classes, count, weights)
-        if self.family is not None:
-            self.family.check_target(y)
-        return gather_rows(table.features, y, weights, table.task, self.schema.source_names())
+        schema, classes, count = self.plan.schema, self.plan.classes, len(partition)
+        task = partition[self.task] if schema.task is None else None
+        table = schema.read_table(partition[schema.names], task, "the model", warns=False)
+        y = (
+            read_numbers(partition[self.y], "y", count)
+            if classes is None
+            else encode_labels(partition[self.y], classes, count, weights)
+        )
+        if len(table.exposures) and not (table.exposures * (weights if len(weights) else 1)).any() and not y.any():
+            return None
+        return self.plan.design(table, y, weights)
 
 
 def _weights_in(partition: Any, column: Any) -> np.ndarray | None:
@@ -86,39 +87,42 @@ def survey(
     return schema, None if y is None else np.asarray(counted[y].drop_duplicates())
 
 
-def _summaries(store: TaskStore, weights: list[WeightSurvey]) -> Summaries:
-    return Summaries(store.index.ids, {name: store.table(name).copy() for name in store.tables}, weights)
+def _summaries(store: TaskStore, weights: list[WeightSurvey], terms: dict[str, Any]) -> Summaries:
+    return Summaries(store.index.ids, {name: store.table(name).copy() for name in store.tables}, weights, terms)
 
 
-def summarize(partition: Any, reader: Reader, plan: DataPlan) -> Summaries | None:
-    """The tables that can be merged: moments, ranges and amounts."""
+def summarize(partition: Any, reader: Reader) -> Summaries | None:
+    """What can be merged: moments, ranges and amounts, and the levels."""
     if (design := reader.design(partition)) is None:
         return None
-    learn.add_rows(plan, store := plan.new_store(with_rows=False), design, 1.0, 1)
-    return _summaries(store, [WeightSurvey.of(design)] if len(design.weights) else [])
+    draft = Draft(reader.plan, 0, reader.plan.new_store(with_rows=False), reader.plan.new_terms())
+    learn.add_rows(draft, design, 1.0, 1)
+    return _summaries(draft.data, [] if reader.sample_weight is None else [WeightSurvey.of(design)], draft.terms)
 
 
 def merge(plan: DataPlan, *parts: Summaries | None) -> Summaries | None:
     """In order of first appearance."""
-    store, present = plan.new_store(with_rows=False), list(filter(None, parts))
-    for ids, tables, _ in present:
-        plan.merge(store, ids, tables)
-    return _summaries(store, [survey for part in present for survey in part.weights]) if present else None
+    store, terms, present = plan.new_store(with_rows=False), plan.new_terms(), list(filter(None, parts))
+    for part in present:
+        plan.merge(store, part.ids, part.tables)
+        for name, term in terms.items():
+            term.merge(part.terms[name])
+    return _summaries(store, [survey for part in present for survey in part.weights], terms) if present else None
 
 
 def fit_tasks(partition: Any, reader: Reader, settings: Settings) -> Summaries | None:
     """ELLA's single-task fits, for a partition of whole tasks."""
     if (design := reader.design(partition)) is None:
         return None
-    return _summaries(Summarizer(settings, reader.schema).summarize(design), [])
+    return _summaries(Summarizer(settings, reader.plan.schema).summarize(design), [], {})
 
 
-def load_shard(partition: Any, reader: Reader, plan: DataPlan, index: TaskIndex) -> Shard | None:
-    """A partition of whole tasks, which have their slots from `index`."""
+def load_shard(partition: Any, reader: Reader, index: TaskIndex, terms: dict[str, Any]) -> Shard | None:
+    """A partition of whole tasks, which have their slots from `index`. The terms know all their levels already."""
     if (design := reader.design(partition)) is None:
         return None
-    store = plan.new_store()
-    shard = plan.shard(store, learn.add_rows(plan, store, design, 1.0, 1))
+    draft = Draft(reader.plan, 0, reader.plan.new_store(), terms)
+    shard = reader.plan.shard(draft.data, learn.add_rows(draft, design, 1.0, 1))
     shard.slots = index.find_keys(design.groups.keys)
     return shard
 

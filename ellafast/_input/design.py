@@ -7,15 +7,19 @@ import numpy as np
 
 from .._runtime import status
 from .batch import Batch
-from .checks import check_finite
-from .ids import Groups, group_codes, group_rows
+from .checks import NO_NUMBERS, check_finite
+from .ids import Groups, equality_codes, group_codes, group_rows
 
 
 class Design(NamedTuple):
+    """One checked batch. A row of weight zero is in none of its `groups`."""
+
     X: np.ndarray
     y: np.ndarray
-    weights: np.ndarray  # all positive, or empty for ones
+    weights: np.ndarray  # empty for ones
     groups: Groups
+    groupings: Sequence[Groups] = ()  # further ids of the rows
+    exposures: np.ndarray = NO_NUMBERS
 
     @property
     def batch(self) -> Batch:
@@ -61,3 +65,16 @@ def raise_for(code: int, task: Any, arrays: dict[str, np.ndarray], names: Sequen
     for name, array in arrays.items():
         check_finite(array, name, names if name == "X" else None)
     raise ValueError(f"task {task!r}: its values are so large that the model's sums overflow; rescale them")
+
+
+def joined(designs: list[Design], ids: list[Any]) -> Design:
+    """Designs of one task each, as one with these ids. Their rows have weights of one or zero."""
+    X, y, exposures = (np.concatenate(parts) for parts in zip(*((one.X, one.y, one.exposures) for one in designs)))
+    weights = np.concatenate([one.weights if len(one.weights) else np.ones(len(one.y)) for one in designs])
+    design = gather_rows(X, y, weights, np.repeat(np.arange(len(ids)), [len(one.y) for one in designs]))
+    groupings = []
+    for parts in zip(*(one.groupings for one in designs)):
+        keys = [groups.keys[at] for groups in parts for at in groups.spread(np.arange(len(groups.keys)))]
+        firsts, starts, order = group_codes(equality_codes(keys, "X"))
+        groupings.append(Groups(levels := [keys[row] for row in firsts], levels, starts, order))
+    return Design(X, y, weights, design.groups._replace(ids=ids), groupings, exposures)

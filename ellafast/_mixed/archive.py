@@ -16,7 +16,7 @@ from .model import MixedModel, shared_layout
 from .rebuild import check_plan
 from .task_data import DataPlan
 
-_NUMBERS = ("typical_noise", "trust", "coupling", "pooled_dof")
+_NUMBERS = ("typical_noise", "trust", "coupling", "pooled_dof", "typical_rate", "rate_power")
 
 
 def export(model: MixedModel) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -26,7 +26,19 @@ def export(model: MixedModel) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         arrays |= {f"effects{h}/{name}": getattr(prior, name) for name in ("ridge", "psi", "basis_covariance")}
         arrays |= {f"effects{h}/{name}": np.array([getattr(prior, name)]) for name in _NUMBERS}
     details = {"family": model.family.name, "keep_rows": model.plan.keep_rows, "seed": model.seed}
-    return details, dict(sorted((arrays | model.store.export()).items()))
+    arrays |= model.store.export()
+    if any(model.plan.extras.values()):
+        rows, d = arrays["rows"], model.plan.d
+        arrays["rows"] = np.hstack([rows[:, : d - 1], rows[:, -2:]])
+        arrays |= {f"rows/{name}": rows[:, at : at + width] for name, at, width in _extras(model.plan)}
+    for term in model.terms.values():
+        own_details, own_arrays = term.export()
+        details, arrays = details | own_details, arrays | own_arrays
+    return details, dict(sorted(arrays.items()))
+
+
+def _extras(plan: DataPlan) -> list[tuple[str, int, int]]:
+    return [(name, plan.at[name], width) for name, width in plan.extras.items() if width]
 
 
 def _restore_scaling(d: int, saved: SavedArrays) -> Scaling:
@@ -49,8 +61,16 @@ def _restore_prior(plan: DataPlan, scaling: Scaling, h: int, saved: SavedArrays)
     covariance = saved.take(f"{own}basis_covariance", (None, None))
     numbers = [saved.take(own + name, (1,)).item() for name in _NUMBERS]
     prior = Prior(plan.family.traits, scaling, plan.labels[h], basis, ridge, psi, covariance, *numbers)
-    positive = (ridge > 0).all() and (psi > 0).all() and prior.typical_noise > 0 and prior.trust > 0
-    if not (positive and 0 <= prior.coupling <= 1 and covariance.shape in ((0, 0), (d, d))):
+    positive = (
+        (ridge > 0).all()
+        and np.array_equal(np.sign(psi), np.append(~plan.schema.shared_features(), True))
+        and prior.typical_noise > 0
+        and prior.trust > 0
+        and prior.typical_rate > 0
+    )
+    if not (
+        positive and 0 <= prior.coupling <= 1 and 0 <= prior.rate_power <= 1 and covariance.shape in ((0, 0), (d, d))
+    ):
         raise ValueError("its prior is invalid")
     return prior
 
@@ -58,7 +78,12 @@ def _restore_prior(plan: DataPlan, scaling: Scaling, h: int, saved: SavedArrays)
 def restore(schema: Schema, classes: Any, index: TaskIndex, details: dict[str, Any], saved: SavedArrays) -> MixedModel:
     """Refuses a state that no sequence of calls could have led to."""
     family = FAMILIES[check_choice("family", details["family"], FAMILIES)]
-    if family.of_classes != (classes is not None):
+    coupled = family.couples_classes and (classes is None or len(classes) < 3)
+    if (
+        family.of_classes != (classes is not None)
+        or coupled
+        or (schema.exposure is not None and not family.takes_exposure)
+    ):
         raise ValueError("its classes do not match its loss")
     scaling = _restore_scaling(schema.features + 1, saved)
     fences = Fences(*(saved.take(f"fences/{name}", (schema.features + 1,)) for name in Fences._fields))
@@ -66,13 +91,21 @@ def restore(schema: Schema, classes: Any, index: TaskIndex, details: dict[str, A
     priors, store = [_restore_prior(plan, scaling, h, saved) for h in range(len(plan.labels))], plan.new_store()
     for h, prior in enumerate(priors):
         store.replace(**{f"summaries{h}": np.zeros((0, summary_width(plan.d, len(prior.basis) - 1)))})
+    if extras := _extras(plan):
+        rows = saved.take("rows", (None, plan.d + 1))
+        between = [saved.take(f"rows/{name}", (len(rows), width)) for name, _, width in extras]
+        saved.put("rows", np.hstack([rows[:, :-2], *between, rows[:, -2:]]))
     store.restore(index, saved)
+    for name, term in (terms := plan.new_terms()).items():
+        term.restore(details, saved, store, plan.at[name], plan.d)
     store.shared = np.zeros(shared_layout(priors).size)
-    model = MixedModel(plan, check_integer("seed", details["seed"], 0), store, priors, fences)
+    model = MixedModel(plan, check_integer("seed", details["seed"], 0), store, priors, fences, terms)
     saved.fill(model.views)
     records = store.table("records")
     if not ((records[:, KIND] == MOMENTS).all() and (records[:, WEIGHT] > 0).all()):
         raise ValueError("a task's record is invalid")
+    if family.of_classes and not np.isin(store.arena.array[:, -2], np.arange(len(classes))).all():
+        raise ValueError("a stored row's class is invalid")
     if not all((model.summaries(h)[:, :FREEDOM] > 0).all() for h in range(len(priors))):
         raise ValueError("a task's noise is invalid")
     return model

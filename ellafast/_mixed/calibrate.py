@@ -10,11 +10,14 @@ from .kernels.layout import THETA, Prior
 from .kernels.sweep import ADVANCE, ENCODE
 from .prior import as_certain, with_basis
 from .shards import PassTotals, Shard, Shards
+from .terms.term import Refit
 
 Tick = Callable[[float], object]  # is told each share of the work as it is done
 
-PASSES = 15
+PASSES, MOST_PASSES = 15, 60
 SAMPLE = 4096  # past this many tasks, the prior is learned from a sample
+_MEAN_PASS = 8  # the pass that decides whether m stays shrunk
+_SETTLED = 4e-3  # of the log loss, over three passes
 _BASIS_PASS = 2  # the pass after which L is started; before it, tasks share only m
 
 
@@ -33,40 +36,63 @@ def _start(shards: Shards, h: int, prior: Prior) -> Prior:
     return prior._replace(basis=states[:, THETA:].mean(axis=0, keepdims=True))
 
 
-def _improve(shards: Shards, family: Family, h: int, prior: Prior, start_with: int) -> Prior:
-    """One pass for linear model h. After it, up to `start_with` components are started."""
-    few = sum(map(len, shards.slots)) <= evidence.FEW_TASKS
-    found = _totals(shards, h, ENCODE if few else ADVANCE, as_certain(prior))
-    prior, keep = evidence.update_basis(prior, found)
-    if few:  # the correction nearly cancels a task's information, so it must come from this very pass
-        found = _totals(shards, h, ADVANCE, prior)
-    coupling = evidence.noise_coupling(prior, found) if family.first_coupling else 0.0
-    prior = with_basis(prior, prior.basis[keep], prior.ridge[keep, 0])
-    prior = prior._replace(psi=evidence.private_variances(prior, found), coupling=coupling)
-    if family.has_noise:
-        prior = evidence.update_noise(prior, family, found.states)
-    return evidence.start_basis(prior, family, found.states, start_with) if start_with else prior
+class _Passes:
+    def __init__(self, shards: Shards, family: Family, priors: list[Prior], refits: list[Refit]) -> None:
+        self.shards, self.family, self.refits = shards, family, refits
+        self.priors = [_start(shards, h, prior) for h, prior in enumerate(priors)]
+        self.shrinks = [True] * len(priors)  # whether m has a ridge from the evidence
+        if family.couples_classes:
+            list(shards.map(Shard.couple, priors[0].scaling))
+
+    def improve(self, h: int, done: int, most: int) -> None:
+        """Pass number `done` for linear model h."""
+        shards, family, prior, taken = self.shards, self.family, self.priors[h], 0.0
+        for refit in self.refits if done > 1 else ():
+            prior, share = refit.step(h, as_certain(prior))
+            taken += share
+        few = sum(map(len, shards.slots)) <= evidence.FEW_TASKS
+        found = _totals(shards, h, ENCODE if few else ADVANCE, as_certain(prior))
+        if done == _MEAN_PASS:
+            self.shrinks[h] = evidence.is_worth_shrinking(prior, found)
+        prior, keep = evidence.update_basis(prior, found, self.shrinks[h])
+        if few:  # the correction nearly cancels a task's information, so it must come from this very pass
+            found = _totals(shards, h, ADVANCE, prior)
+        coupling = evidence.noise_coupling(prior, found) if family.first_coupling else 0.0
+        prior = with_basis(prior, prior.basis[keep], prior.ridge[keep, 0])
+        # Each class takes the others as known, and on that evidence a softmax's ψ would creep up without end.
+        if done <= PASSES or not family.couples_classes:
+            prior = prior._replace(psi=evidence.private_variances(prior, found, taken), coupling=coupling)
+        if family.has_noise:
+            prior = evidence.update_noise(prior, family, found.states)
+        self.priors[h] = evidence.start_basis(prior, family, found.states, most) if done == _BASIS_PASS else prior
 
 
-def learn_priors(shards: Shards, family: Family, priors: list[Prior], most: int, tick: Tick) -> list[Prior]:
-    """One a linear model, with up to `most` components."""
-    priors = [_start(shards, h, prior) for h, prior in enumerate(priors)]
-    for done in range(1, PASSES + 1):
-        priors = [_improve(shards, family, h, prior, most * (done == _BASIS_PASS)) for h, prior in enumerate(priors)]
-        tick(1 / PASSES)
+def learn_priors(
+    shards: Shards, family: Family, priors: list[Prior], refits: list[Refit], most: int, tick: Tick
+) -> list[Prior]:
+    """One a linear model, with up to `most` components. A softmax and other terms get further passes if they need."""
+    passes = _Passes(shards, family, priors, refits)
+    losses = []
+    for done in range(1, MOST_PASSES + 1):
+        for h in range(len(priors)):
+            passes.improve(h, done, most)
+        tick((done <= PASSES) / PASSES)
+        losses.append(sum(shards.map(Shard.class_loss)) if family.couples_classes else 0.0)
+        if done >= PASSES and np.ptp(losses[-4:]) <= _SETTLED * losses[-1] and all(one.is_settled for one in refits):
+            break
     return [
         evidence.tidy_basis(prior, _totals(shards, h, ENCODE, as_certain(prior))) if len(prior.basis) > 1 else prior
-        for h, prior in enumerate(priors)
+        for h, prior in enumerate(passes.priors)
     ]
 
 
-def choose_sample(weights: np.ndarray, d: int, seed: int) -> np.ndarray:
+def choose_sample(weights: np.ndarray, d: int, seed: int, needs_all: bool) -> np.ndarray:
     """Marks the tasks that the passes run on, given their rows. One with no weight is left out.
 
     A task tells of the prior by its pairs of rows, up to about as many rows as would fix its coefficients.
     """
     chosen = weights > 0
-    if chosen.sum() > SAMPLE:
+    if chosen.sum() > SAMPLE and not needs_all:
         rows = np.minimum(weights, 2 * d + 2)
         worth = rows * np.maximum(rows - 1, 0.01)
         places = (np.random.default_rng(seed).permutation(len(weights)) + 0.5) / np.where(chosen, worth, 1e-200)

@@ -1,6 +1,6 @@
 """The ways in which an estimator learns. Each returns the model that results, and a failure changes nothing."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -15,10 +15,11 @@ from . import sorted_stream, wild
 from .kernels.layout import TaskFits
 from .model import MixedModel
 from .options import Options
-from .rebuild import calibrated
+from .rebuild import Draft, calibrated
 from .schedule import signs_of
-from .shards import Overflow, Shard
+from .shards import LocalShards, Overflow, Shard
 from .task_data import DataPlan
+from .terms.term import News
 from .widen import widened
 
 
@@ -34,10 +35,10 @@ def _weights_of(design: Design) -> np.ndarray:
     return np.add.reduceat(weights[order] if len(order) else weights, starts[:-1])
 
 
-def add_rows(plan: DataPlan, data: TaskStore, design: Design, decay: float, threads: int) -> np.ndarray:
-    """To a store that no model has yet. Returns the tasks' slots."""
-    slots = data.admit(design.groups.ids, design.groups.keys)
-    plan.take_in(data, design, slots, decay, threads)
+def add_rows(draft: Draft, design: Design, decay: float, threads: int) -> np.ndarray:
+    """Returns the tasks' slots."""
+    slots = draft.data.admit(design.groups.ids, design.groups.keys)
+    draft.plan.take_in(draft.data, design, slots, decay, threads, draft.terms)
     return slots
 
 
@@ -56,28 +57,33 @@ def warn_of_wild(
         wild.warn_of_task(ids[newly[0]], *found, len(newly) - 1)
 
 
-def _calibrate(
-    plan: DataPlan, seed: int, data: TaskStore, seen: float, options: Options, design: Design | None, decay: float = 1.0
-) -> MixedModel:
+def _calibrate(draft: Draft, options: Options, design: Design | None = None, decay: float = 1.0) -> MixedModel:
     python_lap(options.clock, phase.CHECKS)
-    was_wild = np.flatnonzero(data.table("wild"))
-    slots = NO_INTEGERS if design is None else add_rows(plan, data, design, decay, options.threads)
+    was_wild, slots = np.flatnonzero(draft.data.table("wild")), NO_INTEGERS
+    if design is not None:
+        slots, draft = (
+            add_rows(draft, design, decay, options.threads),
+            draft._replace(seen=draft.seen + _weights_of(design).sum()),
+        )
     python_lap(options.clock, phase.FIT)
-    model = calibrated(plan, seed, data, seen + (0.0 if design is None else _weights_of(design).sum()), options)
+    model = calibrated(draft, options)
     if len(now_wild := np.flatnonzero(model.store.table("wild"))):
         warn_of_wild(model, np.setdiff1d(now_wild, was_wild), design, slots)
     python_lap(options.clock, phase.CALIBRATE)
     return model
 
 
+def _draft(model: MixedModel, plan: DataPlan, data: TaskStore) -> Draft:
+    seen, has_all_rows = model.schedule.seen.item(), not (plan.stand_ins and len(model.store))
+    return Draft(plan.renewed(), model.seed, data, model.copied_terms(), seen, has_all_rows)
+
+
 def fit(plan: DataPlan, seed: int, design: Design, options: Options) -> MixedModel:
-    return _calibrate(plan, seed, plan.new_store(), 0.0, options, design)
+    return _calibrate(Draft(plan, seed, plan.new_store(), plan.new_terms()), options, design)
 
 
 def refine(model: MixedModel, options: Options) -> MixedModel:
-    if not len(model.store):
-        return model
-    return _calibrate(model.plan, model.seed, model.store, model.schedule.seen.item(), options, None)
+    return _calibrate(_draft(model, model.plan, model.store), options) if len(model.store) else model
 
 
 def partial_fit(model: MixedModel, plan: DataPlan, design: Design, decay: float, options: Options) -> MixedModel:
@@ -92,7 +98,7 @@ def partial_fit(model: MixedModel, plan: DataPlan, design: Design, decay: float,
             data = model.store.copy(plan.widths)
     else:
         data = widened(model.store, model.plan, plan)
-    model = _calibrate(plan, model.seed, data, model.schedule.seen.item(), options, design, decay)
+    model = _calibrate(_draft(model, plan, data), options, design, decay)
     model.views["schedule/run"][:] = 0.0 if run is None else run
     return model
 
@@ -107,38 +113,63 @@ def _watch_classes(model: MixedModel, design: Design) -> np.ndarray:
     return run
 
 
+def settled_shard(model: MixedModel, store: TaskStore, slots: np.ndarray, clock: np.ndarray = NO_INTEGERS) -> Shard:
+    """Tasks of a store, fitted under the model as it stands. The fits are in its notes."""
+    shard, priors = model.plan.shard(store, slots), [effects.for_learning for effects in model.effects]
+    for name, term in model.terms.items():
+        term.attach(LocalShards([shard], 1), model.plan.at[name], store, model.scaling)
+    if model.family.couples_classes and store is model.store:  # classes settle slowly, so start where they were
+        shard.start_from(priors, [effects.thetas(model.summaries(h)[slots]) for h, effects in enumerate(model.effects)])
+    shard.notes = {"fits": shard.settle(priors, model.work, clock)}
+    return shard
+
+
 def settle(
-    model: MixedModel, store: TaskStore, slots: np.ndarray, threads: int, clock: np.ndarray = NO_INTEGERS
-) -> Iterator[tuple[np.ndarray, list[TaskFits]]]:
-    """Fit tasks of a store under the model's priors as they stand."""
+    model: MixedModel,
+    store: TaskStore,
+    slots: np.ndarray,
+    threads: int,
+    clock: np.ndarray = NO_INTEGERS,
+    news: News | None = None,
+) -> Iterable[tuple[np.ndarray, list[TaskFits]]]:
+    """Fit tasks of a store under the model's priors. Given the `news`, other terms learn from them too."""
     priors = [effects.for_learning for effects in model.effects]
     try:
-        if len(slots) == 1:
-            return iter([(slots, model.plan.shard(store, slots).finish(priors, model.work, clock))])
-        shards = model.plan.shards(store, slots, threads)
-        return zip(
-            shards.slots, list(shards.map(Shard.finish, priors, None, clock if len(shards.slots) == 1 else NO_INTEGERS))
-        )
+        if len(slots) > 1 and not model.terms and not model.family.couples_classes:
+            shards = model.plan.shards(store, slots, threads)
+            fits = list(shards.map(Shard.settle, priors, None, clock if len(shards.slots) == 1 else NO_INTEGERS))
+            return zip(shards.slots, fits)
+        shard = settled_shard(model, store, slots, clock)
+        if news is not None:
+            for name, term in model.terms.items():
+                term.follow(shard, model.plan.at[name], store, priors, news)
+                term.note_fits(LocalShards([shard], 1), model.plan.at[name], store, news.has_all_rows)
+        return [(slots, shard.notes["fits"])]
     except Overflow as error:
         raise_for(NOT_FINITE, store.index.ids[error.args[0]], {})
 
 
 def _step(model: MixedModel, design: Design, decay: float, options: Options, run: np.ndarray | None) -> None:
     store, plan, schedule, clock, earlier = model.store, model.plan, model.schedule, options.clock, len(model.store)
+    # While every y is zero the rate has no unit, and a stand-in for the first event would be expanded far too low.
+    if model.family.has_grain and not model.scaling.centre[-1] and design.y.any():
+        raise _CalibrationDue
     slots, added = store.open_many(design.groups.ids, design.groups.keys), _weights_of(design)
     if schedule.note_growth(float(added.sum()), len(store), options.auto_refine):
         raise _CalibrationDue
     python_lap(clock, phase.CHECKS)
     marks = store.table("wild")[:, 0]
     was_tame = marks[slots] == 0
-    strain = plan.take_in(store, design, slots, decay, options.threads, (model.scaling, model.fences))
+    faded = (1 - decay) * store.table("records")[slots, WEIGHT].sum() / added.sum() if decay != 1.0 else 0.0
+    strain = plan.take_in(store, design, slots, decay, options.threads, model.terms, (model.scaling, model.fences))
     is_tame = marks[slots] == 0
     newly_wild = slots[was_tame & ~is_tame]
     if schedule.note_strain(strain, len(newly_wild), options.auto_refine):
         raise _CalibrationDue
     python_lap(clock, phase.FIT)
     worn, signs, counted, at = set(), [], was_tame & (slots < earlier), 0
-    for part, fits in settle(model, store, slots, options.threads, clock):
+    news = News(np.diff(design.groups.starts), is_tame, faded, not plan.stand_ins) if model.terms else None
+    for part, fits in settle(model, store, slots, options.threads, clock, news):
         python_lap(clock, phase.FIT)
         own, at = slice(at, at + len(part)), at + len(part)
         for h, (effects, fit) in enumerate(zip(model.effects, fits)):

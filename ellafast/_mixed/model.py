@@ -5,9 +5,10 @@ import numpy as np
 from .._store.layout import Layout
 from .._store.tasks import TaskStore
 from . import schedule, sorted_stream
-from .kernels.layout import Fences, Prior, Scaling
+from .kernels.layout import Fences, Prior
 from .task_data import DataPlan
 from .task_effects import TaskEffects, changing_shapes
+from .terms.term import Term
 
 
 def shared_layout(priors: list[Prior]) -> Layout:
@@ -28,11 +29,13 @@ class MixedModel:
     Between calibrations only the store changes. A calibration makes a new model.
     """
 
-    def __init__(self, plan: DataPlan, seed: int, store: TaskStore, priors: list[Prior], fences: Fences) -> None:
+    def __init__(
+        self, plan: DataPlan, seed: int, store: TaskStore, priors: list[Prior], fences: Fences, terms: dict[str, Term]
+    ) -> None:
         """The store's shared array is in `shared_layout(priors)`."""
         self.plan, self.seed, self.store, self.fences = plan, seed, store, fences
         self.schema, self.classes, self.family = plan.schema, plan.classes, plan.family
-        self.scaling: Scaling = priors[0].scaling
+        self.terms, self.scaling = terms, priors[0].scaling
         self.views = shared_layout(priors).views(store.shared)
         self.schedule = schedule.Schedule(_under("schedule/", self.views))
         self.effects = [TaskEffects(prior, _under(f"effects{h}/", self.views)) for h, prior in enumerate(priors)]
@@ -50,9 +53,15 @@ class MixedModel:
         """Marks the tasks that have a say in what all share."""
         return self.store.table("wild")[:, 0] == 0
 
+    def copied_terms(self) -> dict[str, Term]:
+        return {name: term.copy() for name, term in self.terms.items()}
+
+    def with_terms(self, terms: dict[str, Term]) -> "MixedModel":
+        return MixedModel(self.plan, self.seed, self.store, self.priors, self.fences, terms)
+
     def on(self, store: TaskStore, plan: DataPlan | None = None) -> "MixedModel":
         """This model on a copy of its store."""
-        return MixedModel(plan or self.plan, self.seed, store, self.priors, self.fences)
+        return MixedModel(plan or self.plan, self.seed, store, self.priors, self.fences, self.copied_terms())
 
     def sum_afresh(self) -> None:
         for h, effects in enumerate(self.effects):

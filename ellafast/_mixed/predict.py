@@ -4,54 +4,62 @@ import numpy as np
 
 from .._input.checks import NO_INTEGERS, NO_NUMBERS, check_finite
 from .._input.ids import Groups, group_codes
+from .._input.schema import Table
 from .._runtime.errors import warn
 from .._runtime.threads import chunks, run_all
 from .families import Posteriors
-from .kernels.layout import FREEDOM, NOISE
-from .kernels.read import RowGroups, predict_scores
+from .kernels.layout import FREEDOM, NOISE, Prior
+from .kernels.read import RowGroups, RowScores, predict_scores
 from .model import MixedModel
+from .terms.term import Query
 from .wild import first_cell
 
 
-def score_rows(model: MixedModel, X: np.ndarray, slots: np.ndarray, in_full: bool, threads: int) -> list[Posteriors]:
+def score_rows(model: MixedModel, table: Table, slots: np.ndarray, in_full: bool, threads: int) -> list[Posteriors]:
     """One result a linear model. `slots` has one entry a row, or one for all; -1 is a task never seen."""
+    X, scaling, d = table.features, model.scaling, model.plan.d
     if len(slots) == 1:
         starts, order, parts = np.array([0, len(X)], np.int64), NO_INTEGERS, [slice(0, 1)]
     else:
         firsts, starts, order = group_codes(slots)
-        slots, d = slots[firsts], model.plan.d
-        parts = chunks((d + 8.0) * (20 * d + np.diff(starts) * (d if in_full else 4)))
-    groups = Groups([], [], starts, order)
-    return [_score(model, h, X, slots, groups, parts, in_full, threads) for h in range(len(model.effects))]
+        slots, parts = slots[firsts], chunks((d + 8.0) * (20 * d + np.diff(starts) * (d if in_full else 4)))
+    groups, needs_follows = Groups([], [], starts, order), any(term.needs_follows for term in model.terms.values())
+    exposures, scores, follows = table.exposures if len(table.exposures) else 1.0, [], []
+    for h, effects in enumerate(model.effects):
+        out = RowScores(np.empty(len(X)), np.empty(len(X) * in_full), np.empty(len(X) * needs_follows))
+
+        def score(part: slice, work: np.ndarray, h: int = h, out: RowScores = out) -> bool:
+            own = RowGroups(slots[part], starts[part.start :], order)
+            return predict_scores(X, own, model.summaries(h), model.effects[h].prior, model.fences, out, work)
+
+        if not all(run_all(score, parts, threads, model.work)) and h == 0:
+            _report_outside(model, X, groups.spread(slots))
+        rest = [NO_NUMBERS] * 4
+        if in_full:
+            rest = [
+                scaling.unit**2 * out.variances,
+                groups.spread(slots < 0),
+                *_noises(effects.prior, model.summaries(h), slots),
+            ]
+        scores.append(
+            Posteriors(scaling.origin + scaling.unit * out.means, exposures, groups, scaling.noise_unit, *rest)
+        )
+        follows.append(out.follows)
+    for term in model.terms.values():
+        scores = term.add_to(scores, Query(table, groups.spread(slots), model.store, follows))
+    return scores
 
 
-def _score(
-    model: MixedModel,
-    h: int,
-    X: np.ndarray,
-    slots: np.ndarray,
-    groups: Groups,
-    parts: list[slice],
-    full: bool,
-    threads: int,
-) -> Posteriors:
-    prior, summaries, scaling = model.effects[h].prior, model.summaries(h), model.scaling
-    means, variances = np.empty(len(X)), np.empty(len(X) if full else 0)
-
-    def score(part: slice, work: np.ndarray) -> bool:
-        own = RowGroups(slots[part], groups.starts[part.start :], groups.order)
-        return predict_scores(X, own, summaries, prior, model.fences, means, variances, work)
-
-    if not all(run_all(score, parts, threads, model.work)):
-        check_finite(X, "X", names := model.schema.source_names(), advice=True)
-        if h == 0 and (cell := first_cell(X, model.fences)):
-            slot, (row, a) = groups.spread(slots)[cell[0]], cell
-            task = f"task {model.store.index.ids[slot]!r}" if slot >= 0 else "a task never seen"
-            warn(f"X, row {row}, column {names[a]!r} is {X[cell]:g}, far outside all that was learned, for {task}")
-    means = scaling.origin + scaling.unit * means
-    if not full:
-        return Posteriors(means, groups, NO_NUMBERS, scaling.noise_unit, NO_NUMBERS, NO_NUMBERS, NO_NUMBERS)
+def _noises(prior: Prior, summaries: np.ndarray, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each task's noise, and the degrees of freedom behind it."""
     known, noises, freedom = slots >= 0, np.full(len(slots), prior.typical_noise), np.zeros(len(slots))
     noises[known], freedom[known] = summaries[slots[known], NOISE], summaries[slots[known], FREEDOM]
-    freedom = np.maximum(np.minimum(freedom + prior.trust / 2, prior.pooled_dof + 1), 2)
-    return Posteriors(means, groups, scaling.unit**2 * variances, scaling.noise_unit, noises, freedom, known)
+    return noises, np.maximum(np.minimum(freedom + prior.trust / 2, prior.pooled_dof + 1), 2)
+
+
+def _report_outside(model: MixedModel, X: np.ndarray, slots: np.ndarray) -> None:
+    check_finite(X, "X", names := model.schema.source_names(), advice=True)
+    if cell := first_cell(X, model.fences):
+        row, a = cell
+        task = f"task {model.store.index.ids[slots[row]]!r}" if slots[row] >= 0 else "a task never seen"
+        warn(f"X, row {row}, column {names[a]!r} is {X[cell]:g}, far outside all that was learned, for {task}")

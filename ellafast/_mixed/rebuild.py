@@ -1,6 +1,6 @@
 """From the tasks' data to a new model: all of a calibration but its passes."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,18 @@ from .schedule import signs_of
 from .shards import Overflow, Shard, Shards
 from .task_data import DataPlan
 from .task_effects import numbers_needed
+from .terms.term import Term
+
+
+class Draft(NamedTuple):
+    """What a calibration starts from. No model owns its terms."""
+
+    plan: DataPlan
+    seed: int
+    data: TaskStore
+    terms: dict[str, Term]
+    seen: float = 0.0  # the weight of all rows so far, undecayed
+    has_all_rows: bool = True  # false where stand-ins hold some
 
 
 def check_plan(plan: DataPlan, max_components: int) -> None:
@@ -51,11 +63,15 @@ def _screen(plan: DataPlan, store: TaskStore) -> tuple[list[Prior], Fences, np.n
     scaling, slack = find_scaling(records, ranges, tame)
     scaling = with_mixing(scaling, records, tame, plan.schema.shared_features())
     scaling, noise = plan.family.with_units(scaling, _target(plan, store, tame))
-    return [first_prior(plan.family, label, scaling, noise) for label in plan.labels], Fences(low, high, slack), tame
+    return (
+        [first_prior(plan.family, label, scaling, noise, plan.schema.shared_features()) for label in plan.labels],
+        Fences(low, high, slack),
+        tame,
+    )
 
 
 def _fit_everyone(
-    plan: DataPlan, store: TaskStore, shards: Shards, priors: list[Prior], has_rows: np.ndarray, tick: calibrate.Tick
+    plan: DataPlan, store: TaskStore, shards: Shards, priors: list[Prior], is_fresh: np.ndarray, tick: calibrate.Tick
 ) -> np.ndarray:
     """Give the store new summaries and stand-ins. Returns the tasks' signs."""
     count, signs = len(store), np.empty((len(store), 2))
@@ -63,7 +79,7 @@ def _fit_everyone(
         store.replace(**{f"summaries{h}": zeros((count, summary_width(plan.d, len(prior.basis) - 1)))})
     store.replace(**{name: store.table(name).copy() for name in plan.stand_ins})
     for slots, fits in zip(shards.slots, shards.map(Shard.finish, list(map(as_certain, priors)))):
-        plan.keep_fits(store, slots, fits, has_rows[slots])  # a task without new rows keeps its stand-in as it is
+        plan.keep_fits(store, slots, fits, is_fresh[slots])
         signs[slots] = signs_of(fits, priors)
         tick(len(slots) / count)
     if plan.stand_ins:
@@ -71,33 +87,53 @@ def _fit_everyone(
     return signs
 
 
-def calibrated(
-    plan: DataPlan, seed: int, data: TaskStore, seen: float, options: Options, remote: Shards | None = None
-) -> MixedModel:
-    """A model of the tasks in `data`, which is not written to. `remote` holds their rows, if it does not."""
+def calibrated(draft: Draft, options: Options, remote: Shards | None = None) -> MixedModel:
+    """A model of the draft's tasks, whose tables are not written to. `remote` holds their rows, if it does not."""
+    plan, terms, store = draft.plan, draft.terms, draft.data.alias()
     check_plan(plan, options.max_components)
-    store, count, weights = data.alias(), len(data), data.table("records")[:, WEIGHT]
+    count, weights = len(store), store.table("records")[:, WEIGHT]
     priors, fences, tame = _screen(plan, store)
-    store.replace(wild=1.0 * ~tame[:, None])
+    store.replace(wild=1.0 * ~tame[:, None], **{name: store.table(name).copy() for name in plan.term_tables})
     everyone = sample = remote or plan.shards(store, np.arange(count, dtype=np.int64), options.threads)
-    chosen, last_share = calibrate.choose_sample(weights * tame, plan.d, seed), 0.0
+    needs_all = any(term.needs_every_task for term in terms.values())
+    chosen, last_share = calibrate.choose_sample(weights * tame, plan.d, draft.seed, needs_all), 0.0
     if not chosen.all():
         sample = remote.select(chosen) if remote else plan.shards(store, np.flatnonzero(chosen), options.threads)
         last_share = 3 * count / (3 * count + calibrate.PASSES * chosen.sum())
-    has_rows = store.table("extents")[:, COUNT] > 0 if store.has_rows and not remote else np.ones(count, bool)
+    # A task without new rows keeps its stand-in as it is, unless other terms have moved under it.
+    is_fresh = np.ones(count, bool) if remote or terms or not store.has_rows else store.table("extents")[:, COUNT] > 0
+
+    def attach(shards: Shards) -> None:
+        for name, term in terms.items():
+            term.attach(shards, plan.at[name], store, priors[0].scaling)
+
     try:
         with options.progress() as tick:
-            most = options.max_components
+            refits = [
+                term.refit(sample, plan.at[name], store, priors, draft.has_all_rows) for name, term in terms.items()
+            ]
+            attach(sample)
             priors = calibrate.learn_priors(
-                sample, plan.family, priors, most, lambda share: tick(share * (1 - last_share))
+                sample,
+                plan.family,
+                priors,
+                refits,
+                options.max_components,
+                lambda share: tick(share * (1 - last_share)),
             )
-            signs = _fit_everyone(plan, store, everyone, priors, has_rows, lambda share: tick(share * last_share))
+            for refit in refits:
+                refit.finish(list(map(as_certain, priors)))
+            if everyone is not sample:
+                attach(everyone)
+            signs = _fit_everyone(plan, store, everyone, priors, is_fresh, lambda share: tick(share * last_share))
     except Overflow as error:
         raise_for(NOT_FINITE, store.index.ids[error.args[0]], {})
+    for name, term in terms.items():
+        term.note_fits(everyone, plan.at[name], store, draft.has_all_rows)
     store.shared = np.zeros(shared_layout(priors).size)
-    model = MixedModel(plan, seed, store, priors, fences)
+    model = MixedModel(plan, draft.seed, store, priors, fences, terms)
     for effects, prior in zip(model.effects, priors):
         effects.basis[:] = prior.basis  # where conjugate gradients start
-    model.schedule.restart(seen, count, weights.sum(), signs[tame].mean(axis=0))
+    model.schedule.restart(draft.seen, count, weights.sum(), signs[tame].mean(axis=0))
     model.sum_afresh()
     return model

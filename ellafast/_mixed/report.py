@@ -1,6 +1,6 @@
 """What can be read from an estimator beside its predictions."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from . import learn
 from .kernels.layout import curvature_columns
 from .kernels.read import describe_tasks
 from .model import MixedModel
+from .rebuild import Draft
 from .scaling import NOTHING, in_user_units, pooled_moments, unmixed
 
 
@@ -64,14 +65,50 @@ class MixedReport(Learned):
     def codes(self, h: int) -> np.ndarray:
         return self._describe(h).codes
 
+    def feature_names(self) -> list[str]:
+        schema = self.model.schema
+        stems = schema.names or [f"x{c}" for c in range(schema.count)]
+        names = [
+            f"{stems[c]}={'(missing)' if level is None else level}" for c in schema.wide for level in schema.levels[c]
+        ]
+        return np.array([*schema.feature_names(), *names, ""], object)[self._order()][:-1].tolist()
+
+    def _order(self) -> np.ndarray:
+        """Puts the features, the levels of wide categories and the intercept in the order of X's columns."""
+        schema = self.model.schema
+        wide = [c for c in schema.wide for _ in schema.levels[c]]
+        return np.argsort([*(source.column for source in schema.sources()), *wide, schema.count], kind="stable")
+
+    def wide_levels(self, h: int) -> tuple[np.ndarray, np.ndarray]:
+        """The effects of the wide categories' levels, and their standard errors."""
+        schema, parts = self.model.schema, [np.zeros((2, 0))]
+        for g, c in enumerate(schema.wide, len(schema.groups)):
+            levels: Any = self.model.terms["levels"]
+            parts.append(np.array(levels.posteriors(g, h))[:, levels.stores[g].index.find_keys(schema.levels[c])])
+        effects, errors = np.hstack(parts)
+        return effects, errors
+
+    def with_wide(self, values: np.ndarray, of_levels: Any) -> np.ndarray:
+        """Rows of slopes and an intercept, with a slope for each level of a wide category too."""
+        if not self.model.schema.wide:
+            return values
+        order = self._order()
+        between = np.broadcast_to(of_levels, (len(values), len(order) - values.shape[1]))
+        return np.hstack([values[:, :-1], between, values[:, -1:]])[:, order]
+
+    def _in_user_units(self, h: int, thetas: np.ndarray) -> np.ndarray:
+        return self.with_wide(in_user_units(thetas, self.model.scaling), self.wide_levels(h)[0])
+
     def thetas(self, h: int) -> np.ndarray:
-        return in_user_units(self._describe(h).thetas, self.model.scaling)
+        return self._in_user_units(h, self._describe(h).thetas)
 
     def population(self, h: int) -> np.ndarray:
-        return in_user_units(self._standardised_basis(h)[:1], self.model.scaling)[0]
+        return self._in_user_units(h, self._standardised_basis(h)[:1])[0]
 
     def basis(self, h: int) -> np.ndarray:
-        return in_user_units(self._standardised_basis(h)[1:], self.model.scaling, with_origin=False).T
+        return self.with_wide(
+            in_user_units(self._standardised_basis(h)[1:], self.model.scaling, with_origin=False), 0.0
+        ).T
 
     def coefficients(self) -> list[CoefficientReport]:
         model, scaling, reports = self.model, self.model.scaling, []
@@ -80,7 +117,8 @@ class MixedReport(Learned):
             thetas, codes, variances, misfits = self._describe(h, in_full=True)
             errors = scaling.unit * np.sqrt(variances) * np.append(scaling.scale[:-1], 1.0)
             misfits += (codes**2).sum(axis=1)  # an odd task with many rows gets a component of its own, and a vast code
-            thetas, basis = in_user_units(thetas, scaling), self._standardised_basis(h)[1:].T.copy()
+            thetas, errors = self._in_user_units(h, thetas), self.with_wide(errors, self.wide_levels(h)[1])
+            basis = self.with_wide(self._standardised_basis(h)[1:], 0.0).T.copy()
             reports.append(CoefficientReport(label, thetas, errors, codes, misfits, self.population(h), basis))
         return reports
 
@@ -94,8 +132,10 @@ class MixedReport(Learned):
         return gaps
 
     def try_out(self, design: Design) -> list[CandidateFit]:
-        model, store, found = self.model, self.model.plan.new_store(), []
-        parts = [fits for _, fits in learn.settle(model, store, learn.add_rows(model.plan, store, design, 1.0, 1), 1)]
+        model, found = self.model, []
+        draft = Draft(model.plan, model.seed, model.plan.new_store(), model.copied_terms())
+        slots = learn.add_rows(draft, design, 1.0, 1)
+        parts = [fits for _, fits in learn.settle(model.with_terms(draft.terms), draft.data, slots, 1)]
         for h, effects in enumerate(model.effects):
             summaries = np.vstack([fits[h].summaries for fits in parts])
             tasks, curvatures = self._describe(h, True, summaries), summaries[:, curvature_columns(effects.d)]

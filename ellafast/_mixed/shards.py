@@ -4,17 +4,34 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from scipy.special import logsumexp
 
 from .._input.checks import NO_INTEGERS, NO_NUMBERS
 from .._linalg.solvers import task_work_size
 from .._linalg.sums import Sums, sums_shapes
 from .._runtime.memory import scratch
 from .._runtime.threads import in_order
+from .._store.records import WEIGHT
 from .families import Family
-from .kernels.layout import NOISE, THETA, Prior, TaskData, TaskFits, code_columns, stand_in_width, summary_width
+from .kernels.layout import (
+    BLUR,
+    NOISE,
+    THETA,
+    Prior,
+    Scaling,
+    TaskData,
+    TaskFits,
+    code_columns,
+    stand_in_width,
+    summary_width,
+)
+from .kernels.rows import Linearised, add_scores, linearise, row_derivatives, subtract_rivals
+from .kernels.stand_ins import shift_stand_ins
 from .kernels.stream import ADD, update_sums
-from .kernels.sweep import ADVANCE, ENCODE, SETTLE, START, sweeping
-from .scaling import NOTHING
+from .kernels.sweep import ADVANCE, ENCODE, RESUME, SETTLE, START, sweeping
+from .scaling import NOTHING, unmixed
+
+_MOST_ROUNDS = 30  # over the classes of a softmax
 
 
 class Overflow(ArithmeticError):
@@ -31,6 +48,15 @@ class PassTotals(NamedTuple):
     code_variances: np.ndarray
     noises: np.ndarray
     evidence: np.ndarray
+    weights: np.ndarray
+
+
+class Offsets(NamedTuple):
+    """What one term adds to one linear model. The last two are one a task, or empty."""
+
+    scores: np.ndarray  # one a row, in the user's units
+    spent: np.ndarray = NO_NUMBERS  # degrees of freedom
+    shifts: np.ndarray = NO_NUMBERS  # how far the scores of rows that were not kept have risen since their stand-in
 
 
 def _writable(value: Any) -> Any:
@@ -50,6 +76,9 @@ class Shard:
         self.family, self.slots, self.data = family, slots, data
         self.stand_ins = stand_ins  # one array a linear model, or none
         self.states: dict[int, np.ndarray] = {}  # by linear model
+        self.offsets: dict[tuple[str, int], Offsets] = {}  # by term and linear model
+        self.scores = NOTHING  # of a softmax: each class's score of each row
+        self.notes: dict[str, Any] = {}  # what terms keep between calls
 
     def __sizeof__(self) -> int:
         """Dask spills by this."""
@@ -75,6 +104,53 @@ class Shard:
         stand_ins = [array[picked] for array in self.stand_ins]
         return Shard(self.family, self.slots[picked], data._replace(records=data.records[picked]), stand_ins)
 
+    def set_offsets(self, term: str, h: int, offsets: Offsets, scaling: Scaling) -> None:
+        self.offsets = self.offsets | {(term, h): offsets}
+        self._rescore(h, scaling)
+
+    def set_states(self, h: int, states: np.ndarray, scaling: Scaling) -> None:
+        self.states = self.states | {h: states}
+        self._rescore(h, scaling)
+
+    def _summed(self, h: int) -> Offsets:
+        own = [offsets for (_, head), offsets in self.offsets.items() if head == h]
+        parts = ([part for part in field if len(part)] for field in zip(Offsets(NO_NUMBERS), *own))
+        return Offsets(*(sum(present[1:], present[0]) if present else NO_NUMBERS for present in parts))
+
+    def _flattening(self, h: int) -> np.ndarray:
+        return np.repeat(1 / np.sqrt(1 + np.pi * self.states[h][:, BLUR] / 8), np.diff(self.data.starts))
+
+    def _rescore(self, h: int, scaling: Scaling) -> None:
+        if len(self.scores):
+            scores, offsets = list(self.scores), self._summed(h).scores
+            scores[h] = offsets.copy() if len(offsets) else np.zeros(len(self.data.rows))
+            add_scores(
+                self.data.rows, self.data.starts, scaling, self.states[h], scores[h], scratch(len(scaling.centre) + 8)
+            )
+            scores[h] *= self._flattening(h)
+            self.scores = np.array(scores)
+
+    def couple(self, scaling: Scaling) -> None:
+        """Once every class has its states, let each see the others."""
+        if self.family.couples_classes:
+            self.scores = np.zeros((len(self.states), len(self.data.rows)))
+            for h in self.states:
+                self._rescore(h, scaling)
+
+    def data_of(self, h: int) -> TaskData:
+        """As linear model h sees it."""
+        data = self.data._replace(stand_ins=self.stand_ins[h]) if self.stand_ins else self.data
+        if not (self.offsets or len(self.scores)):
+            return data
+        scores, spent, shifts = self._summed(h)
+        if len(self.scores):
+            subtract_rivals(self.scores, h, rivals := np.zeros(len(data.rows)))
+            scores = rivals / self._flattening(h) + (scores if len(scores) else 0.0)
+        if len(shifts):
+            data = data._replace(stand_ins=data.stand_ins.copy())
+            shift_stand_ins(data.stand_ins, shifts)
+        return data._replace(offsets=scores, spent=spent)
+
     def fit(
         self, h: int, mode: int, prior: Prior, work: np.ndarray | None = None, clock: np.ndarray = NO_INTEGERS
     ) -> TaskFits:
@@ -86,13 +162,14 @@ class Shard:
             np.empty((count, 2 * d)) if mode == ADVANCE else NOTHING,
             np.empty((count, stand_in_width(d - 1))) if self.stand_ins else NOTHING,
         )
-        data = self.data._replace(stand_ins=self.stand_ins[h]) if self.stand_ins else self.data
+        data = self.data_of(h)
         sweep = sweeping(self.family.on_rows if len(data.starts) else self.family.on_moments)
         if (
             failed := sweep(mode, data, prior, fits, clock, scratch(task_work_size(d, k)) if work is None else work)
         ) >= 0:
             raise Overflow(int(self.slots[failed]))
-        self.states = self.states | {h: fits.states}
+        if mode != ENCODE:
+            self.set_states(h, fits.states, prior.scaling)
         return fits
 
     def start(self, h: int, prior: Prior) -> np.ndarray:
@@ -107,15 +184,66 @@ class Shard:
             update_sums(sums, fits.summaries, ADD, 0.0)
         codes, variances = (fits.summaries.take(columns, axis=1) for columns in code_columns(d, k))
         return PassTotals(
-            sums.blocks, sums.b, fits.states, codes, variances, fits.summaries[:, NOISE].copy(), fits.evidence
+            sums.blocks,
+            sums.b,
+            fits.states,
+            codes,
+            variances,
+            fits.summaries[:, NOISE].copy(),
+            fits.evidence,
+            self.data.records[:, WEIGHT].copy(),
         )
 
-    def finish(
+    def linearise(self, h: int, prior: Prior) -> tuple[Linearised, np.ndarray]:
+        """The rows' loss as a quadratic, and the precision of m that it gives."""
+        fits, data, count, d = self.fit(h, ENCODE, prior), self.data_of(h), len(self.slots), len(prior.psi)
+        sizes: list[Any] = [len(data.rows), len(data.rows), (count, d), (count, d * d), (count, d)]
+        loss, precision = Linearised(data.rows, data.starts, *map(np.empty, sizes)), np.zeros((d, d))
+        work, noises = scratch(task_work_size(d, len(prior.basis))), fits.summaries[:, NOISE].copy()
+        row_derivatives(self.family.link)(data, prior, fits.states, noises, loss.slopes, loss.curvatures, work)
+        linearise(fits.states, fits.summaries, prior, loss, precision, work)
+        return loss, precision
+
+    def class_loss(self) -> float:
+        """The log loss of a softmax, at the states."""
+        targets, weights = self.data.rows[:, -2].astype(np.intp), self.data.rows[:, -1]
+        return float(weights @ (logsumexp(self.scores, axis=0) - self.scores[targets, np.arange(len(targets))]))
+
+    def overshoot(self, share: float, scaling: Scaling) -> None:
+        """Go on by this share of the way that the states have come since the last call."""
+        earlier, self.notes = self.notes.get("states", self.states), self.notes | {"states": self.states}
+        for h, states in self.states.items() if share else ():
+            ahead = states.copy()
+            ahead[:, THETA:] += share * (states[:, THETA:] - earlier[h][:, THETA:])
+            self.set_states(h, ahead, scaling)
+
+    def settle(
         self, priors: list[Prior], work: np.ndarray | None = None, clock: np.ndarray = NO_INTEGERS
     ) -> list[TaskFits]:
-        """The fits to keep, from the states that calibration left or else from scratch."""
-        mode = ENCODE if self.states else SETTLE
-        return [self.fit(h, mode, prior, work, clock) for h, prior in enumerate(priors)]
+        """Fit the tasks under fixed priors, from their states if they have any."""
+        if not self.family.couples_classes:
+            mode = RESUME if self.states else SETTLE
+            return [self.fit(h, mode, prior, work, clock) for h, prior in enumerate(priors)]
+        if not self.states:
+            self.start_from(priors, [unmixed(prior.basis[:1], prior.scaling) for prior in priors])
+        loss, streak = self.class_loss(), 0
+        for _ in range(_MOST_ROUNDS):
+            self.overshoot(streak / (streak + 3), priors[0].scaling)
+            fits = [self.fit(h, ADVANCE, prior, work, clock) for h, prior in enumerate(priors)]
+            earlier, loss = loss, self.class_loss()
+            if abs(earlier - loss) <= 1e-3 * loss + 1e-3:
+                break
+            streak = streak + 1 if loss < earlier else 0
+        return fits
+
+    def start_from(self, priors: list[Prior], thetas: list[np.ndarray]) -> None:
+        for h, prior in enumerate(priors):
+            self.start(h, prior)[:, THETA:] = thetas[h]  # nobody else has seen these states yet
+        self.couple(priors[0].scaling)
+
+    def finish(self, priors: list[Prior]) -> list[TaskFits]:
+        """The fits to keep, at the states that calibration left or else from scratch."""
+        return [self.fit(h, ENCODE, prior) for h, prior in enumerate(priors)] if self.states else self.settle(priors)
 
 
 class Shards(Protocol):

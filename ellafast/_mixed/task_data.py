@@ -1,13 +1,14 @@
 """What an estimator keeps of each task's rows: its moments and, where those do not suffice, the rows or a stand-in."""
 
+import itertools
 from typing import Any
 
 import numpy as np
 
 from .._input.checks import NO_INTEGERS, NO_NUMBERS, check_finite
-from .._input.design import Design, raise_for
+from .._input.design import Design, gather_rows, raise_for
 from .._input.ids import key_of
-from .._input.schema import Schema
+from .._input.schema import Schema, Table
 from .._linalg.solvers import task_work_size
 from .._runtime.memory import scratch, zeros
 from .._runtime.status import NOT_FINITE
@@ -16,12 +17,14 @@ from .._store.merge import merge_records
 from .._store.records import record_width
 from .._store.rows import COUNT, START, compact_rows
 from .._store.tasks import TaskStore
-from .families import Family
+from .families import FAMILIES, Family
 from .kernels.layout import Fences, Scaling, TaskData, TaskFits, stand_in_width
 from .kernels.ranges import merge_amounts
 from .kernels.stream import Arrivals, Stored, Tables, take_in
 from .scaling import NOTHING, plain_scaling
 from .shards import LocalShards, Shard
+from .terms.levels import Levels
+from .terms.term import Term
 from .wild import open_fences
 
 
@@ -33,14 +36,50 @@ class DataPlan:
         self.d = schema.features + 1
         # The class that each linear model scores.
         self.labels = [1.0] if classes is None or len(classes) == 2 else [*map(float, range(len(classes)))]
-        self.needs_rows = family.on_moments is None
+        self.groupings = len(schema.groups) + len(schema.wide)
+        self.needs_rows = family.on_moments is None or self.groupings > 0
+        # A stored row is the features, these columns, the target and the weight.
+        self.extras = {"exposure": int(schema.exposure is not None), "levels": self.groupings}
+        self.at = dict(zip(self.extras, itertools.accumulate(self.extras.values(), initial=self.d - 1)))
+        self.row_width = self.d + 1 + sum(self.extras.values())
+        self.exposure_at = self.at["exposure"] if self.extras["exposure"] else -1
         self.stand_ins = [f"stand_ins{h}" for h in range(len(self.labels))] if self.needs_rows and not keep_rows else []
         self.widths = {"records": record_width(self.d - 1), "ranges": 2 * self.d, "wild": 1}
         self.widths |= {"amounts": 2} if family.has_grain else {}
+        self.term_tables = {"homes": self.groupings + len(self.labels)} if self.groupings else {}
+        self.widths |= self.term_tables
         self.widths |= dict.fromkeys(self.stand_ins, stand_in_width(self.d - 1))
 
+    def with_schema(self, schema: Schema) -> "DataPlan":
+        return DataPlan(schema, self.classes, self.family, self.keep_rows)
+
+    def design(self, table: Table, y: np.ndarray, weights: np.ndarray) -> Design:
+        """A call's rows, checked for the family. A row with no exposure says nothing, so it gets no weight."""
+        schema, exposures = self.schema, table.exposures
+        self.family.check_target(y, exposures, None if schema.exposure is None else schema.name(schema.exposure))
+        if len(exposures) and not exposures.all():
+            weights = (weights if len(weights) else 1.0) * (exposures > 0)
+            if not weights.any():
+                raise ValueError(f"X, column {schema.name(schema.exposure or 0)!r}: every exposure is zero")
+        design = gather_rows(table.features, y, weights, table.task, schema.source_names() if len(weights) else None)
+        return (
+            design._replace(groupings=table.groupings, exposures=exposures)
+            if table.groupings or len(exposures)
+            else design
+        )
+
+    def renewed(self) -> "DataPlan":
+        """For a calibration, which makes a softmax of an old file's classes if it has their rows."""
+        if len(self.labels) == 1 or self.family.couples_classes or self.stand_ins:
+            return self
+        return DataPlan(self.schema, self.classes, FAMILIES["softmax"], self.keep_rows)
+
     def new_store(self, with_rows: bool = True) -> TaskStore:
-        return TaskStore(NO_NUMBERS, self.widths, self.d + 1 if self.needs_rows and with_rows else None)
+        return TaskStore(NO_NUMBERS, self.widths, self.row_width if self.needs_rows and with_rows else None)
+
+    def new_terms(self) -> dict[str, Term]:
+        """Each under the name of its columns."""
+        return {"levels": Levels.empty(self.schema, len(self.labels))} if self.groupings else {}
 
     def take_in(
         self,
@@ -49,6 +88,7 @@ class DataPlan:
         slots: np.ndarray,
         decay: float,
         threads: int,
+        terms: dict[str, Term],
         against: tuple[Scaling, Fences] | None = None,
     ) -> float:
         """Add rows to these open tasks. Returns how far they strain the scaling that they are held `against`."""
@@ -57,9 +97,13 @@ class DataPlan:
         tables, zero = Tables._make([*own, store.arena.array, store.extents]), np.zeros(self.d)
         scaling, fences = against or (plain_scaling(zero, zero), open_fences(zero))
 
+        extras = [design.exposures[:, None]] if len(design.exposures) else []
+        extras += [term.columns(design, store) for term in terms.values()]
+        stored = Stored(np.hstack([design.X, *extras]) if extras else design.X, self.exposure_at)
+
         def take_part(part: slice, work: np.ndarray) -> float:
             arrivals = Arrivals(starts[part.start :], slots[part], places[part], decay, self.family.traits.is_quadratic)
-            t, strain = take_in(batch, Stored(design.X, -1), arrivals, tables, scaling, fences, work)
+            t, strain = take_in(batch, stored, arrivals, tables, scaling, fences, work)
             if t >= 0:
                 check_finite(design.X, "X", self.schema.source_names(), advice=True)
                 raise_for(NOT_FINITE, design.groups.ids[part.start + t], {"y": design.y})
@@ -105,7 +149,7 @@ class DataPlan:
             if len(slots) > 1 and not np.array_equal(extents[:, START], first + starts[:-1]):
                 rows = zeros((int(starts[-1]), rows.shape[1]))
                 compact_rows(store.arena.array, extents, rows)
-        data = TaskData(store.table("records")[own], rows, starts, NOTHING, NO_NUMBERS, -1)
+        data = TaskData(store.table("records")[own], rows, starts, NOTHING, NO_NUMBERS, NO_NUMBERS, self.exposure_at)
         return Shard(self.family, slots, data, [store.table(name)[own] for name in self.stand_ins])
 
     def shards(self, store: TaskStore, slots: np.ndarray, threads: int) -> LocalShards:

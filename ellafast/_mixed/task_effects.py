@@ -8,12 +8,15 @@ import math
 
 import numpy as np
 
+from .._input.checks import NO_NUMBERS
 from .._linalg.solvers import fastest_solver, find_solver, task_work_size
 from .._linalg.sums import Sums, sums_shapes
 from .._runtime.memory import scratch
 from .kernels.layout import Prior
+from .kernels.read import describe_tasks
 from .kernels.stream import ADD, SUM_AFRESH, WITHDRAW, update_sums
-from .prior import as_certain
+from .prior import as_certain, solve_basis
+from .scaling import NOTHING
 
 
 def changing_shapes(d: int, k: int) -> dict[str, tuple[int, ...]]:
@@ -37,8 +40,8 @@ class TaskEffects:
         self.prior = prior._replace(basis=self.basis)
         # The basis's own uncertainty predates a stream's new rows, and would overcount the freedom that they use.
         self.for_learning = as_certain(self.prior)
-        self._solver = find_solver(fastest_solver(self.d, self.k + 1))
-        self.work = scratch(task_work_size(self.d, self.k) + self._solver.work_size(self.d, self.k + 1))
+        solver = find_solver(fastest_solver(self.d, self.k + 1))
+        self.work = scratch(task_work_size(self.d, self.k) + solver.work_size(self.d, self.k + 1))
 
     def exchange(self, old: np.ndarray, new: np.ndarray) -> bool:
         """Put new summaries in place of old ones. Returns whether the sums must now be taken afresh."""
@@ -52,7 +55,11 @@ class TaskEffects:
         for before, end in itertools.pairwise(edges):
             update_sums(self.sums, summaries[before + 1 : end], SUM_AFRESH if before < 0 else ADD, 0.0)
 
+    def thetas(self, summaries: np.ndarray) -> np.ndarray:
+        """Posterior means. A row of zeros is a task with no rows."""
+        thetas = np.empty((len(summaries), self.d))
+        describe_tasks(summaries, self.prior, thetas, np.empty((len(thetas), self.k)), NOTHING, NO_NUMBERS, self.work)
+        return thetas
+
     def solve(self) -> None:
-        solved = self._solver.solve(self.sums.blocks, self.sums.b, self.prior.ridge, self.basis, self.memory, self.work)
-        if not (solved and math.isfinite(self.basis.sum())):
-            raise ValueError("the basis overflows: rescale the data or the weights")
+        solve_basis(self.prior, self.sums.blocks, self.sums.b, self.basis, self.memory, self.work)

@@ -28,7 +28,9 @@ def widened(store: TaskStore, old: DataPlan, new: DataPlan) -> TaskStore:
     with_last = np.append(moved, features)
     quadratic = np.concatenate([with_last, features + 1 + _packed_positions(with_last)])
     places = {"records": [np.arange(HEADER), HEADER + quadratic], "ranges": [with_last, features + 1 + with_last]}
-    places |= {name: [np.arange(new.widths[name])] for name in ("wild", "amounts") if name in new.widths}
+    places |= {
+        name: [np.arange(new.widths[name])] for name in ("wild", "amounts", *new.term_tables) if name in new.widths
+    }
     frame = [np.array([0]), 1 + moved, 1 + features + moved]
     places |= {name: [*frame, 1 + 2 * features + quadratic] for name in new.stand_ins}
     wider = new.new_store()
@@ -38,4 +40,17 @@ def widened(store: TaskStore, old: DataPlan, new: DataPlan) -> TaskStore:
         rows, extents = store.packed_rows()
         width = wider.arena.array.shape[1]
         wider.take_rows(_spread(rows, width, moved, np.arange(features, width)), extents[:, COUNT])
+    old_sources = set(old.schema.sources())
+    for source, a in now.items():
+        if source.kind == "number" and source not in old_sources:  # a column that has had only gaps so far
+            _set_constant(wider, new, a, new.schema.fills[source.column])
     return wider
+
+
+def _set_constant(store: TaskStore, plan: DataPlan, a: int, value: float) -> None:
+    """Give a new feature this value, in place of zero, in all rows so far."""
+    store.table("records")[:, HEADER + a] = store.table("ranges")[:, a] = store.table("ranges")[:, plan.d + a] = value
+    for name in plan.stand_ins:
+        store.table(name)[:, 1 + a] = value  # its centre
+    if store.has_rows:
+        store.arena.array[:, a] = value

@@ -36,6 +36,7 @@ class TaskIndex:
     def __init__(self, ids: list[Any] | None = None, are_levels: bool = False) -> None:
         """Levels, unlike tasks, may also be fractions or None."""
         self.ids, self._key_of = ids or [], _level_key if are_levels else key_of
+        self.are_levels = are_levels
         self._drop_lookups()
 
     @classmethod

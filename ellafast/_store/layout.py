@@ -52,6 +52,9 @@ class SavedArrays:
         self.check(name, shape, dtype)
         return self._left.pop(name)
 
+    def put(self, name: str, array: np.ndarray) -> None:
+        self._left[name] = array
+
     def fill(self, views: dict[str, np.ndarray]) -> bool:
         """Copy arrays into these views. False if a solver's memory was absent, or of another release's size."""
         complete = True

@@ -44,6 +44,7 @@ def _estimator(shared: _Vector, d: int, heads: int) -> Arrays:
         own |= {"psi": shared.take(d), "basis_covariance": shared.take(d, d), "basis": shared.take(k, d)}
         own |= {"ridge": shared.take(k, d)} | shared.sums(d, k)
         own["solver/memory"] = shared.take(4 + 2 * d + d * d if on_cg else 0)
+        own |= {"typical_rate": np.ones(1), "rate_power": np.zeros(1)}
         if not own["basis_covariance"][-1, -1]:
             own["basis_covariance"] = np.zeros((0, 0))
         arrays |= {f"effects{h}/{name}": array for name, array in own.items()}

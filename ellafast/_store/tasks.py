@@ -30,6 +30,7 @@ class _Undo(NamedTuple):
     arena: Table
     known: Any  # indexes the existing tasks that may change
     saved: Any  # their rows in each table
+    companions: list["TaskStore"]
 
 
 class TaskStore:
@@ -94,13 +95,15 @@ class TaskStore:
             self._backup = np.empty_like(self.shared)
         self._backup[...] = self.shared
         saved = () if known is None else [table.array[known].copy() for table in self.tables.values()]
-        fields = len(self.index.ids), self.used, self.garbage, self.tables, self.arena, known, saved
+        fields: Any = len(self.index.ids), self.used, self.garbage, self.tables, self.arena, known, saved, []
         self.undo = tuple.__new__(_Undo, fields)  # its own constructor would be a tenth of the facade's time
 
     def _roll_back(self) -> None:
         """Each step may be repeated, so this may itself be interrupted."""
         if (undo := self.undo) is None:
             return
+        for companion in undo.companions:
+            companion._roll_back()
         for table in (*undo.tables.values(), undo.arena):
             table.reopen()
         undo.arena.clear(undo.used, self.used)
@@ -134,6 +137,14 @@ class TaskStore:
         slots = self.index.find_keys(keys)
         self._begin(slots[slots >= 0])
         return self.admit(ids, keys, slots)
+
+    def enlist(self, companion: "TaskStore", ids: list[Any], keys: list[Any]) -> np.ndarray:
+        """`open_many` on another store, as part of this one's change. With none open, `admit`."""
+        if self.undo is None:
+            return companion.admit(ids, keys)
+        companion.undo = None  # from a change that has since taken effect
+        self.undo.companions.append(companion)
+        return companion.open_many(ids, keys)
 
     def admit(self, ids: list[Any], keys: list[Any], slots: np.ndarray | None = None) -> np.ndarray:
         """`open_many` with no way back, for a store that nobody else sees yet."""
@@ -196,7 +207,7 @@ class TaskStore:
         """A copy of the stored rows and these tables, or all, with no trace of one slot. Later tasks move up."""
         gap, count = (len(self), len(self)) if without is None else (without, len(self) - 1)
         store = TaskStore(self.shared.copy(), {}, None)
-        store.index = TaskIndex(self.index.ids[:gap] + self.index.ids[gap + 1 :])
+        store.index = TaskIndex(self.index.ids[:gap] + self.index.ids[gap + 1 :], self.index.are_levels)
         for name in self.tables if names is None else [*names, *["extents"] * self.has_rows]:
             old = self.table(name)
             new = zeros((count, old.shape[1]), old.dtype)

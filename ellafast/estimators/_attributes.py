@@ -7,7 +7,15 @@ import numpy as np
 
 from .._facade.inspection import Inspectable
 from .._facade.model import locked
+from .._input.checks import check_number
+from .._mixed import population
 from .._mixed.report import MixedReport
+
+
+def check_coverage(coverage: Any) -> float:
+    if not 0 < check_number("coverage", coverage, most=1.0) < 1:
+        raise ValueError(f"coverage must be strictly between 0 and 1, not {coverage!r}")
+    return float(coverage)
 
 
 class FittedAttributes(Inspectable):
@@ -19,6 +27,40 @@ class FittedAttributes(Inspectable):
         model = self._learned()
         values = [read(MixedReport(model), h) for h in range(len(model.effects))]
         return values[0] if len(values) == 1 else values if axis is None else np.stack(values, axis)
+
+    def _head(self, label: Any) -> int:
+        classes = self._learned().classes
+        if classes is None or len(classes) == 2:
+            return 0
+        if label not in (labels := classes.tolist()):
+            raise ValueError(f"label must be one of the classes {labels}, not {label!r}")
+        return labels.index(label)
+
+    @locked
+    def population_table(self, *, coverage: float = 0.95, label: Any = None) -> dict[str, Any]:
+        """The population's coefficients and the spread around them, as a dict of columns.
+
+        The columns are `term`, `estimate`, `se`, `lower`, `upper` and `sd`. The terms are "intercept", each of
+        `feature_names_`, "group[COLUMN]" for each grouping, and "noise". `sd` is the spread between tasks, between
+        levels, or of the noise. A cell with no meaning is NaN. Past two classes, `label` picks one.
+        """
+        return population.population_table(self._learned(), self._head(label), check_coverage(coverage))
+
+    @locked
+    def group_table(self, column: Any, *, coverage: float = 0.95, label: Any = None) -> dict[str, Any]:
+        """The levels of one of `group_columns`, as the columns `level`, `rows`, `effect`, `se`, `lower` and `upper`."""
+        schema = self._learned().schema
+        names = [schema.name(c) for c in schema.groups]
+        if column not in names and isinstance(column, int | np.integer) and -schema.count <= column < schema.count:
+            column = schema.name(int(column) % schema.count)
+        if column not in names:
+            raise ValueError(f"column must be one of the group_columns {names}, not {column!r}")
+        return population.group_table(self._learned(), names.index(column), self._head(label), check_coverage(coverage))
+
+    @property
+    def feature_names_(self) -> list[str]:
+        """What each column of `coef_` stands for. A level of a categorical column reads "column=level"."""
+        return self._look(lambda learned: learned.feature_names())
 
     @property
     def n_components_(self) -> Any:

@@ -22,11 +22,11 @@ from .._input.checks import (
     draw_seed,
     read_weights,
 )
-from .._input.design import Design, gather_rows
-from .._input.schema import Roles, Schema, Table, count_rows, warn_if_id_names_a_column
+from .._input.design import Design
+from .._input.schema import Roles, Schema, Table, count_rows, read_cells, warn_if_id_names_a_column
 from .._input.weights import WeightSurvey
 from .._mixed import archive, learn
-from .._mixed.families import Family, Posteriors
+from .._mixed.families import FAMILIES, Family, Posteriors
 from .._mixed.model import MixedModel
 from .._mixed.options import Options
 from .._mixed.predict import score_rows
@@ -38,8 +38,20 @@ from ._attributes import FittedAttributes
 _UNKNOWN_TASK = ("warn", "population", "error")
 
 
+def _centres(model: MixedModel | None) -> np.ndarray | None:
+    return None if model is None else model.scaling.centre[:-1]
+
+
+def _cells(X: Any) -> Any:
+    """A frame is looked at once, for all that is then asked of it."""
+    return X if type(X) is np.ndarray else read_cells(X)
+
+
 class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
     task_column: Any
+    group_columns: Any
+    shared_columns: Any
+    missing: str
     max_components: int
     unknown_task: str
     auto_refine: bool
@@ -58,7 +70,9 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
         raise NotImplementedError
 
     def _roles(self) -> Roles:
-        return Roles(self.task_column)
+        learns_missing = check_choice("missing", self.missing, ("error", "learn")) == "learn"
+        groups, shared = (() if columns is None else columns for columns in (self.group_columns, self.shared_columns))
+        return Roles(self.task_column, groups, shared, getattr(self, "exposure_column", None), learns_missing)
 
     def _options(self, delay: float = 0.0) -> Options:
         """Check the settings. A progress bar shows only once `delay` seconds have passed."""
@@ -82,12 +96,27 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
         return 0 if self.random_state is None else draw_seed(self.random_state)
 
     def _plan(self, schema: Schema, classes: np.ndarray | None) -> DataPlan:
-        plan = DataPlan(schema, classes, self._family(), check_flag("keep_rows", self.keep_rows))
+        family = FAMILIES["softmax"] if classes is not None and len(classes) > 2 else self._family()
+        if schema.exposure is not None and not family.takes_exposure:
+            name = schema.name(schema.exposure)
+            raise ValueError(f"exposure_column={name!r} needs loss='poisson' or loss='binomial', not {family.name!r}")
+        plan = DataPlan(schema, classes, family, check_flag("keep_rows", self.keep_rows))
         check_plan(plan, 0)
         return plan
 
+    def _check_unchanged(self, model: MixedModel) -> None:
+        plan, family = model.plan, self._family()
+        same_rows = self.keep_rows == plan.keep_rows or (self.keep_rows is True and family.on_moments is not None)
+        if not ((family is plan.family or family.of_classes) and same_rows and plan.schema.has_roles(self._roles())):
+            raise ValueError(
+                "loss, keep_rows, missing, group_columns, shared_columns, exposure_column and task_column cannot "
+                "change between calls to partial_fit: call fit"
+            )
+
     def _read_table(self, model: MixedModel | None, schema: Schema, X: Any, task: Any, warns: bool) -> Table:
-        table = schema.read_table(X, task, type(self).__name__, warns)
+        table = schema.read_table(
+            X, task, type(self).__name__, warns, _centres(model) if model and schema is model.schema else None
+        )
         if table.task is not None:
             return table
         known = [] if model is None else model.store.index.ids
@@ -99,17 +128,17 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
         self, model: MixedModel | None, X: Any, y: Any, task: Any, sample_weight: Any, classes: Any
     ) -> tuple[DataPlan, Design]:
         """The rows of a training call, and a plan that can take them."""
+        schema = Schema.first(X, self._roles(), categories=True) if model is None else model.schema
+        X = _cells(X)
         rows = count_rows(X)
         weights = read_weights(sample_weight, rows)
+        schema = schema.grown_by(X, task, weights, type(self).__name__, _centres(model))
         if model is None:
-            known, schema = (
-                self._find_classes(y, weights, rows, classes),
-                Schema.first(X, self._roles(), categories=True),
-            )
+            plan = self._plan(schema, self._find_classes(y, weights, rows, classes))
         else:
-            known, schema = model.classes, model.schema
-        schema = schema.grown_by(X, task, weights, type(self).__name__)
-        plan = model.plan if model is not None and schema is model.schema else self._plan(schema, known)
+            plan = model.plan if schema is model.schema else model.plan.with_schema(schema)
+            if plan is not model.plan:
+                check_plan(plan, 0)
         table = self._read_table(model, schema, X, task, warns=False)
         if y is not None and not (type(y) is np.ndarray and y.dtype is FLOAT and y.ndim == 1):
             y = as_array(y, "y")
@@ -119,19 +148,17 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
                 DataConversionWarning,
             )
         y = self._read_target(plan, y, rows, weights, classes)
-        plan.family.check_target(y)
-        design = gather_rows(table.features, y, weights, table.task, schema.source_names() if len(weights) else None)
+        design = plan.design(table, y, weights)
         if len(weights):
-            WeightSurvey.of(design).check(is_first=model is None)
+            WeightSurvey.of(design._replace(weights=weights)).check(is_first=model is None)
         return plan, design
 
-    def _read_candidate(self, model: MixedModel, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        rows = count_rows(X)
-        has_ids = model.schema.task is not None and np.shape(X)[1] == model.schema.count
-        features = self._read_table(model, model.schema, X, None if has_ids else 0, warns=True).features
-        y = self._read_target(model.plan, y, rows, NO_NUMBERS, None)
-        model.family.check_target(y)
-        return features, y
+    def _read_candidate(self, model: MixedModel, X: Any, y: Any) -> Design:
+        X = read_cells(X)
+        has_ids = model.schema.task is not None and X.count == model.schema.count
+        table = self._read_table(model, model.schema, X, None if has_ids else 0, warns=True)
+        y = self._read_target(model.plan, y, count_rows(X), NO_NUMBERS, None)
+        return model.plan.design(table._replace(task=0), y, NO_NUMBERS)
 
     @locked
     def _learn(self, anew: bool, X: Any, y: Any, task: Any, sample_weight: Any, classes: Any, decay: float) -> Self:
@@ -142,10 +169,7 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
             warn_if_id_names_a_column(task, plan.schema)
             self._state = learn.fit(plan, self._seed(), design, options)
             return self
-        if (self._family(), self.keep_rows) != (model.family, model.plan.keep_rows) or not model.schema.has_roles(
-            self._roles()
-        ):
-            raise ValueError("loss, keep_rows and task_column cannot change between calls to partial_fit: call fit")
+        self._check_unchanged(model)
         self._state = learn.partial_fit(
             model, *self._read_design(model, X, y, task, sample_weight, classes), decay, options
         )
@@ -163,14 +187,14 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
     @locked
     def _scores(self, X: Any, task: Any, in_full: bool) -> tuple[list[Posteriors], Any]:
         model = self._learned()
-        table = self._read_table(model, model.schema, X, task, warns=True)
+        table = self._read_table(model, model.schema, _cells(X), task, warns=True)
         slots, unknown = model.store.index.find(table.task, len(table.features) or count_rows(X))
         if unknown and check_choice("unknown_task", self.unknown_task, _UNKNOWN_TASK) != "population":
             message = model.store.index.describe_unknown(unknown)
             if self.unknown_task == "error":
                 raise UnknownTaskError(message)
             warn(f"{message}: using the population's model")
-        return score_rows(model, table.features, slots, in_full, count_threads(self.n_jobs)), model
+        return score_rows(model, table, slots, in_full or model.family.traits.blurs, count_threads(self.n_jobs)), model
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._state is not None

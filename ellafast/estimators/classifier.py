@@ -16,8 +16,8 @@ from ._base import SelfTuning
 class ELLAClassifier(ClassifierMixin, SelfTuning):
     """A logistic model for each task, which borrows from all the others, with nothing to tune.
 
-    The model and the parameters are those of `ELLARegressor`, without `loss`. With more than two
-    classes, each is learned against the rest. Probabilities take in how little is known of a task.
+    The model and the parameters are those of `ELLARegressor`, without `loss` and `exposure_column`. More
+    than two classes get a softmax. Probabilities take in how little is known of a task.
 
     >>> X, y = [[-2.0], [-1.0], [1.0], [2.0]] * 2, ["no", "no", "yes", "yes"] * 2
     >>> ELLAClassifier().fit(X, y, task=[1] * 4 + [2] * 4).predict([[3.0]], task=2).tolist()
@@ -30,6 +30,9 @@ class ELLAClassifier(ClassifierMixin, SelfTuning):
         self,
         task_column: Any = None,
         *,
+        group_columns: Any = None,
+        shared_columns: Any = None,
+        missing: str = "error",
         max_components: int = 10,
         unknown_task: str = "warn",
         auto_refine: bool = True,
@@ -39,6 +42,7 @@ class ELLAClassifier(ClassifierMixin, SelfTuning):
         random_state: Any = None,
     ) -> None:
         self.task_column, self.max_components = task_column, max_components
+        self.group_columns, self.shared_columns, self.missing = group_columns, shared_columns, missing
         self.unknown_task, self.auto_refine, self.keep_rows = unknown_task, auto_refine, keep_rows
         self.n_jobs, self.verbose, self.random_state = n_jobs, verbose, random_state
 
@@ -61,7 +65,7 @@ class ELLAClassifier(ClassifierMixin, SelfTuning):
         return model.family.decisions(scores), model.classes
 
     def decision_function(self, X: Any, task: Any = None) -> np.ndarray:
-        """Log odds of the second class, or of each class against the rest, drawn toward zero where uncertain."""
+        """Log odds of the second class, or past two each class's score, drawn toward zero where uncertain."""
         odds = self._log_odds(X, task)[0]
         return odds if odds.shape[1] > 2 else odds[:, 1].copy()
 

@@ -6,9 +6,10 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
-from .._input.checks import check_choice, check_number, read_numbers
+from .._input.checks import check_choice, read_numbers
 from .._mixed.families import FAMILIES, Family
 from .._mixed.task_data import DataPlan
+from ._attributes import check_coverage
 from ._base import SelfTuning
 
 _LOSSES = {name: family for name, family in FAMILIES.items() if not family.of_classes}
@@ -23,12 +24,16 @@ class ELLARegressor(RegressorMixin, SelfTuning):
     Parameters
     ----------
     task_column : the name or position of the column of X that holds the task's id. Without it, pass `task=`.
-    loss : "squared_error", or "poisson" for counts.
+    loss : "squared_error", "poisson" for counts or amounts, or "binomial" for successes out of trials.
+    exposure_column : the column that multiplies the mean of counts, or that holds the trials.
+    group_columns : columns of further ids, crossed or nested. Each level has an effect on the intercept.
+    shared_columns : features whose coefficient is the same for all tasks.
+    missing : whether a gap in a feature or a grouping is an error ("error") or is learned from ("learn").
     max_components : the most shared components; the data may choose fewer.
     unknown_task : a task never seen gets the population's model with a warning ("warn"), silently
         ("population"), or an error ("error").
     auto_refine : whether `partial_fit` calibrates again each time that the tasks or the rows have doubled.
-    keep_rows : if False, a quadratic stands in for the earlier rows of counts. Squared error never keeps rows.
+    keep_rows : if False, a quadratic stands in for earlier rows. Squared error keeps rows only with groupings.
     n_jobs : threads for fits, calibration and prediction. Results do not depend on it.
     verbose : whether to show a progress bar.
     random_state : the seed of the sample on which thousands of tasks are calibrated. None is a fixed seed.
@@ -46,6 +51,10 @@ class ELLARegressor(RegressorMixin, SelfTuning):
         task_column: Any = None,
         *,
         loss: str = "squared_error",
+        exposure_column: Any = None,
+        group_columns: Any = None,
+        shared_columns: Any = None,
+        missing: str = "error",
         max_components: int = 10,
         unknown_task: str = "warn",
         auto_refine: bool = True,
@@ -55,6 +64,8 @@ class ELLARegressor(RegressorMixin, SelfTuning):
         random_state: Any = None,
     ) -> None:
         self.task_column, self.loss, self.max_components = task_column, loss, max_components
+        self.exposure_column = exposure_column
+        self.group_columns, self.shared_columns, self.missing = group_columns, shared_columns, missing
         self.unknown_task, self.auto_refine, self.keep_rows = unknown_task, auto_refine, keep_rows
         self.n_jobs, self.verbose, self.random_state = n_jobs, verbose, random_state
 
@@ -72,9 +83,8 @@ class ELLARegressor(RegressorMixin, SelfTuning):
         return model.family.expected(scores)
 
     def predict_interval(self, X: Any, task: Any = None, *, coverage: float = 0.9) -> np.ndarray:
-        """Lower and upper bounds for a new observation, as (rows, 2). Student's t, or for counts negative binomial."""
-        if not 0 < check_number("coverage", coverage, most=1.0) < 1:
-            raise ValueError(f"coverage must be strictly between 0 and 1, not {coverage!r}")
+        """Bounds for a new observation, as (rows, 2). Student's t, negative binomial or beta-binomial."""
+        coverage = check_coverage(coverage)
         (scores,), model = self._scores(X, task, in_full=True)
         return model.family.interval(scores, coverage)
 

@@ -16,7 +16,7 @@ from ellafast._linalg.block_product import lay_out, multiply_product
 from ellafast._linalg.lasso import encode
 from ellafast._linalg.solvers import find_solver, task_work_size
 from ellafast._linalg.sums import accumulate
-from ellafast._mixed.families.poisson import _log_link as log_link
+from ellafast._mixed.families.poisson import log_link
 from ellafast._store.moments import add_rows
 from ellafast._store.records import HEADER, WEIGHT, record_width
 from tests import naive

@@ -1,10 +1,13 @@
 """The losses. A new one is a file here and an entry in this table."""
 
+from .binomial import Binomial
 from .family import Family, Posteriors, Target
 from .gaussian import Gaussian
-from .logistic import Logistic
+from .logistic import Logistic, Softmax
 from .poisson import Poisson
 
 __all__ = ["FAMILIES", "Family", "Posteriors", "Target"]
 
-FAMILIES: dict[str, Family] = {family.name: family for family in (Gaussian(), Poisson(), Logistic())}
+FAMILIES: dict[str, Family] = {
+    family.name: family for family in (Gaussian(), Poisson(), Binomial(), Logistic(), Softmax())
+}

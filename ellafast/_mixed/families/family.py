@@ -1,7 +1,7 @@
 """What a loss must provide."""
 
 import abc
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -11,15 +11,16 @@ from ..kernels.likelihood import Likelihood
 
 
 class Posteriors(NamedTuple):
-    """Of rows' scores, in the user's units. If only means were asked for, the other arrays are empty."""
+    """Of rows' scores, in the user's units. If only means were asked for, the arrays from `variances` on are empty."""
 
     means: np.ndarray
+    exposures: np.ndarray | float
     groups: Groups
-    variances: np.ndarray
     noise_unit: float  # for counts, their grain
+    variances: np.ndarray
+    unseen: np.ndarray  # whether the row's task or one of its levels is new
     noises: np.ndarray  # one a group, in that unit: the variance of y, or for counts its dispersion
     freedom: np.ndarray  # one a group: the degrees of freedom behind that noise
-    known: np.ndarray  # one a group: whether the task has been seen
 
 
 class Target(NamedTuple):
@@ -35,10 +36,13 @@ class Target(NamedTuple):
 class Family(abc.ABC):
     name: ClassVar[str]  # the `loss`, and the name in a file
     traits: ClassVar[Traits]
+    link: ClassVar[Any]  # as `_linalg.glm` describes it
     on_rows: ClassVar[Likelihood]
     on_moments: ClassVar[Likelihood | None] = None  # where a task's moments say all that its rows do
     of_classes: ClassVar[bool] = False
     has_grain: ClassVar[bool] = False  # whether y comes in units, which tasks must then keep track of
+    couples_classes: ClassVar[bool] = False  # whether each class's linear model sees the others as an offset
+    takes_exposure: ClassVar[bool] = False
     positive_only: ClassVar[bool] = False
 
     # Where calibration starts. A first coupling of zero stays so.
@@ -49,8 +53,14 @@ class Family(abc.ABC):
     def has_noise(self) -> bool:
         return self.traits.least_noise < self.traits.most_noise
 
-    def check_target(self, y: np.ndarray) -> None:  # noqa: B027
-        """Refuse values that this loss cannot take. Whether they are finite is left to the kernels."""
+    def check_target(self, y: np.ndarray, exposures: np.ndarray, column: Any) -> None:
+        """Refuse values that this loss cannot take. Whether they are finite is left to the kernels.
+
+        `exposures` is empty, or comes from the `column` of that name.
+        """
+        if self.positive_only and (y < 0).any():
+            row = int(np.argmax(y < 0))
+            raise ValueError(f"y, row {row} is negative ({y[row]}), but loss={self.name!r} needs counts")
 
     def with_units(self, scaling: Scaling, target: Target) -> tuple[Scaling, float]:
         """With the origin and unit of a score and the unit of the noise; and the noise to start from."""

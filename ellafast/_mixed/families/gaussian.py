@@ -15,7 +15,7 @@ _LEAST_NOISE = 1e-10  # of the variance of y
 
 
 @kernel
-def _identity_link(label: float, scores: Vector, targets: VectorIn, exposures: VectorIn, weights: Vector) -> float:
+def identity_link(label: float, scores: Vector, targets: VectorIn, exposures: VectorIn, weights: Vector) -> float:
     loss = 0.0
     for r in range(len(scores)):
         residual = scores[r] - targets[r]
@@ -32,7 +32,8 @@ def _no_level(slope: float, curvature: float) -> float:
 class Gaussian(Family):
     name = "squared_error"
     traits = Traits(_LEAST_NOISE, math.inf, 0.0, 0.0, 0.01, is_quadratic=True, blurs=False)
-    on_rows, on_moments = from_rows(_identity_link, _no_level), FROM_MOMENTS
+    link = staticmethod(identity_link)
+    on_rows, on_moments = from_rows(identity_link, _no_level), FROM_MOMENTS
     # Counted both in ψ and in a new L, the scatter would starve weak components. Other families' ψ is still growing.
     first_coupling, psi_kept = 0.5, 0.25
 

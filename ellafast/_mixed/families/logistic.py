@@ -21,13 +21,24 @@ def log_odds(slope: float, curvature: float) -> float:
 class Logistic(Family):
     name = "logistic"
     traits = Traits(1.0, 1.0, 0.0, 0.0, 0.16, is_quadratic=False, blurs=True)
+    link = staticmethod(logistic_link)
     on_rows = from_rows(logistic_link, log_odds)
     of_classes = True
 
     def decisions(self, scores: list[Posteriors]) -> np.ndarray:
-        """Log odds, as (rows, classes). The probit approximation averages over a task's posterior."""
+        """Scores as (rows, classes). The probit approximation averages over a task's posterior."""
         odds = [score.means / np.sqrt(1 + np.pi * score.variances / 8) for score in scores]
         return np.column_stack(odds if len(odds) > 1 else [-odds[0], odds[0]])
 
     def expected(self, scores: list[Posteriors]) -> np.ndarray:
         return softmax(log_expit(self.decisions(scores)), axis=1)
+
+
+class Softmax(Logistic):
+    """Three or more classes. `Logistic` with as many is each class against the rest, as files of format 1 have it."""
+
+    name = "softmax"
+    couples_classes = True
+
+    def expected(self, scores: list[Posteriors]) -> np.ndarray:
+        return softmax(self.decisions(scores), axis=1)

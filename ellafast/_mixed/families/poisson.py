@@ -1,9 +1,11 @@
 """Counts and amounts, with a log link and a dispersion."""
 
 import math
+from typing import Any
 
 import numpy as np
 from scipy.special import gammaincinv, ndtri
+from scipy.stats import nbinom
 
 from ..._jit.elementary import exp
 from ..._jit.kernel import Vector, VectorIn, kernel
@@ -14,7 +16,7 @@ from .family import Family, Posteriors, Target
 
 
 @kernel
-def _log_link(label: float, scores: Vector, targets: VectorIn, exposures: VectorIn, weights: Vector) -> float:
+def log_link(label: float, scores: Vector, targets: VectorIn, exposures: VectorIn, weights: Vector) -> float:
     loss = splat(0.0)
     for r in range(0, len(scores), LANES):
         count = len(scores) - r
@@ -39,8 +41,9 @@ def _rate(scores: np.ndarray) -> np.ndarray:
 class Poisson(Family):
     name = "poisson"
     traits = Traits(1.0, math.inf, 0.03, 1.0, 0.01, is_quadratic=False, blurs=False)
-    on_rows = from_rows(_log_link, _log_ratio)
-    positive_only = has_grain = True
+    link = staticmethod(log_link)
+    on_rows = from_rows(log_link, _log_ratio)
+    positive_only = takes_exposure = has_grain = True
 
     def with_units(self, scaling: Scaling, target: Target) -> tuple[Scaling, float]:
         """Nothing depends on the unit of y or of the exposure: one event is the grain, and a score of zero the mean."""
@@ -50,25 +53,27 @@ class Poisson(Family):
         # A dispersion that starts too low lets the slopes chase single rows, and is then confirmed by them.
         return scaling._replace(origin=origin, noise_unit=grain), max(spread / grain, 1.0)
 
-    def check_target(self, y: np.ndarray) -> None:
-        if (y < 0).any():
-            row = int(np.argmax(y < 0))
-            raise ValueError(f"y, row {row} is negative ({y[row]}), but loss='poisson' needs counts")
+    def check_target(self, y: np.ndarray, exposures: np.ndarray, column: Any) -> None:
+        super().check_target(y, exposures, column)
+        if len(exposures) and (impossible := (exposures == 0) & (y > 0)).any():
+            row = int(impossible.argmax())
+            raise ValueError(f"X, row {row}, column {column!r}: the exposure is zero, but y is {y[row]:g}")
 
     def expected(self, scores: list[Posteriors]) -> np.ndarray:
-        return _rate(scores[0].means)
+        return scores[0].exposures * _rate(scores[0].means)
 
     def interval(self, scores: Posteriors, coverage: float) -> np.ndarray:
         """Negative binomial: given its counts, a task's rate is nearly gamma, with shape 1 / variance."""
-        from scipy.stats import nbinom
-
-        tails, unseen = np.array([1 - coverage, 1 + coverage]) / 2, ~scores.groups.spread(scores.known)
+        tails, unseen = np.array([1 - coverage, 1 + coverage]) / 2, scores.unseen
         logs, variances = np.repeat(scores.means[:, None], 2, axis=1), scores.variances[:, None].copy()
         # An unseen task's rate is log-normal, with a far longer upper tail. Each bound takes the gamma that meets it.
         prior = variances[unseen]
         clipped = np.clip(prior, 1e-8, 1.0)
         logs[unseen] += ndtri(tails) * np.sqrt(prior) - np.log(clipped * gammaincinv(1 / clipped, tails))
         variances[unseen] = clipped
-        means, dispersions = _rate(logs) / scores.noise_unit, scores.groups.spread(scores.noises)[:, None]
+        means, dispersions = (
+            np.maximum(_rate(logs) * np.reshape(scores.exposures, (-1, 1)) / scores.noise_unit, 1e-100),
+            scores.groups.spread(scores.noises)[:, None],
+        )
         excess = np.maximum(dispersions - 1 + means * variances, 1e-6)  # variance over mean, less one
         return scores.noise_unit * nbinom.ppf(tails, means / excess, 1 / (1 + excess))

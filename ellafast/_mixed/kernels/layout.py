@@ -57,6 +57,8 @@ class Prior(NamedTuple):
     trust: float
     coupling: float
     pooled_dof: float
+    typical_rate: float = 1.0  # the typical noise of counts is at this rate, and grows with the following power of it
+    rate_power: float = 0.0
 
 
 class TaskData(NamedTuple):
@@ -67,6 +69,7 @@ class TaskData(NamedTuple):
     starts: IntegersIn  # task t has the rows starts[t] to starts[t + 1]
     stand_ins: Matrix  # for rows that were not kept
     offsets: VectorIn  # each row's score from the other terms, in the user's units
+    spent: VectorIn  # the degrees of freedom that those terms take from each task
     exposure_at: int
 
 
@@ -79,13 +82,14 @@ class TaskFits(NamedTuple):
     stand_ins: Matrix
 
 
-# A task's state in calibration: six scalars and then θ, where its likelihood is expanded.
+# A task's state in calibration: seven scalars and then θ, where its likelihood is expanded.
 # - BLUR is the posterior variance of a logistic score, averaged over the rows.
 # - STUCK is 1 if many rows all have the same y.
 # - SURPRISE is how hard the task pulls against the prior: 1 on average, if the prior is right.
 # - TELLING is what one of its degrees of freedom is worth for the noise, beside one of normal residuals.
-RSS, DOF, BLUR, STUCK, SURPRISE, TELLING = range(6)
-THETA = 6
+# - RATE is the mean of its counts, or 0 where there are none or it is not yet known.
+RSS, DOF, BLUR, STUCK, SURPRISE, TELLING, RATE = range(7)
+THETA = 7
 
 # A task's summary is all that prediction and A and b need: three scalars and then a `Summary`.
 NOISE, TAU, FREEDOM = range(3)

@@ -5,7 +5,18 @@ from typing import NamedTuple
 
 from ..._jit.kernel import Matrix, Vector, WindowIn, inline_kernel, kernel
 from ..._jit.workspace import flat, take, take_matrix
-from ..._linalg.dense import add_product, combine_rows, copy, dot, fill, multiply, multiply_vector, triangle, unpack
+from ..._linalg.dense import (
+    add_product,
+    add_scaled,
+    combine_rows,
+    copy,
+    dot,
+    fill,
+    multiply,
+    multiply_vector,
+    triangle,
+    unpack,
+)
 from ..._linalg.factor import invert
 from .layout import NOISE, TAU, Prior, open_summary
 from .likelihood import Expansion
@@ -144,3 +155,18 @@ def find_posterior(own: Vector, prior: Prior, post: Posterior, with_covariance: 
         informed[a] = max(tau * psi[a] * informed[a], 0.0)
     if len(mixing):
         _turn(mixing.T, covariance, work)
+
+
+@kernel
+def follow_intercept(own: Vector, prior: Prior, post: Posterior, out: Vector, work: Vector) -> None:
+    """How a task's θ follows a rise in the population's intercept: e - (τψ + LLᵀ)We. `post` needs its covariance."""
+    d = len(out)
+    moved, work = take(work, d)
+    for a in range(d):
+        moved[a] = (1.0 if a == d - 1 else 0.0) - own[TAU] * prior.psi[a] * post.precision[d - 1, a]
+    for i in range(1, len(prior.basis)):
+        add_scaled(-dot(prior.basis[i], post.precision[d - 1]), prior.basis[i], moved)
+    if len(prior.scaling.mixing):
+        combine_rows(moved, prior.scaling.mixing, out)
+    else:
+        copy(moved, out)

@@ -5,11 +5,12 @@ from typing import NamedTuple
 from ..._input.batch import row_at
 from ..._jit.interrupt import CHECK_EVERY, check_interrupt
 from ..._jit.kernel import IntegersIn, Matrix, MatrixIn, Vector, kernel
-from ..._jit.workspace import take, take_matrix
-from ..._linalg.dense import copy, dot, fill, multiply_vector, padded, triangle
+from ..._jit.workspace import flat, take, take_matrix
+from ..._linalg.dense import add_scaled, copy, dot, fill, multiply_vector, padded, triangle
 from ..._linalg.factor import factor_packed, solve_factored
+from ..._store.records import fields
 from .layout import TAU, Fences, Prior, open_summary
-from .posterior import find_posterior, take_posterior
+from .posterior import find_posterior, follow_intercept, take_posterior
 
 
 class RowGroups(NamedTuple):
@@ -18,38 +19,72 @@ class RowGroups(NamedTuple):
     order: IntegersIn
 
 
+class RowScores(NamedTuple):
+    """One number a row. The last two may be empty."""
+
+    means: Vector
+    variances: Vector
+    follows: Vector  # how far the mean follows a rise in the population's intercept
+
+
 @kernel
 def predict_scores(
-    X: MatrixIn,
-    groups: RowGroups,
-    summaries: Matrix,
-    prior: Prior,
-    fences: Fences,
-    scores: Vector,
-    variances: Vector,
-    work: Vector,
+    X: MatrixIn, groups: RowGroups, summaries: Matrix, prior: Prior, fences: Fences, out: RowScores, work: Vector
 ) -> bool:
-    """The posterior mean of each row's score and, unless empty, its variance. False if X leaves the fences."""
+    """The posterior of each row's score. False if X leaves the fences."""
     slots, starts, order = groups
     centre, scale, d = prior.scaling.centre, prior.scaling.scale, len(prior.psi)
     post, work = take_posterior(work, d, len(prior.basis) - 1)
     unseen, work = take(work, summaries.shape[1])
     z, work = take(work, d)
     pull, work = take(work, d)
+    follow, work = take(work, d)
     fill(unseen, 0.0)
     unseen[TAU], z[d - 1], within = 1.0, 1.0, True
     for t in range(len(slots)):
-        find_posterior(summaries[slots[t]] if slots[t] >= 0 else unseen, prior, post, len(variances) > 0, work)
+        own = summaries[slots[t]] if slots[t] >= 0 else unseen
+        find_posterior(own, prior, post, len(out.variances) + len(out.follows) > 0, work)
+        if len(out.follows):
+            follow_intercept(own, prior, post, follow, work)
         for position in range(starts[t], starts[t + 1]):
             i = row_at(order, position)
             for a in range(d - 1):
                 z[a] = (X[i, a] - centre[a]) * scale[a]
                 within &= (X[i, a] >= fences.low[a]) & (X[i, a] <= fences.high[a])
-            scores[i] = dot(z, post.theta)
-            if len(variances):
+            out.means[i] = dot(z, post.theta)
+            if len(out.follows):
+                out.follows[i] = dot(z, follow)
+            if len(out.variances):
                 multiply_vector(post.covariance, z, pull)
-                variances[i] = max(dot(z, pull), 0.0)
+                out.variances[i] = max(dot(z, pull), 0.0)
     return within
+
+
+@kernel
+def inform_population(
+    records: Matrix, summaries: Matrix, prior: Prior, precision: Matrix, pulls: Matrix, excess: Vector, work: Vector
+) -> None:
+    """What tasks tell of m, with all else of theirs integrated out: add to its precision, and set their gradients.
+
+    `excess` gains what the gradients would lose if each intercept were lower by half the variance of its scores.
+    """
+    d, centre, scale = len(prior.psi), prior.scaling.centre, prior.scaling.scale
+    post, work = take_posterior(work, d, len(prior.basis) - 1)
+    z, work = take(work, d)
+    pull, work = take(work, d)
+    for t in range(len(summaries)):
+        find_posterior(summaries[t], prior, post, True, work)
+        add_scaled(1.0, flat(post.precision), flat(precision))
+        copy(post.pull, pulls[t])
+        (mean, within), variance, z[d - 1] = fields(records[t], d - 1, d - 1), 0.0, 1.0
+        for a in range(d - 1):
+            z[a] = (mean[a] - centre[a]) * scale[a]
+            for b in range(a + 1):
+                variance += (1.0 + (b < a)) * post.covariance[a, b] * within[triangle(a) + b] * scale[a] * scale[b]
+        multiply_vector(post.covariance, z, pull)
+        add_scaled(0.5 * (variance + dot(z, pull)), post.precision[d - 1], excess)
+        if t & 255 == 255:
+            check_interrupt()
 
 
 @kernel

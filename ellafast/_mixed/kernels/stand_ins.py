@@ -1,5 +1,9 @@
 """A quadratic in place of rows that are not kept. It keeps the units of its day, so no later scaling blurs it."""
 
+import math
+
+import numpy as np
+
 from ..._jit.kernel import Vector, kernel
 from ..._jit.workspace import take
 from ..._linalg.dense import copy, triangle
@@ -38,3 +42,9 @@ def write_stand_in(expansion: Expansion, pearson: float, scaling: Scaling, row: 
         new.H[a] = expansion.H[a] * factor / scaling.unit
     for a in range(p + 1):
         new.h[a] = expansion.h[a] * factor + scaling.origin * new.H[triangle(p) + a]
+
+
+def shift_stand_ins(stand_ins: np.ndarray, shifts: np.ndarray) -> None:
+    """For rows whose offsets have all risen by their task's shift."""
+    d = (math.isqrt(8 * stand_ins.shape[1] + 57) - 7) // 2  # the inverse of `stand_in_width`
+    stand_ins[:, 2 * d - 1 : 3 * d - 1] -= shifts[:, None] * stand_ins[:, -d:]

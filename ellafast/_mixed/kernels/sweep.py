@@ -10,7 +10,21 @@ from ..._jit.kernel import Integers, Vector, kernel
 from ..._jit.workspace import take
 from ..._linalg.dense import add_scaled, copy, dot, largest, multiply_packed, triangle
 from ..._store.records import WEIGHT
-from .layout import DOF, FREEDOM, NOISE, RSS, SURPRISE, TAU, TELLING, THETA, Prior, TaskData, TaskFits, open_summary
+from .layout import (
+    DOF,
+    FREEDOM,
+    NOISE,
+    RATE,
+    RSS,
+    SURPRISE,
+    TAU,
+    TELLING,
+    THETA,
+    Prior,
+    TaskData,
+    TaskFits,
+    open_summary,
+)
 from .likelihood import Expansion, Likelihood
 from .posterior import find_posterior, integrate_private, take_posterior
 from .stand_ins import write_stand_in
@@ -27,12 +41,14 @@ def _noise_of(state: Vector, prior: Prior) -> float:
     """The posterior mode of the log noise. An inverse-gamma prior would inflate small tasks beside large ones."""
     if prior.traits.least_noise == prior.traits.most_noise:
         return prior.traits.least_noise
-    rss, dof, trust = state[TELLING] * state[RSS] / prior.typical_noise, state[TELLING] * state[DOF], prior.trust
+    typical = prior.typical_noise * ((state[RATE] / prior.typical_rate) ** prior.rate_power if state[RATE] else 1.0)
+    typical = max(typical, prior.traits.least_noise)
+    rss, dof, trust = state[TELLING] * state[RSS] / typical, state[TELLING] * state[DOF], prior.trust
     z = math.log((rss + trust) / (dof + trust))
     for _ in range(5):
         scaled = rss * math.exp(-z)
         z += min(max((scaled - dof - trust * z) / (scaled + trust), -2.0), 2.0)
-    return max(prior.typical_noise * math.exp(z), prior.traits.least_noise)
+    return max(typical * math.exp(z), prior.traits.least_noise)
 
 
 @functools.cache
@@ -73,9 +89,11 @@ def sweeping(likelihood: Likelihood) -> Callable[..., int]:
                 state[SURPRISE] = min(dot(post.pull, post.pull) / expected, _MOST_SURPRISE)
                 copy(state[THETA:], move)
                 advance(data, t, prior, state, expansion, loss, noise, post.theta, used, work)
-                state[DOF] = max(data.records[t, WEIGHT] - used / noise, 0.0)
+                state[DOF] = max(
+                    data.records[t, WEIGHT] - used / noise - (data.spent[t] if len(data.spent) else 0.0), 0.0
+                )
                 if prior.traits.variance_slope:  # the squares of sparse counts have a long tail
-                    events = H[len(H) - 1] / data.records[t, WEIGHT]
+                    events = state[RATE] = H[len(H) - 1] / data.records[t, WEIGHT]
                     state[TELLING] = events / (events + 0.5 * prior.typical_noise)
                 if mode == ADVANCE:
                     break

@@ -1,0 +1,116 @@
+"""Row by row under the tasks' states: scores, and the loss as a quadratic in each score."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ..._jit.interrupt import check_interrupt
+from ..._jit.kernel import IntegersIn, Matrix, MatrixIn, Vector, VectorIn, inline_kernel, kernel
+from ..._jit.workspace import flat, take
+from ..._linalg.dense import BLOCK, add_scaled, copy, dot
+from ..._linalg.glm import Link, score_block, take_block
+from .laplace import read_task
+from .layout import BLUR, THETA, Prior, Scaling, TaskData
+from .posterior import find_posterior, follow_intercept, take_posterior
+
+
+class Linearised(NamedTuple):
+    """The loss of some tasks' rows around their posterior means, in standardised units and over the noise."""
+
+    rows: MatrixIn
+    starts: IntegersIn
+    slopes: Vector  # one a row
+    curvatures: Vector
+    thetas: Matrix  # one a task
+    covariances: Matrix  # each flat
+    follows: Matrix  # as from `follow_intercept`
+
+
+@inline_kernel
+def standardise(rows: MatrixIn, r: int, scaling: Scaling, z: Vector) -> None:
+    p = len(z) - 1
+    for a in range(p):
+        z[a] = (rows[r, a] - scaling.centre[a]) * scaling.scale[a]
+    z[p] = 1.0
+
+
+@kernel
+def add_scores(
+    rows: MatrixIn, starts: IntegersIn, scaling: Scaling, thetas: MatrixIn, out: Vector, work: Vector
+) -> None:
+    """Add z·θ to each row's entry of `out`. A row of `thetas` ends in θ."""
+    z, work = take(work, len(scaling.centre))
+    for t in range(len(thetas)):
+        theta = thetas[t, thetas.shape[1] - len(z) :]
+        for r in range(starts[t], starts[t + 1]):
+            standardise(rows, r, scaling, z)
+            out[r] += dot(z, theta)
+
+
+@kernel
+def subtract_rivals(scores: MatrixIn, h: int, offsets: Vector) -> None:
+    """With log Σ exp(the other classes' scores) taken off, class h of a softmax is one of two."""
+    for r in range(len(offsets)):
+        top, summed = -math.inf, 0.0
+        for c in range(len(scores)):
+            top = max(top, scores[c, r] if c != h else top)
+        for c in range(len(scores)):
+            if c != h and scores[c, r] > top - 36.0:
+                summed += math.exp(scores[c, r] - top)
+        offsets[r] -= top + math.log(summed)
+
+
+@functools.cache
+def row_derivatives(link: Link) -> Callable[..., float]:
+    @kernel
+    def differentiate(
+        data: TaskData,
+        prior: Prior,
+        states: MatrixIn,
+        noises: VectorIn,
+        slopes: Vector,
+        curvatures: Vector,
+        work: Vector,
+    ) -> float:
+        """Of each row's loss over its task's noise, against its standardised score. Returns the summed loss."""
+        scaling, loss = prior.scaling, 0.0
+        raw, work = take(work, len(prior.psi))
+        block, work = take_block(work, len(raw) - 1)
+        for t in range(len(states)):
+            rows, first = data.rows[data.starts[t] : data.starts[t + 1]], data.starts[t]
+            reading = read_task(data, t, prior, states[t, THETA:], states[t, BLUR], raw)
+            factor = scaling.unit / (scaling.noise_unit * noises[t])
+            for start in range(0, len(rows), BLOCK):
+                count = score_block(rows, start, reading, raw, block)
+                loss += link(prior.label, block.slopes[:count], block.targets, block.exposures, block.curvatures)
+                for r in range(count):
+                    slopes[first + start + r] = factor * block.slopes[r]
+                    curvatures[first + start + r] = factor * scaling.unit * reading.stretch * block.curvatures[r]
+        return loss
+
+    return differentiate
+
+
+@kernel
+def linearise(
+    states: MatrixIn, summaries: Matrix, prior: Prior, out: Linearised, precision: Matrix, work: Vector
+) -> None:
+    """From slopes at the states, which the summaries were made at. Adds the tasks' precision of m to `precision`."""
+    d = len(prior.psi)
+    post, work = take_posterior(work, d, len(prior.basis) - 1)
+    z, work = take(work, d)
+    move, work = take(work, d)
+    for t in range(len(states)):
+        find_posterior(summaries[t], prior, post, True, work)
+        follow_intercept(summaries[t], prior, post, out.follows[t], work)
+        add_scaled(1.0, flat(post.precision), flat(precision))
+        copy(flat(post.covariance), out.covariances[t])
+        copy(post.theta, out.thetas[t])
+        copy(post.theta, move)
+        add_scaled(-1.0, states[t, THETA:], move)
+        for r in range(out.starts[t], out.starts[t + 1]):
+            standardise(out.rows, r, prior.scaling, z)
+            out.slopes[r] += out.curvatures[r] * dot(z, move)
+        if t & 255 == 255:
+            check_interrupt()

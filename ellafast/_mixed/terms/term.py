@@ -1,0 +1,89 @@
+"""What the rest of the model asks of a term."""
+
+import abc
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from ..._input.design import Design
+from ..._input.schema import Table
+from ..._store.layout import SavedArrays
+from ..._store.tasks import TaskStore
+from ..families import Posteriors
+from ..kernels.layout import Prior, Scaling
+from ..shards import Shard, Shards
+
+
+class Query(NamedTuple):
+    """Rows to predict."""
+
+    table: Table
+    slots: np.ndarray  # of each row's task, or -1
+    store: TaskStore
+    follows: list[np.ndarray]  # for each linear model, as in `RowScores`
+
+
+class Refit:
+    """A term's part in the passes of one calibration. This one has none."""
+
+    is_settled = True
+
+    def step(self, h: int, prior: Prior) -> tuple[Prior, float]:
+        """Improve the term for linear model h. Returns the prior, whose m may have moved with it, and how much of what
+        the tasks' intercepts seem to tell of their variance the term has taken."""
+        return prior, 0.0
+
+    def finish(self, priors: list[Prior]) -> None:
+        pass
+
+
+class Term(abc.ABC):
+    """A term has some columns of the stored rows to itself, and any tables of the tasks that the plan names."""
+
+    needs_every_task = False  # in calibration's passes, where a sample would otherwise do
+    needs_follows = False
+
+    @abc.abstractmethod
+    def copy(self) -> Self:
+        """One that a calibration may change."""
+
+    @abc.abstractmethod
+    def columns(self, design: Design, store: TaskStore) -> np.ndarray:
+        """Its columns for new rows. Any change to the term becomes part of the store's."""
+
+    def merge(self, other: Self) -> None:  # noqa: B027
+        """Before any calibration, take in what `columns` told another term."""
+
+    @abc.abstractmethod
+    def attach(self, shards: Shards, at: int, store: TaskStore, scaling: Scaling) -> None:
+        """Set the shards' offsets from the term as it is. Its columns start `at` this one."""
+
+    def refit(self, shards: Shards, at: int, store: TaskStore, priors: list[Prior], has_all_rows: bool) -> Refit:
+        return Refit()
+
+    def follow(self, shard: Shard, at: int, store: TaskStore, priors: list[Prior], news: "News") -> None:  # noqa: B027
+        """In a stream, learn from a settled shard's new rows, and leave it settled."""
+
+    def note_fits(self, shards: Shards, at: int, store: TaskStore, has_all_rows: bool) -> None:  # noqa: B027
+        """These tasks' summaries have just been made under the term as it is."""
+
+    @abc.abstractmethod
+    def add_to(self, scores: list[Posteriors], query: Query) -> list[Posteriors]:
+        """At prediction."""
+
+    @abc.abstractmethod
+    def export(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """Its entries for the header's details, and its arrays."""
+
+    @abc.abstractmethod
+    def restore(self, details: dict[str, Any], saved: SavedArrays, store: TaskStore, at: int, d: int) -> None:
+        """Into an empty term, with the store restored already. Refuses what does not fit it."""
+
+
+class News(NamedTuple):
+    """What a streaming step brought to a shard."""
+
+    rows: np.ndarray  # how many of each task's last rows are new
+    counted: np.ndarray  # marks the tasks that are not wild
+    faded: float  # the weight that decay took, over the weight that came
+    has_all_rows: bool
