@@ -33,6 +33,7 @@ from .._mixed.predict import score_rows
 from .._mixed.rebuild import check_plan
 from .._mixed.task_data import DataPlan
 from .._runtime.errors import UnknownTaskError, warn
+from .._runtime.imports import IMPORTING
 from ._attributes import FittedAttributes
 
 _UNKNOWN_TASK = ("warn", "population", "error")
@@ -86,7 +87,8 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
         if not self.verbose:
             yield lambda share: None
             return
-        from tqdm.auto import tqdm
+        with IMPORTING:
+            from tqdm.auto import tqdm
 
         shape = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
         with tqdm(total=1.0, desc="calibrating", delay=delay, bar_format=shape) as bar:
