@@ -5,7 +5,19 @@ import importlib
 import os
 from pathlib import Path
 
-FIGURES = ("step", "startup", "solvers", "eigen", "scale", "threads", "cluster", "compare", "lifelong", "selection")
+FIGURES = (
+    "step",
+    "startup",
+    "solvers",
+    "eigen",
+    "scale",
+    "threads",
+    "cluster",
+    "compare",
+    "lifelong",
+    "selection",
+    "tune",
+)
 
 
 def main() -> None:

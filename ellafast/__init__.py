@@ -11,9 +11,10 @@ if TYPE_CHECKING:
     from .estimators import ELLAClassifier, ELLARegressor
     from .profiling import profile
     from .selection import rank_tasks
+    from .tuning import tune
 
 __version__ = "0.1.0"
-__all__ = ["ELLA", "ELLAClassifier", "ELLARegressor", "baselines", "datasets", "load", "profile", "rank_tasks"]
+__all__ = ["ELLA", "ELLAClassifier", "ELLARegressor", "baselines", "datasets", "load", "profile", "rank_tasks", "tune"]
 
 # Imported on first use, so that `import ellafast` stays quick and brings in no scikit-learn.
 _HOMES = {
@@ -21,6 +22,7 @@ _HOMES = {
     "ELLARegressor": "estimators",
     "profile": "profiling",
     "rank_tasks": "selection",
+    "tune": "tuning",
 }
 _MODULES = ("baselines", "dask", "datasets", "plot")
 

@@ -6,6 +6,8 @@ from typing import Any, Self
 import numpy as np
 
 from ._ella import archive
+from ._ella.crushed import diagnose
+from ._ella.kernels.state import UPDATES
 from ._ella.learners import Learner
 from ._ella.model import EllaModel
 from ._ella.report import EllaReport
@@ -19,13 +21,19 @@ from ._input.design import Design, gather_rows
 from ._input.ids import is_one_id, one_id
 from ._input.labels import check_same_classes, find_classes
 from ._input.schema import Schema, warn_if_id_names_a_column
+from ._runtime.errors import warn
 
 
 def _setting(name: str) -> Any:
     def refuse(model: "ELLA", value: Any) -> None:
-        raise AttributeError(f"{name} is fixed when an ELLA is made: make a new one")
+        raise AttributeError(f"{name} is fixed when an ELLA is made: make a new one, or call set_params")
 
     return property(lambda model: getattr(model._settings, name), refuse)
+
+
+def _warn_if_crushed(state: EllaModel) -> None:
+    if message := diagnose(state):
+        warn(message)
 
 
 class ELLA(Predictor, Persistent, Inspectable):
@@ -33,7 +41,8 @@ class ELLA(Predictor, Persistent, Inspectable):
 
     It keeps mean(μ‖s‖₁ + ‖θ - Ls‖²_D) + λ‖L‖² low over the tasks seen so far, where (θ, D) summarises
     a task's loss. Each update costs the same however many tasks came before. It scales nothing and
-    tunes nothing: for that, use `ELLARegressor` or `ELLAClassifier`.
+    tunes nothing, and warns once if the penalties crush it: `ellafast.tune` chooses them, and
+    `ELLARegressor` and `ELLAClassifier` need none.
 
     Parameters
     ----------
@@ -48,6 +57,8 @@ class ELLA(Predictor, Persistent, Inspectable):
     refresh : solve for the basis only once the updates since the last solve exceed this fraction of
         the tasks. Predictions always use an up-to-date basis.
     keep_rows : if False, a task's summary stands in for its earlier rows. "linear" never keeps rows.
+    recode : how many earlier tasks each step encodes again, so that their codes keep up with the basis.
+        0 is the paper's algorithm; 8 makes the order of the tasks matter much less.
     n_jobs : threads for single-task fits and prediction. Results do not depend on it.
     random_state : the seed for `init="random"`.
 
@@ -57,7 +68,8 @@ class ELLA(Predictor, Persistent, Inspectable):
     """
 
     _kind, _view = "ELLA", EllaReport
-    k, mu, lam, ridge, learner, fit_intercept, solver, init, refresh, keep_rows = (
+    _keep_the_fit = frozenset({"n_jobs", "random_state"})
+    k, mu, lam, ridge, learner, fit_intercept, solver, init, refresh, keep_rows, recode = (
         _setting(field.name) for field in dataclasses.fields(Settings)
     )
 
@@ -74,10 +86,11 @@ class ELLA(Predictor, Persistent, Inspectable):
         init: str = "tasks",
         refresh: float = 0.0,
         keep_rows: bool = True,
+        recode: int = 0,
         n_jobs: int | None = None,
         random_state: Any = None,
     ) -> None:
-        self._settings = Settings(k, mu, lam, ridge, learner, fit_intercept, solver, init, refresh, keep_rows)
+        self._settings = Settings(k, mu, lam, ridge, learner, fit_intercept, solver, init, refresh, keep_rows, recode)
         count_threads(n_jobs)
         self.n_jobs, self.random_state = n_jobs, random_state
         if not isinstance(random_state, np.random.Generator | np.random.RandomState | None):
@@ -91,6 +104,7 @@ class ELLA(Predictor, Persistent, Inspectable):
         """`partial_fit` from an empty model."""
         self._current()
         self._learn(None, X, y, task, sample_weight, classes, 1.0)
+        _warn_if_crushed(self._state)
         return self
 
     @locked
@@ -106,6 +120,8 @@ class ELLA(Predictor, Persistent, Inspectable):
         if decay != 1.0:
             decay = check_number("decay", decay, most=1.0)
         self._learn(self._current(), X, y, task, sample_weight, classes, decay)
+        if (state := self._state).store.shared.item(UPDATES) >= state.look_at:
+            _warn_if_crushed(state)
         return self
 
     def _learn(self, state: Any, X: Any, y: Any, task: Any, sample_weight: Any, classes: Any, decay: float) -> None:
@@ -145,13 +161,21 @@ class ELLA(Predictor, Persistent, Inspectable):
         record = state.summarizer.record_of(theta, D, given)
         state.store.atomically(state.learn_records, record[None], [given], [key])
         self._state = state
+        if state.store.shared.item(UPDATES) >= state.look_at:
+            _warn_if_crushed(state)
         return self
+
+    @locked
+    def _adopt(self, state: Any) -> None:
+        super()._adopt(state)
+        _warn_if_crushed(state)
 
     @locked
     def refine(self) -> Self:
         """Refit the basis and every code from the summaries, to convergence. Its cost grows with the tasks."""
         state = self._learned()
         state.store.atomically(state.refine)
+        _warn_if_crushed(state)
         return self
 
     @locked

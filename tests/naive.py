@@ -64,13 +64,23 @@ def objective(model):
 
 
 class NaiveELLA:
-    def __init__(self, k, mu, lam, ridge, learner="linear", fit_intercept=True, refresh=0.0):
+    def __init__(self, k, mu, lam, ridge, learner="linear", fit_intercept=True, refresh=0.0, recode=0):
         self.k, self.mu, self.lam, self.ridge, self.learner = k, mu, lam, ridge, learner
-        self.fit_intercept, self.refresh = fit_intercept, refresh
+        self.fit_intercept, self.refresh, self.recode = fit_intercept, refresh, recode
         self.rows, self.summaries, self.codes = {}, {}, {}
-        self.L, self.pending = None, 0
+        self.L, self.pending, self.steps = None, 0, 0
+
+    def recode_others(self, task):
+        tasks = list(self.codes)
+        first = int(self.steps * (5**0.5 - 1) / 2 % 1 * len(tasks))
+        for other in (tasks[first:] + tasks[:first])[: self.recode]:
+            if other != task:
+                self.codes[other] = lasso(self.L, *self.summaries[other], self.mu)
+                self.L[:, ~np.any(list(self.codes.values()), axis=0)] = 0
+        self.steps += 1
 
     def partial_fit(self, X, y, task, sample_weight=None, decay=1.0):
+        self.recode_others(task)
         X = with_constant(X) if self.fit_intercept else X
         w = np.ones(len(y)) if sample_weight is None else sample_weight
         if task in self.rows:

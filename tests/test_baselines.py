@@ -4,6 +4,8 @@ import pickle
 import numpy as np
 import pytest
 from scipy.special import expit
+from sklearn.base import clone
+from sklearn.metrics import accuracy_score, r2_score
 
 from ellafast import ELLA
 from ellafast.baselines import GOMTL, OMTL, STL
@@ -260,3 +262,26 @@ def test_sizes_are_checked_before_allocating():
 def test_repr_shows_what_differs_from_the_defaults():
     assert repr(GOMTL(2, tol=0.5).fit(*make("linear"))) == "GOMTL(k=2, tol=0.5) <tasks: 8, features: 4>"
     assert repr(OMTL()) == "OMTL()"
+
+
+@pytest.mark.parametrize("model", [*MODELS.values(), ELLA(2), ELLA(2, learner="logistic")], ids=repr)
+def test_clone_set_params_and_score(model):
+    X, y, task = make(model.learner)
+    y, metric = (np.where(y, "yes", "no"), accuracy_score) if model.learner == "logistic" else (y, r2_score)
+    twin, weights = clone(model).fit(X, y, task), np.random.default_rng(0).random(len(y))
+    assert twin.get_params() == model.get_params()
+    for options in ({}, {"sample_weight": weights}):
+        assert twin.score(X, y, task, **options) == pytest.approx(metric(y, twin.predict(X, task), **options))
+    with pytest.raises(ValueError, match="y has 3 rows"):
+        twin.score(X, y[:3], task)
+    with pytest.raises(ValueError, match="fit_intercept must be"):
+        twin.set_params(fit_intercept="no")
+    assert twin.intercept_.any()
+    assert not hasattr(twin.set_params(fit_intercept=np.False_), "coef_")
+    assert not twin.fit(X, y, task).intercept_.any()
+
+
+def test_gomtl_keeps_its_fit_for_a_warm_start():
+    model = GOMTL(2).fit(*make("linear"))
+    last = model.objective_[-1]
+    assert model.set_params(warm_start=True, tol=1e-9).fit(*make("linear")).objective_[0] <= last

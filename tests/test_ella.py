@@ -1,13 +1,17 @@
+import re
+import warnings
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
+from sklearn.base import BaseEstimator, clone
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from ellafast import ELLA
+from ellafast import ELLA, load
 from ellafast._linalg.preconditioner import ITERATIONS
-from tests import naive
+from tests import naive, streams
 from tests.streams import RidgeLearner, fingerprint, make_stream, stacked, train
 
 PENALTIES = {"mu": 1e-2, "lam": 1e-3, "ridge": 1e-2}
@@ -22,6 +26,11 @@ close = np.testing.assert_allclose
         ("linear", "cholesky", {"refresh": 0.3}),
         ("linear", "cg", {}),
         ("linear", "eigen", {}),
+        ("linear", "cholesky", {"recode": 2}),
+        ("linear", "cholesky", {"recode": 20, "refresh": 0.3}),
+        ("linear", "cg", {"recode": 2}),
+        ("linear", "eigen", {"recode": 2}),
+        ("logistic", "cholesky", {"recode": 2}),
         ("logistic", "cholesky", {}),
         ("logistic", "cholesky", {"fit_intercept": False}),
     ],
@@ -257,3 +266,97 @@ def test_a_column_that_separates_some_rows_is_refused_in_any_unit(unit):
     X[:, 0], X[:5, 0], y[:5] = 0, unit, 1
     with pytest.raises(ValueError, match="'t' has no unique fit"):
         ELLA(1, learner="logistic", ridge=0).fit(X, y, "t")
+
+
+@pytest.mark.parametrize("solver", ["cholesky", "cg", "eigen"])
+def test_the_calls_that_recode_can_be_undone_saved_and_forgotten(solver, tmp_path):
+    stream = list(make_stream(tasks=30, calls=36))
+    model = train(ELLA(3, solver=solver, recode=2, **PENALTIES), stream[:28])
+    before, (X, y, task) = fingerprint(model), stacked(stream[28:])
+    for rows in (slice(30), slice(90), slice(None)):  # one task, a few, and enough to reach every earlier one
+        overflowing = X[rows].copy()
+        overflowing[-30:] *= 1e153
+        with pytest.raises(ValueError, match="overflow"):
+            model.partial_fit(overflowing, 1e153 * y[rows], task[rows] if rows.stop != 30 else 28)
+        assert fingerprint(model) == before
+    model.save(tmp_path / "model")
+    loaded = load(tmp_path / "model")
+    assert fingerprint(train(loaded, stream[28:])) == fingerprint(train(model, stream[28:]))
+    assert naive.basis_residual(train(model.forget(3), stream[:6])) < 1e-8
+
+
+def test_recoding_everything_at_each_step_nears_the_batch_optimum():
+    plain, fresh = (train(ELLA(2, recode=recode, **PENALTIES), make_stream(calls=60)) for recode in (0, 10**12))
+    assert naive.objective(fresh) < naive.objective(plain)
+    assert naive.objective(fresh) < 1.1 * naive.objective(fresh.refine())
+
+
+def warnings_of(call):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        call()
+    assert all(warning.filename in (__file__, streams.__file__) for warning in caught)
+    return [str(warning.message) for warning in caught]
+
+
+@pytest.mark.parametrize(
+    ("learner", "options", "shift", "message"),
+    [
+        ("linear", {"mu": 1e4}, 0, "is zero.*mu=1e\\+04.*ellafast.tune"),
+        ("linear", {"lam": 1e9, "init": "random", "random_state": 0}, 0, "is zero.*Lower them"),
+        ("logistic", {"mu": 1e4, "recode": 2}, 0, "is zero"),
+        ("linear", {}, 1e4, "far from centred.*Subtract y's mean"),
+        ("linear", {"refresh": 0.5}, 1e4, "far from centred"),
+        ("linear", {"ridge": 1e-8, "lam": 1e-8}, 1e4, None),
+        ("linear", {}, 5, None),
+        ("logistic", {}, 0, None),
+    ],
+)
+def test_a_crushed_model_warns_once(learner, options, shift, message):
+    stream = [(X, y + shift, task) for X, y, task in make_stream(learner, tasks=20, calls=140)]
+    streamed, fitted = (ELLA(3, learner=learner, **options) for _ in range(2))
+    for call in (lambda: train(streamed, stream), lambda: train(fitted.fit(*stacked(stream)).forget(0), stream)):
+        assert [bool(re.search(message, text)) for text in warnings_of(call)] == ([True] if message else [])
+
+
+def test_zero_codes_are_right_for_a_y_of_zero():
+    X, y, task = stacked(make_stream(tasks=20))
+    assert warnings_of(lambda: ELLA(3).fit(X, 0 * y, task)) == []
+
+
+def test_clone_takes_numpy_scalars_an_own_learner_and_a_generator():
+    settings = {"k": np.int32(3), "mu": np.float32(0.5), "keep_rows": np.True_, "init": np.str_("random")}
+    model = ELLA(**settings, learner=RidgeLearner(0.5), n_jobs=np.int64(1), random_state=np.random.default_rng(0))
+    twin = clone(model)
+    assert twin.learner is not model.learner and twin.learner.ridge == 0.5
+    close(train(twin, make_stream()).coef_, train(model, make_stream()).coef_, atol=0)
+    assert not hasattr(clone(model), "coef_")
+
+
+def test_set_params_unfits_a_model_unless_nothing_learned_depends_on_the_change():
+    model = train(ELLA(3), make_stream())
+    before = fingerprint(model)
+    for bad, message in (
+        ({"lam": -1}, "lam must be"),
+        ({"lamda": 1}, "no setting 'lamda'"),
+        ({"learner__a": 1}, "needs"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            model.set_params(k=2, **bad)
+    assert fingerprint(model.set_params(**model.get_params()).set_params(k=np.int8(3))) == before
+    assert repr(model.set_params(n_jobs=2)) == "ELLA(k=3, n_jobs=2) <tasks: 10, features: 4>"
+    assert repr(model.set_params(k=2, n_jobs=None)) == "ELLA(k=2)"
+    assert fingerprint(train(model, make_stream())) == fingerprint(train(ELLA(2), make_stream()))
+
+
+def test_the_params_of_a_subclass_and_of_an_own_learner():
+    class Tunable(RidgeLearner, BaseEstimator):
+        pass
+
+    class Named(ELLA):
+        def __init__(self, name="a", **settings):
+            super().__init__(**settings)
+            self.name = name
+
+    learner = Tunable()
+    model = clone(Named("b", k=2, learner=learner).set_params(learner__ridge=0.5))
+    assert (model.name, model.k, model.get_params()["learner__ridge"], learner.ridge) == ("b", 2, 0.5, 1e-2)

@@ -24,7 +24,7 @@ LAYERS = [
     {"_facade"},
     {"_ella", "_mixed"},
     {"ella", "estimators", "baselines", "datasets"},
-    {"profiling", "selection", "_cluster", "dask", "plot", "_tools"},
+    {"profiling", "selection", "tuning", "_cluster", "dask", "plot", "_tools"},
     {"cli", "__init__", "__main__", "__version__"},
 ]
 

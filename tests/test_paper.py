@@ -95,7 +95,10 @@ def test_early_tasks_gain_from_later_ones():
 def test_the_climb_crosses_one_dip_and_ignores_tiny_gains():
     heights = {1: 1.0, 2: 2.0, 3: 1.5, 4: 3.0, 5: 3.0001, 6: 0.0, 7: 9.0}
     grid = {"k": range(1, 8), "mu": (-12, -8, -4)}
-    assert search.climb(lambda at: heights[at["k"]] + (at["mu"] == -12), grid) == {"k": 4, "mu": -12}
+    assert search.climb(lambda at: heights[at["k"]] + (at["mu"] == -12), grid, {"k": 2, "mu": -8}) == {
+        "k": 4,
+        "mu": -12,
+    }
 
 
 def test_crossings_are_interpolated_but_never_extrapolated():
@@ -130,6 +133,7 @@ def test_a_quick_run_fills_every_block_without_real_data(tmp_path, monkeypatch):
     page, block = (tmp_path / "paper.md").read_text(encoding="utf-8"), re.compile(r"<!-- (\w+) -->(.*?)<!-- /", re.S)
     assert (DOCS / "paper.md").read_text(encoding="utf-8") == original
     assert block.sub("", page) == block.sub("", original)
+    assert "| with `recode=8` |" in page
     assert {name for name, text in block.findall(page) if "--quick" in text} == set(cli.PARTS)
     assert "| schools | no data" in page
     assert json.loads((tmp_path / "results.json").read_text(encoding="utf-8")).keys() == cli.PARTS.keys()

@@ -1,17 +1,17 @@
 """The four methods, their grids, and the searches that choose their settings."""
 
-import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+import warnings
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ellafast import ELLA
+from ellafast import ELLA, tune
+from ellafast._tools.tuning.search import climb
 from ellafast.baselines import GOMTL, OMTL, STL
 
-from ..data import split
 from .sets import Split, TaskSet, shuffled
 
 Setting = dict[str, int]  # penalties and rates are held as powers of e
@@ -20,9 +20,9 @@ Grid = dict[str, Sequence[int]]
 _POWERS = ("ridge", "mu", "lam", "rate")
 _SYMBOLS = {"mu": "μ", "lam": "λ", "burn_in": "burn-in"}
 _START = {"k": 2, "lam": -10, "ridge": -5, "mu": -8}
-# A smaller gain is noise, and chasing it would land GO-MTL on settings that only take more rounds.
-_LEAST_GAIN = 2e-4
-_PATIENCE = 2
+# ELLA as the paper has it, and with the one option that goes beyond it.
+RECODING = "ELLA, recode=8"
+ELLAS: dict[str, dict[str, int]] = {"ELLA": {}, RECODING: {"recode": 8}}
 
 
 def methods(tasks: TaskSet) -> list[str]:
@@ -33,7 +33,9 @@ def build(method: str, tasks: TaskSet, setting: Setting, **extra: Any) -> Any:
     values = {name: math.exp(value) if name in _POWERS else value for name, value in setting.items()} | extra
     if method == "OMTL":
         return OMTL(**values)
-    return {"GO-MTL": GOMTL, "ELLA": ELLA, "STL": STL}[method](learner=tasks.learner, **values)
+    if method in ELLAS:
+        return ELLA(learner=tasks.learner, **ELLAS[method], **values)
+    return {"GO-MTL": GOMTL, "STL": STL}[method](learner=tasks.learner, **values)
 
 
 def describe(setting: Setting) -> str:
@@ -75,25 +77,6 @@ def in_orders(splits: Iterable[Split], orders: int, seed: int) -> Iterable[Split
             yield shuffled(train, [seed, number, order]), test
 
 
-def climb(score: Callable[[Setting], float], grid: Grid) -> Setting:
-    """Move along one axis at a time, both ways until `_PATIENCE` steps running gain nothing, until no axis gains."""
-    at = functools.cache(lambda *values: score(dict(zip(grid, values))))
-    best, earlier = {name: _START[name] for name in grid}, None
-    while best != earlier:
-        earlier = best
-        for name, values in grid.items():
-            position = values.index(best[name])
-            for way in (values[position + 1 :], values[:position][::-1]):
-                misses = 0
-                for value in way:
-                    trial, reached = best | {name: value}, at(*best.values())
-                    if at(*trial.values()) > reached + _LEAST_GAIN * abs(reached):
-                        best, misses = trial, 0
-                    elif (misses := misses + 1) == _PATIENCE:
-                        break
-    return best
-
-
 def choose(method: str, tasks: TaskSet, splits: Iterable[Split], quick: bool, seed: int = 0) -> Setting:
     """The setting that does best on the second halves of these splits."""
     # A rare bad order can dominate a mean RMSE, so a setting must meet enough orders to show it.
@@ -109,11 +92,16 @@ def choose(method: str, tasks: TaskSet, splits: Iterable[Split], quick: bool, se
             raise
 
     if method in ("ELLA", "GO-MTL"):
-        return climb(score, axes)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # some points crush the model
+            return climb(score, axes, _START)
     return max((dict(zip(axes, values)) for values in itertools.product(*axes.values())), key=score)
 
 
-def choose_for_ella(tasks: TaskSet, number: int, quick: bool) -> Setting:
+def choose_for_ella(method: str, tasks: TaskSet, number: int, quick: bool) -> Setting:
     """From one split's training rows alone, halved again several times."""
-    halves = (split(tasks.splits[number][0], seed) for seed in range(1 if quick else tasks.inner_splits))
-    return choose("ELLA", tasks, halves, quick, seed=100 + number)
+    axes = {"k": grid("ELLA", tasks, quick)["k"]}
+    if quick:
+        axes |= {name: math.exp(power) for name, power in _START.items() if name != "k"}
+    options = {"n_splits": 1 if quick else tasks.inner_splits, "verbose": False, "random_state": number}
+    model, _ = tune(*tasks.splits[number][0], tasks.learner, max_tasks=None, **options, **axes, **ELLAS[method])
+    return {name: model.k if name == "k" else round(math.log(getattr(model, name))) for name in _START}

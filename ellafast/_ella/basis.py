@@ -43,9 +43,9 @@ class Basis:
         else:
             memory[:] = 0.0
 
-    def solve(self, shared: np.ndarray) -> np.ndarray:
-        """Bring the basis up to date and return it, a component a row."""
-        if self._solve(shared, self.numbers, NO_ROWS, NO_ROWS, self.work):
+    def solve(self, shared: np.ndarray, work: np.ndarray | None = None) -> np.ndarray:
+        """Bring the basis up to date and return it, a component a row. A thread brings its own `work`."""
+        if self._solve(shared, self.numbers, NO_ROWS, NO_ROWS, self.work if work is None else work):
             raise ValueError("the basis overflows: rescale the data or raise lam")
         return self.view(shared).L
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._input.checks import NO_INTEGERS
 from .._input.design import Design, raise_for
+from .._input.ids import key_of
 from .._input.schema import Schema
 from .._linalg.scores import pad_basis, score_codes
 from .._linalg.solvers import fastest_solver
@@ -16,6 +17,7 @@ from .._store.tasks import NO_EXTENTS
 from .basis import Basis
 from .kernels import step
 from .kernels.state import PENDING, UPDATES
+from .kernels.turns import list_turns
 from .refine import refine_codes
 from .settings import Settings
 from .summarizer import Summarizer
@@ -35,13 +37,28 @@ class EllaModel:
         self._step = step.fused_step(self.summarizer.kernel, self.basis.learn)
         self._learn_tasks = step.learning_stage(self.basis.learn)
         self._read: tuple[float, np.ndarray | None] = (-1.0, None)
+        self.look_at = 16.0  # after how many steps `crushed.diagnose` is next due
+
+    def _open(self, ids: list[Any], keys: list[Any]) -> np.ndarray:
+        """These tasks' slots. The change that it begins also covers the tasks that their steps will encode again."""
+        store, known = self.store, len(self.store)
+        if not (self.settings.recode and known):
+            return store.open_many(ids, keys)
+        slots, updates = store.index.find_keys(keys), int(store.shared.item(UPDATES))
+        turns = np.empty(min(len(slots) * self.settings.recode, known), np.int64)
+        if len(turns) == known:
+            others = set(range(known))
+        else:
+            others = set(turns[: list_turns(slots, updates, known, self.settings.recode, turns)].tolist())
+        more = [store.index.ids[slot] for slot in others.difference(slots.tolist())]
+        return store.open_many([*ids, *more], [*keys, *map(key_of, more)])[: len(ids)]
 
     def learn_one(
         self, X: np.ndarray, y: np.ndarray, weights: np.ndarray, task: Any, key: Any, decay: float, clock: np.ndarray
     ) -> None:
         """The hot path: one task of a built-in learner, in one call into compiled code."""
         store, basis = self.store, self.basis
-        slot = store.open_one(task, key)
+        slot = self._open([task], [key]).item() if self.settings.recode else store.open_one(task, key)
         tables = store.tables
         place, extents = (store.place_one(slot, len(y)), store.extents) if store.has_rows else (0, NO_EXTENTS)
         code = self._step(
@@ -54,7 +71,7 @@ class EllaModel:
             store.drop_rows(slot)
 
     def learn_rows(self, rows: Design, decay: float, threads: int, clock: np.ndarray) -> None:
-        slots = self.store.open_many(rows.groups.ids, rows.groups.keys)
+        slots = self._open(rows.groups.ids, rows.groups.keys)
         stream = self.summarizer.stream(self.store, slots, rows, decay, threads, clock)
         with contextlib.closing(stream):
             self._learn_staged(stream, slots, rows.groups.ids, clock)
@@ -63,7 +80,7 @@ class EllaModel:
 
     def learn_records(self, records: np.ndarray, ids: list[Any], keys: list[Any]) -> None:
         """Learn finished records. They replace any earlier ones, and those tasks' rows."""
-        slots = self.store.open_many(ids, keys)
+        slots = self._open(ids, keys)
         if self.store.has_rows:
             self.store.release_rows(slots)
         self._learn_staged([(slice(0, len(ids)), records)], slots, ids, NO_INTEGERS)
@@ -96,7 +113,9 @@ class EllaModel:
         return functools.partial(score_codes, self.store.table("codes"), pad_basis(self.L(), self.schema.features))
 
     def blank(self, schema: Schema) -> "EllaModel":
-        return EllaModel(self.settings, schema, self.classes, self.seed, self.basis.solver)
+        model = EllaModel(self.settings, schema, self.classes, self.seed, self.basis.solver)
+        model.look_at = self.look_at
+        return model
 
     def _rebuild(self) -> None:
         """Derive the shared state from the records and codes alone. Only counts carry over."""

@@ -21,10 +21,12 @@ class Settings:
     init: str = "tasks"
     refresh: float = 0.0
     keep_rows: bool = True
+    recode: int = 0
 
     def __post_init__(self) -> None:
         vars(self).update(
             k=check_integer("k", self.k, 1),
+            recode=check_integer("recode", self.recode, 0),
             learner=check_learner(self.learner),
             solver=check_choice("solver", self.solver, ("auto", "cholesky", "cg", "eigen")),
             init=check_choice("init", self.init, ("tasks", "random")),
@@ -36,4 +38,5 @@ class Settings:
         """In the order of `kernels.state`."""
         sizes = [features, features + self.fit_intercept, self.k]
         penalties = [self.mu, self.lam, self.ridge]
-        return np.array([*sizes, *penalties, self.refresh, self.init == "random", seed, self.keep_rows], np.float64)
+        options = [self.refresh, self.init == "random", seed, self.keep_rows, min(self.recode, 2**31)]
+        return np.array([*sizes, *penalties, *options], np.float64)

@@ -6,14 +6,15 @@ import numpy as np
 
 from .._input.checks import NO_NUMBERS, check_finite, count_threads, read_numbers, read_weights
 from .._input.design import check_has_rows
-from .._input.labels import check_same_classes, encode_labels, first_classes
+from .._input.labels import check_same_classes, encode_labels, first_classes, label_positions
 from .._input.schema import Schema, read_cells
 from .._runtime.errors import UnknownTaskError
 from .._runtime.threads import row_chunks, run_all
-from .model import Model, locked
+from .model import locked
+from .parameters import Parameterized
 
 
-class Predictor(Model):
+class Predictor(Parameterized):
     """A state here also has `classes`, `thetas()` and `scorer()`.
 
     `scorer()` gives a function of (X, slots, out) that returns False if X is not finite.
@@ -75,6 +76,22 @@ class Predictor(Model):
         if classes is not None:
             return classes[(scores > 0).astype(np.intp)]
         return scores if isinstance(self.learner, str) else np.asarray(self.learner.predict(scores))
+
+    def score(self, X: Any, y: Any, task: Any, *, sample_weight: Any = None) -> float:
+        """R² over all rows, or for classes the share of rows that are labelled right."""
+        scores, classes = self._scores(X, task)
+        weights = read_weights(sample_weight, len(scores))
+        shares = weights / weights.max() if len(weights) else None
+        if classes is not None:
+            return float(np.average(label_positions(y, classes, len(scores)) == (scores > 0), weights=shares))
+        y = read_numbers(y, "y", len(scores))
+        check_finite(y, "y")
+        if not isinstance(self.learner, str):
+            scores = read_numbers(self.learner.predict(scores), "the learner's predict", len(y))
+        error = np.average((y - scores) ** 2, weights=shares)
+        y = y - y[0 if shares is None else shares.argmax()]  # so that a constant y has no variance by rounding
+        variance = np.average((y - np.average(y, weights=shares)) ** 2, weights=shares)
+        return float(1 - error / variance if variance else error == 0)
 
     def predict_proba(self, X: Any, task: Any) -> np.ndarray:
         """The probability of each of `classes_`, as (rows, 2). Only for the logistic learner."""

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import inspect
 import math
 from collections.abc import Callable
 from typing import Any, Self
@@ -96,18 +95,14 @@ class Baseline(Predictor):
     def _fit(self, rows: Design, schema: Schema, classes: np.ndarray | None) -> Fit:
         raise NotImplementedError
 
-    @classmethod
-    @functools.cache
-    def _defaults(cls) -> dict[str, Any]:
-        _, *settings = inspect.signature(cls.__init__).parameters.values()
-        return {setting.name: setting.default for setting in settings}
-
     def __setattr__(self, name: str, value: Any) -> None:
         if name in vars(self) and name in self._defaults():
-            raise AttributeError(f"{name} is fixed when {type(self).__name__} is made: make a new one")
+            raise AttributeError(
+                f"{name} is fixed when {type(self).__name__} is made: make a new one, or call set_params"
+            )
         super().__setattr__(name, value)
 
     def __repr__(self) -> str:
-        values = {name: getattr(self, name) for name in self._defaults()}
+        values = self.get_params(deep=False)
         changed = [f"{name}={value!r}" for name, value in values.items() if value != self._defaults()[name]]
         return f"{type(self).__name__}({', '.join(changed)}){self._summary_of_state()}"

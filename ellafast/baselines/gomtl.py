@@ -48,6 +48,8 @@ class GOMTL(Baseline):
     array([7.])
     """
 
+    _keep_the_fit = frozenset({"tol", "max_iter", "warm_start"})
+
     def __init__(
         self,
         k: int = 5,

@@ -21,6 +21,7 @@ from .state import (
     PENDING,
     RANDOM_INIT,
     REBUILDS,
+    RECODE,
     REFRESH,
     SEED,
     TASKS,
@@ -29,6 +30,7 @@ from .state import (
     open_state,
 )
 from .summary import quadratic, single_task_fit
+from .turns import first_turn
 
 
 @inline_kernel
@@ -116,6 +118,30 @@ def learning(solve_basis: Callable[..., int], track: Callable[..., None]) -> Cal
     """`track` follows each change of A, for a solver that keeps a decomposition."""
 
     @kernel
+    def recode(state: SharedState, settings: VectorIn, records: Matrix, codes: Matrix, slot: int, work: Vector) -> None:
+        """Encode a few earlier tasks again on today's basis, but not the one in `slot`, whose own turn follows."""
+        (k, d), count = state.L.shape, int(state.counters[TASKS])
+        D, work = take(work, triangle(d))
+        g, work = take(work, d)
+        s, work = take(work, k)
+        first = first_turn(int(state.counters[UPDATES]), count)
+        between_checks = 1 + int(CHECK_EVERY / (4 * state.sums.blocks.size + d * len(state.memory) + 5000))
+        for turn in range(min(int(settings[RECODE]), count)):
+            t = (first + turn) % count
+            if t != slot:
+                quadratic(records[t], settings, D, g)
+                encode(state.L, D, g, settings[MU], s, work)
+                # The new terms go in first, so that a component is cleared only if the task has really left it.
+                add_task(state.sums, s, s[:0], D, g)
+                _count_users(state, s, 1.0)
+                track(state.memory, s, D, d, 1.0, work)
+                _withdraw(state, codes[t], D, g)
+                track(state.memory, codes[t], D, d, -1.0, work)
+                copy(s, codes[t])
+            if (turn + 1) % between_checks == 0:
+                check_interrupt()
+
+    @kernel
     def learn(
         new: Vector,
         slot: int,
@@ -133,7 +159,10 @@ def learning(solve_basis: Callable[..., int], track: Callable[..., None]) -> Cal
         state = open_state(shared, settings)
         counters, (k, d) = state.counters, state.L.shape
         record, s = records[slot], codes[slot]
-        replaced = record[KIND] != EMPTY
+        replaced, recodes = record[KIND] != EMPTY, settings[RECODE] > 0.0
+        if recodes:
+            recode(state, settings, records, codes, slot, work)
+            lap(clock, CODE)
         D, work = take(work, triangle(d))
         g, work = take(work, d)
         if replaced:
@@ -156,7 +185,7 @@ def learning(solve_basis: Callable[..., int], track: Callable[..., None]) -> Cal
         counters[PENDING] += 1.0
         due = counters[PENDING] > settings[REFRESH] * counters[TASKS]
         ridge = counters[TASKS] * settings[LAM]
-        if replaced and has_lost_digits(state.sums, ridge):
+        if (replaced or recodes) and has_lost_digits(state.sums, ridge):
             sum_afresh(shared, settings, records, codes, work)
             counters[REBUILDS] += 1.0
             due = True

@@ -8,7 +8,7 @@ from ..._linalg.sums import Sums, cut_sums, sums_shapes
 from ..._store.layout import Layout
 
 # Settings.
-FEATURES, D_SIZE, K_SIZE, MU, LAM, RIDGE, REFRESH, RANDOM_INIT, SEED, KEEP_ROWS = range(10)
+FEATURES, D_SIZE, K_SIZE, MU, LAM, RIDGE, REFRESH, RANDOM_INIT, SEED, KEEP_ROWS, RECODE = range(11)
 # Counters. PENDING updates have not reached the basis; REBUILDS is how often A and b were summed afresh in a step.
 COUNTERS = ("task_count", "pending_updates", "updates", "rebuilds")
 TASKS, PENDING, UPDATES, REBUILDS = range(_COUNT := len(COUNTERS))

@@ -15,7 +15,7 @@ from ..._linalg.dense import copy
 from ..._runtime.status import OK, SUMMARY_ONLY
 from ..._store.records import GIVEN, KIND
 from ..._store.rows import Extents
-from .state import D_SIZE, K_SIZE, PENDING
+from .state import D_SIZE, K_SIZE, PENDING, RECODE
 
 
 @functools.cache
@@ -108,7 +108,7 @@ def learning_stage(learn: Callable[..., int]) -> Callable[..., tuple[int, int]]:
             status = learn(staged[t], slots[t], shared, settings, records, codes, clock, work)
             if status != OK:
                 return status, t
-            effort += (size * size + 5000.0) * (1.0 if shared[PENDING] else 30.0)
+            effort += (size * size + 5000.0) * ((1.0 if shared[PENDING] else 30.0) + settings[RECODE])
             if effort > CHECK_EVERY:
                 effort = 0.0
                 check_interrupt()

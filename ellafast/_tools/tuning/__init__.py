@@ -1,0 +1,1 @@
+"""The parts of `tune`: the grid, the search over it, and the score of one point."""
