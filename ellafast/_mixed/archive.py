@@ -10,6 +10,7 @@ from .._linalg.sums import sums_shapes
 from .._store.index import TaskIndex
 from .._store.layout import SavedArrays
 from .._store.records import KIND, MOMENTS, WEIGHT
+from .curves import Curves
 from .families import FAMILIES
 from .kernels.layout import FREEDOM, Fences, Prior, Scaling, summary_width
 from .model import MixedModel, shared_layout
@@ -26,7 +27,7 @@ def export(model: MixedModel) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         arrays |= {f"effects{h}/{name}": getattr(prior, name) for name in ("ridge", "psi", "basis_covariance")}
         arrays |= {f"effects{h}/{name}": np.array([getattr(prior, name)]) for name in _NUMBERS}
     details = {"family": model.family.name, "keep_rows": model.plan.keep_rows, "seed": model.seed}
-    arrays |= model.store.export()
+    arrays |= model.store.export() | ({} if model.plan.curves is None else model.plan.curves.export())
     if any(model.plan.extras.values()):
         rows, d = arrays["rows"], model.plan.d
         arrays["rows"] = np.hstack([rows[:, : d - 1], rows[:, -2:]])
@@ -63,7 +64,7 @@ def _restore_prior(plan: DataPlan, scaling: Scaling, h: int, saved: SavedArrays)
     prior = Prior(plan.family.traits, scaling, plan.labels[h], basis, ridge, psi, covariance, *numbers)
     positive = (
         (ridge > 0).all()
-        and np.array_equal(np.sign(psi), np.append(~plan.schema.shared_features(), True))
+        and np.array_equal(np.sign(psi), np.append(~plan.shared_features(), True))
         and prior.typical_noise > 0
         and prior.trust > 0
         and prior.typical_rate > 0
@@ -85,9 +86,10 @@ def restore(schema: Schema, classes: Any, index: TaskIndex, details: dict[str, A
         or (schema.exposure is not None and not family.takes_exposure)
     ):
         raise ValueError("its classes do not match its loss")
-    scaling = _restore_scaling(schema.features + 1, saved)
-    fences = Fences(*(saved.take(f"fences/{name}", (schema.features + 1,)) for name in Fences._fields))
-    plan = DataPlan(schema, classes, family, check_flag("keep_rows", details["keep_rows"]))
+    curves = Curves.restored(saved, schema) if "curves/columns" in saved else None
+    plan = DataPlan(schema, classes, family, check_flag("keep_rows", details["keep_rows"]), curves)
+    scaling = _restore_scaling(plan.d, saved)
+    fences = Fences(*(saved.take(f"fences/{name}", (plan.d,)) for name in Fences._fields))
     priors, store = [_restore_prior(plan, scaling, h, saved) for h in range(len(plan.labels))], plan.new_store()
     for h, prior in enumerate(priors):
         store.replace(**{f"summaries{h}": np.zeros((0, summary_width(plan.d, len(prior.basis) - 1)))})

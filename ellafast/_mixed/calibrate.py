@@ -36,16 +36,33 @@ def _start(shards: Shards, h: int, prior: Prior) -> Prior:
     return prior._replace(basis=states[:, THETA:].mean(axis=0, keepdims=True))
 
 
-class _Passes:
-    def __init__(self, shards: Shards, family: Family, priors: list[Prior], refits: list[Refit]) -> None:
+class Passes:
+    def __init__(self, shards: Shards, family: Family, priors: list[Prior], refits: list[Refit], most: int) -> None:
+        self.most, self.done = most, 0
         self.shards, self.family, self.refits = shards, family, refits
         self.priors = [_start(shards, h, prior) for h, prior in enumerate(priors)]
         self.shrinks = [True] * len(priors)  # whether m has a ridge from the evidence
         if family.couples_classes:
             list(shards.map(Shard.couple, priors[0].scaling))
 
-    def improve(self, h: int, done: int, most: int) -> None:
-        """Pass number `done` for linear model h."""
+    def run(self, count: int = 1) -> None:
+        for _ in range(count):
+            self.done += 1
+            for h in range(len(self.priors)):
+                self._improve(h, self.done, self.most)
+
+    def converge(self, tick: Tick) -> None:
+        """A softmax and other terms get further passes if they need them."""
+        losses = []
+        while self.done < MOST_PASSES:
+            self.run()
+            tick((self.done <= PASSES) / PASSES)
+            losses.append(sum(self.shards.map(Shard.class_loss)) if self.family.couples_classes else 0.0)
+            is_steady = np.ptp(losses[-4:]) <= _SETTLED * losses[-1]
+            if self.done >= PASSES and is_steady and all(refit.is_settled for refit in self.refits):
+                break
+
+    def _improve(self, h: int, done: int, most: int) -> None:
         shards, family, prior, taken = self.shards, self.family, self.priors[h], 0.0
         for refit in self.refits if done > 1 else ():
             prior, share = refit.step(h, as_certain(prior))
@@ -70,16 +87,9 @@ class _Passes:
 def learn_priors(
     shards: Shards, family: Family, priors: list[Prior], refits: list[Refit], most: int, tick: Tick
 ) -> list[Prior]:
-    """One a linear model, with up to `most` components. A softmax and other terms get further passes if they need."""
-    passes = _Passes(shards, family, priors, refits)
-    losses = []
-    for done in range(1, MOST_PASSES + 1):
-        for h in range(len(priors)):
-            passes.improve(h, done, most)
-        tick((done <= PASSES) / PASSES)
-        losses.append(sum(shards.map(Shard.class_loss)) if family.couples_classes else 0.0)
-        if done >= PASSES and np.ptp(losses[-4:]) <= _SETTLED * losses[-1] and all(one.is_settled for one in refits):
-            break
+    """One a linear model, with up to `most` components."""
+    passes = Passes(shards, family, priors, refits, most)
+    passes.converge(tick)
     return [
         evidence.tidy_basis(prior, _totals(shards, h, ENCODE, as_certain(prior))) if len(prior.basis) > 1 else prior
         for h, prior in enumerate(passes.priors)

@@ -14,6 +14,7 @@ from .._store.tasks import TaskStore
 from . import sorted_stream, wild
 from .kernels.layout import TaskFits
 from .model import MixedModel
+from .nonlinear.bend import bent
 from .options import Options
 from .rebuild import Draft, calibrated
 from .schedule import signs_of
@@ -49,7 +50,7 @@ def warn_of_wild(
     ids, names, marks = model.store.index.ids, model.schema.source_names(), model.store.table("wild")[:, 0]
     for t in np.flatnonzero(marks[slots]).tolist():
         if design is not None and (
-            found := wild.find_in_rows(design.X, design.y, design.groups, t, model.fences, names)
+            found := wild.find_in_rows(model.plan.features(design.X), design.y, design.groups, t, model.fences, names)
         ):
             return wild.warn_of_task(ids[slots[t]], *found, int((newly != slots[t]).sum()))
     if len(newly):
@@ -66,6 +67,8 @@ def _calibrate(draft: Draft, options: Options, design: Design | None = None, dec
             draft._replace(seen=draft.seen + _weights_of(design).sum()),
         )
     python_lap(options.clock, phase.FIT)
+    if draft.plan.curves is not None and draft.has_all_rows:
+        draft = bent(draft, options)
     model = calibrated(draft, options)
     if len(now_wild := np.flatnonzero(model.store.table("wild"))):
         warn_of_wild(model, np.setdiff1d(now_wild, was_wild), design, slots)
@@ -75,7 +78,7 @@ def _calibrate(draft: Draft, options: Options, design: Design | None = None, dec
 
 def _draft(model: MixedModel, plan: DataPlan, data: TaskStore) -> Draft:
     seen, has_all_rows = model.schedule.seen.item(), not (plan.stand_ins and len(model.store))
-    return Draft(plan.renewed(), model.seed, data, model.copied_terms(), seen, has_all_rows)
+    return Draft(plan.renewed(), model.seed, data, model.copied_terms(plan), seen, has_all_rows)
 
 
 def fit(plan: DataPlan, seed: int, design: Design, options: Options) -> MixedModel:

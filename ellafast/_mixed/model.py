@@ -53,15 +53,15 @@ class MixedModel:
         """Marks the tasks that have a say in what all share."""
         return self.store.table("wild")[:, 0] == 0
 
-    def copied_terms(self) -> dict[str, Term]:
-        return {name: term.copy() for name, term in self.terms.items()}
+    def copied_terms(self, plan: DataPlan | None = None) -> dict[str, Term]:
+        return {name: term.copy((plan or self.plan).schema) for name, term in self.terms.items()}
 
     def with_terms(self, terms: dict[str, Term]) -> "MixedModel":
         return MixedModel(self.plan, self.seed, self.store, self.priors, self.fences, terms)
 
     def on(self, store: TaskStore, plan: DataPlan | None = None) -> "MixedModel":
         """This model on a copy of its store."""
-        return MixedModel(plan or self.plan, self.seed, store, self.priors, self.fences, self.copied_terms())
+        return MixedModel(plan or self.plan, self.seed, store, self.priors, self.fences, self.copied_terms(plan))
 
     def sum_afresh(self) -> None:
         for h, effects in enumerate(self.effects):

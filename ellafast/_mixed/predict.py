@@ -17,7 +17,7 @@ from .wild import first_cell
 
 def score_rows(model: MixedModel, table: Table, slots: np.ndarray, in_full: bool, threads: int) -> list[Posteriors]:
     """One result a linear model. `slots` has one entry a row, or one for all; -1 is a task never seen."""
-    X, scaling, d = table.features, model.scaling, model.plan.d
+    X, scaling, d = model.plan.features(table.features), model.scaling, model.plan.d
     if len(slots) == 1:
         starts, order, parts = np.array([0, len(X)], np.int64), NO_INTEGERS, [slice(0, 1)]
     else:
@@ -46,7 +46,7 @@ def score_rows(model: MixedModel, table: Table, slots: np.ndarray, in_full: bool
         )
         follows.append(out.follows)
     for term in model.terms.values():
-        scores = term.add_to(scores, Query(table, groups.spread(slots), model.store, follows))
+        scores = term.add_to(scores, Query(table, groups.spread(slots), model.store, follows, threads))
     return scores
 
 
@@ -58,7 +58,7 @@ def _noises(prior: Prior, summaries: np.ndarray, slots: np.ndarray) -> tuple[np.
 
 
 def _report_outside(model: MixedModel, X: np.ndarray, slots: np.ndarray) -> None:
-    check_finite(X, "X", names := model.schema.source_names(), advice=True)
+    check_finite(X[:, : model.schema.features], "X", names := model.schema.source_names(), advice=True)
     if cell := first_cell(X, model.fences):
         row, a = cell
         task = f"task {model.store.index.ids[slots[row]]!r}" if slots[row] >= 0 else "a task never seen"

@@ -53,18 +53,20 @@ def _target(plan: DataPlan, store: TaskStore, tame: np.ndarray) -> Target:
     return Target(*map(float, (total, weights @ means / total, weights @ variances / total, grain, exposure)))
 
 
-def _screen(plan: DataPlan, store: TaskStore) -> tuple[list[Prior], Fences, np.ndarray]:
+def screen(plan: DataPlan, store: TaskStore) -> tuple[list[Prior], Fences, np.ndarray]:
     """The priors to start from, the fences, and which tasks are not wild."""
     records, ranges = store.table("records"), store.table("ranges")
     low, high = wild.find_fences(records, ranges)
+    curves = slice(plan.schema.features, -1)  # they are bounded, and a value that matters is wild in its own column
+    low[curves], high[curves] = -wild.FARTHEST, wild.FARTHEST
     tame: Any = ~wild.beyond(ranges, low, high).any(axis=1)
     if 2 * tame.sum() < len(tame):  # many columns, each with a few
         low, high, tame = *wild.open_fences(low)[:2], np.ones(len(tame), bool)
     scaling, slack = find_scaling(records, ranges, tame)
-    scaling = with_mixing(scaling, records, tame, plan.schema.shared_features())
+    scaling = with_mixing(scaling, records, tame, plan.shared_features())
     scaling, noise = plan.family.with_units(scaling, _target(plan, store, tame))
     return (
-        [first_prior(plan.family, label, scaling, noise, plan.schema.shared_features()) for label in plan.labels],
+        [first_prior(plan.family, label, scaling, noise, plan.shared_features()) for label in plan.labels],
         Fences(low, high, slack),
         tame,
     )
@@ -92,7 +94,7 @@ def calibrated(draft: Draft, options: Options, remote: Shards | None = None) -> 
     plan, terms, store = draft.plan, draft.terms, draft.data.alias()
     check_plan(plan, options.max_components)
     count, weights = len(store), store.table("records")[:, WEIGHT]
-    priors, fences, tame = _screen(plan, store)
+    priors, fences, tame = screen(plan, store)
     store.replace(wild=1.0 * ~tame[:, None], **{name: store.table(name).copy() for name in plan.term_tables})
     everyone = sample = remote or plan.shards(store, np.arange(count, dtype=np.int64), options.threads)
     needs_all = any(term.needs_every_task for term in terms.values())

@@ -50,7 +50,10 @@ class MixedReport(Learned):
     def importances(self) -> np.ndarray:
         """For each column of X, the standard deviation of its part of the score, over typical rows and all tasks."""
         model, schema, moments = self.model, self.model.schema, self._moments()
-        columns, variances = np.array([source.column for source in schema.sources()], np.int64), np.zeros(schema.count)
+        columns, variances = (
+            np.array([source.column for source in model.plan.sources()], np.int64),
+            np.zeros(schema.count),
+        )
         within = (moments - np.outer(moments[-1], moments[-1]))[:-1, :-1] * (columns[:, None] == columns)
         for h in range(len(model.effects)):
             slopes = model.scaling.unit * self._describe(h).thetas[:, :-1]
@@ -89,7 +92,9 @@ class MixedReport(Learned):
         return effects, errors
 
     def with_wide(self, values: np.ndarray, of_levels: Any) -> np.ndarray:
-        """Rows of slopes and an intercept, with a slope for each level of a wide category too."""
+        """Rows of slopes and an intercept, without the curves' and with one for each level of a wide category."""
+        if self.model.plan.d - 1 > self.model.schema.features:
+            values = np.hstack([values[:, : self.model.schema.features], values[:, -1:]])
         if not self.model.schema.wide:
             return values
         order = self._order()

@@ -202,6 +202,7 @@ class Shard:
         work, noises = scratch(task_work_size(d, len(prior.basis))), fits.summaries[:, NOISE].copy()
         row_derivatives(self.family.link)(data, prior, fits.states, noises, loss.slopes, loss.curvatures, work)
         linearise(fits.states, fits.summaries, prior, loss, precision, work)
+        self.notes = self.notes | {"noises": noises}
         return loss, precision
 
     def class_loss(self) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 from .._input.checks import NO_INTEGERS, NO_NUMBERS, check_finite
 from .._input.design import Design, gather_rows, raise_for
 from .._input.ids import key_of
-from .._input.schema import Schema, Table
+from .._input.schema import Schema, Source, Table
 from .._linalg.solvers import task_work_size
 from .._runtime.memory import scratch, zeros
 from .._runtime.status import NOT_FINITE
@@ -17,6 +17,7 @@ from .._store.merge import merge_records
 from .._store.records import record_width
 from .._store.rows import COUNT, START, compact_rows
 from .._store.tasks import TaskStore
+from .curves import Curves
 from .families import FAMILIES, Family
 from .kernels.layout import Fences, Scaling, TaskData, TaskFits, stand_in_width
 from .kernels.ranges import merge_amounts
@@ -25,21 +26,27 @@ from .scaling import NOTHING, plain_scaling
 from .shards import LocalShards, Shard
 from .terms.levels import Levels
 from .terms.term import Term
+from .terms.trees import Trees
 from .wild import open_fences
 
 
 class DataPlan:
     """Which tables a model's store has for its tasks' data, and how they are filled and read."""
 
-    def __init__(self, schema: Schema, classes: np.ndarray | None, family: Family, keep_rows: bool) -> None:
-        self.schema, self.classes, self.family, self.keep_rows = schema, classes, family, keep_rows
-        self.d = schema.features + 1
+    def __init__(
+        self, schema: Schema, classes: np.ndarray | None, family: Family, keep_rows: bool, curves: Curves | None = None
+    ) -> None:
+        """A plan with `curves`, even none at all, is nonlinear and has trees too."""
+        self.schema, self.classes, self.family, self.keep_rows, self.curves = schema, classes, family, keep_rows, curves
+        self._curved = NO_INTEGERS if curves is None else curves.positions(schema)
+        self.d = schema.features + len(self._curved) + 1
         # The class that each linear model scores.
         self.labels = [1.0] if classes is None or len(classes) == 2 else [*map(float, range(len(classes)))]
         self.groupings = len(schema.groups) + len(schema.wide)
-        self.needs_rows = family.on_moments is None or self.groupings > 0
+        self.needs_rows = family.on_moments is None or self.groupings > 0 or curves is not None
         # A stored row is the features, these columns, the target and the weight.
         self.extras = {"exposure": int(schema.exposure is not None), "levels": self.groupings}
+        self.extras["trees"] = 0 if curves is None else len(self.labels)
         self.at = dict(zip(self.extras, itertools.accumulate(self.extras.values(), initial=self.d - 1)))
         self.row_width = self.d + 1 + sum(self.extras.values())
         self.exposure_at = self.at["exposure"] if self.extras["exposure"] else -1
@@ -47,11 +54,28 @@ class DataPlan:
         self.widths = {"records": record_width(self.d - 1), "ranges": 2 * self.d, "wild": 1}
         self.widths |= {"amounts": 2} if family.has_grain else {}
         self.term_tables = {"homes": self.groupings + len(self.labels)} if self.groupings else {}
+        self.term_tables |= {} if curves is None else {"tree_codes": 1}
         self.widths |= self.term_tables
         self.widths |= dict.fromkeys(self.stand_ins, stand_in_width(self.d - 1))
 
     def with_schema(self, schema: Schema) -> "DataPlan":
-        return DataPlan(schema, self.classes, self.family, self.keep_rows)
+        return DataPlan(schema, self.classes, self.family, self.keep_rows, self.curves)
+
+    def with_curves(self, curves: Curves) -> "DataPlan":
+        return DataPlan(self.schema, self.classes, self.family, self.keep_rows, curves)
+
+    def sources(self) -> list[Source]:
+        """Of all features: the schema's, and then the curves."""
+        return self.schema.sources() + ([] if self.curves is None else self.curves.sources())
+
+    def shared_features(self) -> np.ndarray:
+        return np.array([source.column in self.schema.shared for source in self.sources()], bool)
+
+    def features(self, X: np.ndarray) -> np.ndarray:
+        """From the schema's, with which X starts."""
+        if self.curves is None or not len(self._curved):
+            return X if X.shape[1] == self.d - 1 else X[:, : self.d - 1].copy()
+        return self.curves.beside(X, self._curved, self.schema.features)
 
     def design(self, table: Table, y: np.ndarray, weights: np.ndarray) -> Design:
         """A call's rows, checked for the family. A row with no exposure says nothing, so it gets no weight."""
@@ -79,7 +103,8 @@ class DataPlan:
 
     def new_terms(self) -> dict[str, Term]:
         """Each under the name of its columns."""
-        return {"levels": Levels.empty(self.schema, len(self.labels))} if self.groupings else {}
+        kinds: dict[str, Any] = {"levels": Levels, "trees": Trees}
+        return {name: kind.empty(self.schema, len(self.labels)) for name, kind in kinds.items() if self.extras[name]}
 
     def take_in(
         self,
@@ -92,20 +117,34 @@ class DataPlan:
         against: tuple[Scaling, Fences] | None = None,
     ) -> float:
         """Add rows to these open tasks. Returns how far they strain the scaling that they are held `against`."""
+        extras = [design.exposures[:, None]] if len(design.exposures) else []
+        extras += [term.columns(design, store, slots) for term in terms.values()]
+        return self.store_rows(
+            store, design._replace(X=self.features(design.X)), extras, slots, decay, threads, against
+        )
+
+    def store_rows(
+        self,
+        store: TaskStore,
+        design: Design,
+        extras: list[np.ndarray],
+        slots: np.ndarray,
+        decay: float,
+        threads: int,
+        against: tuple[Scaling, Fences] | None = None,
+    ) -> float:
+        """`take_in`, for a design with all features, whose other columns are at hand."""
         starts, places, batch = design.groups.starts, store.place_many(slots, design.groups), design.batch
         own = (store.tables[name].array if name in self.widths else NOTHING for name in Tables._fields[:4])
         tables, zero = Tables._make([*own, store.arena.array, store.extents]), np.zeros(self.d)
         scaling, fences = against or (plain_scaling(zero, zero), open_fences(zero))
-
-        extras = [design.exposures[:, None]] if len(design.exposures) else []
-        extras += [term.columns(design, store) for term in terms.values()]
         stored = Stored(np.hstack([design.X, *extras]) if extras else design.X, self.exposure_at)
 
         def take_part(part: slice, work: np.ndarray) -> float:
             arrivals = Arrivals(starts[part.start :], slots[part], places[part], decay, self.family.traits.is_quadratic)
             t, strain = take_in(batch, stored, arrivals, tables, scaling, fences, work)
             if t >= 0:
-                check_finite(design.X, "X", self.schema.source_names(), advice=True)
+                check_finite(design.X[:, : self.schema.features], "X", self.schema.source_names(), advice=True)
                 raise_for(NOT_FINITE, design.groups.ids[part.start + t], {"y": design.y})
             return strain
 

@@ -23,8 +23,8 @@ def _spread(array: np.ndarray, width: int, *positions: np.ndarray) -> np.ndarray
 
 def widened(store: TaskStore, old: DataPlan, new: DataPlan) -> TaskStore:
     """A copy of the tasks' data under a plan with more features."""
-    now, features = {source: at for at, source in enumerate(new.schema.sources())}, new.d - 1
-    moved = np.array([now[source] for source in old.schema.sources()], np.int64)
+    now, features = {source: at for at, source in enumerate(new.sources())}, new.d - 1
+    moved = np.array([now[source] for source in old.sources()], np.int64)
     with_last = np.append(moved, features)
     quadratic = np.concatenate([with_last, features + 1 + _packed_positions(with_last)])
     places = {"records": [np.arange(HEADER), HEADER + quadratic], "ranges": [with_last, features + 1 + with_last]}
@@ -40,7 +40,7 @@ def widened(store: TaskStore, old: DataPlan, new: DataPlan) -> TaskStore:
         rows, extents = store.packed_rows()
         width = wider.arena.array.shape[1]
         wider.take_rows(_spread(rows, width, moved, np.arange(features, width)), extents[:, COUNT])
-    old_sources = set(old.schema.sources())
+    old_sources = set(old.sources())
     for source, a in now.items():
         if source.kind == "number" and source not in old_sources:  # a column that has had only gaps so far
             _set_constant(wider, new, a, new.schema.fills[source.column])

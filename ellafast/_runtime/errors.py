@@ -22,10 +22,10 @@ class InputTypeError(ValueError, TypeError):
     pass
 
 
-def missing_extra(extra: str, error: ImportError) -> ImportError:
+def missing_extra(extra: str, error: ImportError, feature: str = "") -> ImportError:
     return ImportError(
-        f"ellafast.{extra} needs the '{extra}' extra ({error}). Install it with: pip install \"ellafast[{extra}]\", "
-        f'or in a clone: pip install ".[{extra}]"'
+        f"{feature or f'ellafast.{extra}'} needs the '{extra}' extra ({error}). "
+        f'Install it with: pip install "ellafast[{extra}]", or in a clone: pip install ".[{extra}]"'
     )
 
 

@@ -26,8 +26,10 @@ from .._input.design import Design
 from .._input.schema import Roles, Schema, Table, count_rows, read_cells, warn_if_id_names_a_column
 from .._input.weights import WeightSurvey
 from .._mixed import archive, learn
+from .._mixed.curves import NO_CURVES
 from .._mixed.families import FAMILIES, Family, Posteriors
 from .._mixed.model import MixedModel
+from .._mixed.nonlinear.boost import lightgbm
 from .._mixed.options import Options
 from .._mixed.predict import score_rows
 from .._mixed.rebuild import check_plan
@@ -53,6 +55,7 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
     group_columns: Any
     shared_columns: Any
     missing: str
+    nonlinear: bool
     max_components: int
     unknown_task: str
     auto_refine: bool
@@ -102,17 +105,29 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
         if schema.exposure is not None and not family.takes_exposure:
             name = schema.name(schema.exposure)
             raise ValueError(f"exposure_column={name!r} needs loss='poisson' or loss='binomial', not {family.name!r}")
-        plan = DataPlan(schema, classes, family, check_flag("keep_rows", self.keep_rows))
+        plan = DataPlan(
+            schema,
+            classes,
+            family,
+            check_flag("keep_rows", self.keep_rows),
+            NO_CURVES if self._is_nonlinear() else None,
+        )
         check_plan(plan, 0)
         return plan
 
+    def _is_nonlinear(self) -> bool:
+        if check_flag("nonlinear", self.nonlinear):
+            lightgbm()  # to fail now, also where these rows would be too few for trees
+        return self.nonlinear
+
     def _check_unchanged(self, model: MixedModel) -> None:
         plan, family = model.plan, self._family()
-        same_rows = self.keep_rows == plan.keep_rows or (self.keep_rows is True and family.on_moments is not None)
-        if not ((family is plan.family or family.of_classes) and same_rows and plan.schema.has_roles(self._roles())):
+        same_plan = self.keep_rows == plan.keep_rows or (self.keep_rows is True and family.on_moments is not None)
+        same_plan &= self.nonlinear == (plan.curves is not None)
+        if not ((family is plan.family or family.of_classes) and same_plan and plan.schema.has_roles(self._roles())):
             raise ValueError(
-                "loss, keep_rows, missing, group_columns, shared_columns, exposure_column and task_column cannot "
-                "change between calls to partial_fit: call fit"
+                "loss, keep_rows, missing, nonlinear, group_columns, shared_columns, exposure_column and "
+                "task_column cannot change between calls to partial_fit: call fit"
             )
 
     def _read_table(self, model: MixedModel | None, schema: Schema, X: Any, task: Any, warns: bool) -> Table:

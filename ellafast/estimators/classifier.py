@@ -33,6 +33,7 @@ class ELLAClassifier(ClassifierMixin, SelfTuning):
         group_columns: Any = None,
         shared_columns: Any = None,
         missing: str = "error",
+        nonlinear: bool = False,
         max_components: int = 10,
         unknown_task: str = "warn",
         auto_refine: bool = True,
@@ -43,6 +44,7 @@ class ELLAClassifier(ClassifierMixin, SelfTuning):
     ) -> None:
         self.task_column, self.max_components = task_column, max_components
         self.group_columns, self.shared_columns, self.missing = group_columns, shared_columns, missing
+        self.nonlinear = nonlinear
         self.unknown_task, self.auto_refine, self.keep_rows = unknown_task, auto_refine, keep_rows
         self.n_jobs, self.verbose, self.random_state = n_jobs, verbose, random_state
 

@@ -29,6 +29,7 @@ class ELLARegressor(RegressorMixin, SelfTuning):
     group_columns : columns of further ids, crossed or nested. Each level has an effect on the intercept.
     shared_columns : features whose coefficient is the same for all tasks.
     missing : whether a gap in a feature or a grouping is an error ("error") or is learned from ("learn").
+    nonlinear : whether to add smooth curves for each task, and boosted trees that all share. It needs LightGBM.
     max_components : the most shared components; the data may choose fewer.
     unknown_task : a task never seen gets the population's model with a warning ("warn"), silently
         ("population"), or an error ("error").
@@ -55,6 +56,7 @@ class ELLARegressor(RegressorMixin, SelfTuning):
         group_columns: Any = None,
         shared_columns: Any = None,
         missing: str = "error",
+        nonlinear: bool = False,
         max_components: int = 10,
         unknown_task: str = "warn",
         auto_refine: bool = True,
@@ -66,6 +68,7 @@ class ELLARegressor(RegressorMixin, SelfTuning):
         self.task_column, self.loss, self.max_components = task_column, loss, max_components
         self.exposure_column = exposure_column
         self.group_columns, self.shared_columns, self.missing = group_columns, shared_columns, missing
+        self.nonlinear = nonlinear
         self.unknown_task, self.auto_refine, self.keep_rows = unknown_task, auto_refine, keep_rows
         self.n_jobs, self.verbose, self.random_state = n_jobs, verbose, random_state
 

@@ -102,7 +102,7 @@ class Levels(Term):
             store.index = TaskIndex(are_levels=True)
         return cls(stores, len(schema.wide), np.zeros((heads, len(stores))), np.zeros((0, 0)))
 
-    def copy(self) -> Self:
+    def copy(self, schema: Schema) -> Self:
         return type(self)([store.copy() for store in self.stores], self.wide, self.variances.copy(), self.doubt)
 
     @property
@@ -123,7 +123,7 @@ class Levels(Term):
             found.append((ids, keys, kept))
         return found
 
-    def columns(self, design: Design, store: TaskStore) -> np.ndarray:
+    def columns(self, design: Design, store: TaskStore, tasks: np.ndarray) -> np.ndarray:
         columns = np.empty((len(design.y), len(self.stores)))
         for g, (groups, (ids, keys, kept)) in enumerate(zip(design.groupings, self.present(design))):
             slots = np.full(len(groups.keys), -1.0)

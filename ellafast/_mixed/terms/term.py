@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ..._input.design import Design
-from ..._input.schema import Table
+from ..._input.schema import Schema, Table
 from ..._store.layout import SavedArrays
 from ..._store.tasks import TaskStore
 from ..families import Posteriors
@@ -21,6 +21,7 @@ class Query(NamedTuple):
     slots: np.ndarray  # of each row's task, or -1
     store: TaskStore
     follows: list[np.ndarray]  # for each linear model, as in `RowScores`
+    threads: int
 
 
 class Refit:
@@ -44,12 +45,12 @@ class Term(abc.ABC):
     needs_follows = False
 
     @abc.abstractmethod
-    def copy(self) -> Self:
-        """One that a calibration may change."""
+    def copy(self, schema: Schema) -> Self:
+        """One that a calibration may change, for these columns. They may have grown."""
 
     @abc.abstractmethod
-    def columns(self, design: Design, store: TaskStore) -> np.ndarray:
-        """Its columns for new rows. Any change to the term becomes part of the store's."""
+    def columns(self, design: Design, store: TaskStore, tasks: np.ndarray) -> np.ndarray:
+        """Its columns for new rows, whose `tasks` have these slots. A change to the term is undone with the store."""
 
     def merge(self, other: Self) -> None:  # noqa: B027
         """Before any calibration, take in what `columns` told another term."""

@@ -1,0 +1,90 @@
+"""Smooth bends in single columns. They join the features, so a task's curves borrow as its slopes do."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._input.schema import Schema, Source
+from .._store.layout import SavedArrays
+from .kernels.curves import evaluate_curves
+
+KNOTS = 6  # the two ends, and the quintiles between
+_LEAST_VALUES = 13
+
+
+class Curves(NamedTuple):
+    """Further features, each piecewise linear in one column and flat beyond its knots."""
+
+    columns: np.ndarray  # of X, rising
+    knots: np.ndarray  # (curves, KNOTS)
+    values: np.ndarray  # at the knots
+
+    @classmethod
+    def candidates(cls, schema: Schema, features: np.ndarray, weights: np.ndarray) -> "Curves":
+        """For each column of many values, curves that are orthogonal to it, to a constant and to each other."""
+        parts, sources = [NO_CURVES], schema.sources()
+        for a, source in enumerate(sources):
+            gaps = source._replace(kind="gap")
+            present = features[:, sources.index(gaps)] == 0 if gaps in sources else slice(None)
+            if source.kind == "number" and len(np.unique(x := features[present, a])) >= _LEAST_VALUES:
+                knots, values = _bends(x, weights[present])
+                parts.append(
+                    cls(np.full(len(values), source.column, np.int64), np.tile(knots, (len(values), 1)), values)
+                )
+        return cls(*map(np.concatenate, zip(*parts)))
+
+    def select(self, chosen: np.ndarray) -> "Curves":
+        return Curves(*(array[chosen] for array in self))
+
+    def sources(self) -> list[Source]:
+        return [Source(c, j, "curve") for j, c in enumerate(self.columns.tolist())]
+
+    def positions(self, schema: Schema) -> np.ndarray:
+        """Of the feature that each curve reads."""
+        at = {source.column: a for a, source in enumerate(schema.sources()) if source.kind == "number"}
+        return np.array([at[c] for c in self.columns.tolist()], np.int64)
+
+    def beside(self, X: np.ndarray, positions: np.ndarray, width: int) -> np.ndarray:
+        """The first `width` features of X, and then the curves."""
+        out = np.empty((len(X), width + len(positions)))
+        out[:, :width] = X[:, :width]
+        evaluate_curves(X, positions, self.knots, self.values, out)
+        return out
+
+    def export(self) -> dict[str, np.ndarray]:
+        return {f"curves/{name}": array for name, array in self._asdict().items()}
+
+    @classmethod
+    def restored(cls, saved: SavedArrays, schema: Schema) -> "Curves":
+        columns = saved.take("curves/columns", (None,), np.int64)
+        curves = cls(columns, *(saved.take(f"curves/{name}", (len(columns), KNOTS)) for name in cls._fields[1:]))
+        numbers = [source.column for source in schema.sources() if source.kind == "number"]
+        if not (np.isin(columns, numbers).all() and (np.diff(curves.knots) >= 0).all()):
+            raise ValueError("its curves are invalid")
+        return curves
+
+
+NO_CURVES = Curves(np.zeros(0, np.int64), np.zeros((0, KNOTS)), np.zeros((0, KNOTS)))
+
+
+def _bends(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Knots, and the values there of hinges that are turned to their principal axes, the smoothest first."""
+    order = np.argsort(x, kind="stable")
+    x, shares = x[order], weights[order] / weights.sum()
+    inner = x[np.searchsorted(np.cumsum(shares), np.linspace(0, 1, KNOTS)[1:-1] - 1e-9)]
+    if len(np.unique([x[0], *inner, x[-1]])) < KNOTS - 1:  # most rows share a value, so spread the knots over the rest
+        inner = np.quantile(np.unique(x), np.linspace(0, 1, KNOTS)[1:-1], method="nearest")
+    knots = np.array([x[0], *inner, x[-1]])
+
+    def hinges(at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        scaled, corners = (at - x[0]) / (x[-1] - x[0]), (inner - x[0]) / (x[-1] - x[0])
+        return np.column_stack([np.ones(len(at)), scaled]), np.maximum(scaled[:, None] - corners, 0)
+
+    line, bent = hinges(x)
+    linear_part = np.linalg.lstsq((line.T * shares) @ line, (line.T * shares) @ bent, None)[0]
+    bent -= line @ linear_part
+    variances, axes = np.linalg.eigh((bent.T * shares) @ bent)
+    kept = np.flatnonzero(variances > max(1e-9 * variances[-1], 1e-20))[::-1]
+    line, bent = hinges(knots)
+    values = ((bent - line @ linear_part) @ axes[:, kept] / np.sqrt(variances[kept])).T
+    return knots, values * np.where(values[:, :1] < 0, -1.0, 1.0)

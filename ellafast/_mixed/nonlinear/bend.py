@@ -1,0 +1,66 @@
+"""From a draft with all its rows to one with new curves and trees."""
+
+import numpy as np
+
+from ..._store.records import ROWS
+from ..._store.tasks import TaskStore
+from ..options import Options
+from ..rebuild import Draft, screen
+from ..task_data import DataPlan
+from .rows import TaskRows
+from .search import find_bends
+
+SAMPLE_ROWS = 200_000
+
+
+def choose_tasks(plan: DataPlan, store: TaskStore, counts: np.ndarray, seed: int) -> np.ndarray:
+    """Marks whole tasks, none of them wild, with a bounded number of rows. `thinned` bounds a few huge ones."""
+    order = np.random.default_rng(seed).permutation(np.flatnonzero(screen(plan, store)[2]))
+    chosen, sizes = np.zeros(len(counts), bool), np.minimum(counts[order], SAMPLE_ROWS // 100)
+    chosen[order[np.cumsum(sizes) <= SAMPLE_ROWS]] = True
+    return chosen
+
+
+def row_cap(counts: np.ndarray) -> int:
+    """The most rows that any one task may keep, for all to have a bounded number."""
+    rising = np.sort(counts)
+    totals = np.cumsum(rising) - rising  # of the smaller tasks
+    caps = (SAMPLE_ROWS - totals) // np.arange(len(rising), 0, -1)
+    return int(caps[np.argmax(caps < rising)]) if counts.sum() > SAMPLE_ROWS else SAMPLE_ROWS
+
+
+def thinned(rows: TaskRows, cap: int, seed: int) -> TaskRows:
+    if rows.counts.max(initial=0) <= cap:
+        return rows
+    return rows.take_rows(
+        np.concatenate([np.random.default_rng([seed, count]).permutation(count) < cap for count in rows.counts])
+    )
+
+
+def codes_of(chosen: np.ndarray) -> np.ndarray:
+    return (np.cumsum(chosen) * chosen)[:, None].astype(float)
+
+
+def bent(draft: Draft, options: Options) -> Draft:
+    old, rows = draft.data, TaskRows.of(draft.plan, draft.data)
+    chosen = choose_tasks(draft.plan, old, rows.counts, draft.seed)
+    sample, codes = thinned(rows.take_tasks(chosen), row_cap(rows.counts[chosen]), draft.seed), codes_of(chosen)
+    with options.progress() as tick:
+        curves, trees = find_bends(sample, draft.terms, draft.seed, options, tick)
+    plan, scores = draft.plan.with_curves(curves), None
+    if len(trees.forest):
+        parts = np.array_split(np.arange(len(rows.rows)), 1 + len(rows.rows) // SAMPLE_ROWS)
+        each = np.repeat(codes, rows.counts)
+        scores = np.vstack(
+            [trees.forest.score(trees.inputs.of(rows.rows[part], each[part]), options.threads) for part in parts]
+        )
+    store = rows.stored(plan, scores, options.threads)
+    store.index = old.index
+    store.replace(tree_codes=codes)
+    # What the kept rows cannot tell: how many there have been, and how far a wild value has faded.
+    store.table("records")[:, ROWS] = old.table("records")[:, ROWS]
+    own = np.r_[: plan.schema.features, -1]
+    store.table("ranges").reshape(len(store), 2, -1)[:, :, own] = old.table("ranges").reshape(len(old), 2, -1)[
+        :, :, own
+    ]
+    return draft._replace(plan=plan, data=store, terms=draft.terms | {"trees": trees})

@@ -1,0 +1,207 @@
+"""Choosing the curves and growing the trees, on a sample of whole tasks. Held-out rows make every choice."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._linalg.solvers import task_work_size
+from ..._runtime.memory import scratch
+from ..curves import NO_CURVES, Curves
+from ..kernels.curves import weigh_curves
+from ..kernels.layout import Prior, summary_width
+from ..kernels.read import RowGroups, RowScores, predict_scores
+from ..options import Options
+from ..rebuild import Draft, screen
+from ..task_data import DataPlan
+from ..terms.forest import Forest
+from ..terms.term import Term
+from ..terms.tree_inputs import TreeInputs
+from ..terms.trees import Trees
+from ..wild import open_fences
+from .boost import Booster, WithoutTasks, WithTasks, lightgbm
+from .rows import TaskRows
+from .trial import Outcomes, Trial
+
+_LEAST_ROWS, _LEAST_TASKS = 150, 10  # for anything to be held out
+_HELD = 0.2
+_PASSES = 9
+_EVIDENCE = 12.0  # that a column needs for a curve, as a chi-squared over its expectation
+_FREE_EFFORT = 3e8  # multiply-adds of a pass that curves may always take
+_MORE_EFFORT = 2.0  # or else, times those of the linear model
+_RACE = 25  # rounds after which trees with and without the task's id are compared
+_ROWS_FOR_ID = 30  # a task, for the id to be tried
+
+
+class Bends(NamedTuple):
+    curves: Curves
+    trees: Trees
+
+
+class Search:
+    def __init__(
+        self, rows: TaskRows, terms: dict[str, Term], seed: int, options: Options, tick: Callable[[float], Any]
+    ) -> None:
+        self.rows, self.seed, self.most, self.tick = rows, seed, options.max_components, tick
+        self.plan, self.heads = rows.plan, len(rows.plan.labels)
+        self.terms = {name: term for name, term in terms.items() if name != "trees"}
+        self.settings = {"seed": seed % 2**31, "num_threads": options.threads}
+        schema, lots = self.plan.schema, rows.lots(seed)
+        self.inputs = TreeInputs(schema, [c for c, clock in schema.clocks.items() if clock == "date"])
+        # A task keeps the row of its highest lot, so that none is left with no rows.
+        self.is_held = (lots < _HELD) & (lots < np.repeat(np.maximum.reduceat(lots, rows.starts[:-1]), rows.counts))
+        self.learned, self.held = rows.take_rows(~self.is_held), rows.take_rows(self.is_held)
+        self.codes = np.repeat(np.arange(1.0, len(rows.counts) + 1), rows.counts)
+
+    def _trial(self, curves: Curves, holds_out: bool) -> Trial:
+        plan = DataPlan(self.plan.schema, self.plan.classes, self.plan.family, True, curves)
+        store = (self.learned if holds_out else self.rows).stored(plan)
+        draft = Draft(plan, self.seed, store, {name: term.copy(plan.schema) for name, term in self.terms.items()})
+        held = self.held.beside(plan, plan.shard(store, np.arange(len(store), dtype=np.int64))) if holds_out else None
+        return Trial(draft, held, screen(plan, store)[0], self.most, _PASSES)
+
+    def _supported_curves(self, linear: Trial) -> Curves:
+        """Those of the columns with evidence of a bend, shared or each task's own, as far as their cost allows."""
+        schema, rows, d = self.plan.schema, linear.shard.data.rows, linear.draft.plan.d
+        curves = Curves.candidates(schema, self.rows.rows, self.rows.rows[:, -1])
+        candidates, evidence = curves.beside(rows, curves.positions(schema), 0), np.zeros(len(curves.columns))
+        for loss in linear.losses if len(evidence) else ():
+            totals = np.zeros((5, len(evidence)))
+            weigh_curves(loss, candidates, linear.scaling, totals, scratch((len(evidence) + 4) * (d + 16)))
+            gradient, information, squared, excess, excess_squared = totals
+            spread = np.maximum(2 * squared, excess_squared - excess**2 / len(loss.thetas)) + 1e-300
+            varying = np.maximum(excess, 0) ** 2 / spread * ~np.isin(curves.columns, schema.shared)
+            evidence += (
+                np.maximum(
+                    gradient**2 / np.maximum(information, information + excess + 1e-300) - 1,
+                    gradient**2 / (information + 1e-300) / 4 - 1,
+                )
+                + varying
+                - 0.5
+            )
+        by_column = np.bincount(curves.columns, evidence, schema.count)
+
+        def effort(width: np.ndarray) -> np.ndarray:
+            return self.heads * width**2 * (len(rows) + 4.0 * len(linear.shard.slots) * width)
+
+        strongest = np.argsort(-by_column, kind="stable")
+        widths = d + np.cumsum(np.bincount(curves.columns, minlength=schema.count)[strongest])
+        affordable = effort(widths) <= max(_FREE_EFFORT, _MORE_EFFORT * effort(np.array(d)))
+        return curves.select(
+            np.isin(curves.columns, strongest[affordable & (by_column[strongest] > _EVIDENCE * np.sqrt(self.heads))])
+        )
+
+    def _data(self, marks: Any, with_id: bool, reference: Any = None) -> Any:
+        inputs = self.inputs.of(self.rows.rows[marks], self.codes[marks] if with_id else 0.0)
+        categories = [*self.inputs.categories, self.inputs.task_at]
+        settings = {
+            "verbose": -1,
+            "feature_pre_filter": False,
+            "seed": self.settings["seed"],
+            "num_threads": self.settings["num_threads"],
+        }
+        return lightgbm().Dataset(
+            inputs, np.zeros(len(inputs)), reference, categorical_feature=categories, params=settings
+        )
+
+    def _booster(self, objective: Any, is_held: np.ndarray | None, with_id: bool) -> Booster:
+        data = self._data(slice(None) if is_held is None else ~is_held, with_id)
+        held = None if is_held is None else self._data(is_held, with_id, data)
+        return Booster(objective, data, held, self.heads, self.settings)
+
+    def _stopped(self, trial: Trial) -> tuple[int, bool, float]:
+        """The number of rounds, whether they see the task's id, and how much too small they make the noise seem."""
+        least, start = _least_gain(trial.outcomes[1], trial.held_scores()), trial.optimism()
+        racers = {False: self._booster(WithTasks(trial), self.is_held, False)}
+        if len(self.rows.counts) > 1 and self.rows.counts.mean() >= _ROWS_FOR_ID:
+            racers[True] = self._booster(WithTasks(trial.fork()), self.is_held, True)
+        for racer in racers.values():
+            racer.grow_while_it_helps(0.2 * least, _RACE)
+        with_id = min(racers, key=lambda with_id: min(racers[with_id].losses) + with_id * 0.5 * least)
+        booster: Any = racers[with_id]
+        booster.grow_while_it_helps(0.2 * least)
+        if not booster.losses[0] - booster.losses[booster.best] > least:
+            return 0, False, 1.0
+        optimisms = {0: start} | booster.objective.optimisms | {booster.rounds: booster.objective.trial.optimism()}
+        return (
+            booster.best,
+            with_id,
+            max(float(np.interp(booster.best, list(optimisms), list(optimisms.values()))) / start, 1.0),
+        )
+
+    def _newcomers(self, trial: Trial, forest: Forest) -> Forest:
+        """Trees on top of the model of a task never seen, stopped on held-out tasks."""
+        count, rows, plan = len(self.rows.counts), self.rows.rows, trial.draft.plan
+        if count < _LEAST_TASKS:
+            return Forest.empty(self.heads)
+        shard, unit = self.rows.beside(plan, trial.shard), trial.scaling.unit
+        trial.attach(shard)
+        base, stretch = (np.array(part) for part in zip(*(_unseen(plan, rows, prior) for prior in trial.passes.priors)))
+        base += forest.score(self.inputs.of(rows, 0.0)).T / unit + [
+            trial.other_terms(shard, h) + np.zeros(len(rows)) for h in range(self.heads)
+        ]
+
+        def part(marks: Any) -> tuple[Outcomes, np.ndarray, np.ndarray]:
+            return (
+                Outcomes.of(plan.family, trial.scaling, shard.data.rows[marks], plan.exposure_at),
+                base[:, marks],
+                stretch[:, marks],
+            )
+
+        is_held = np.repeat(np.random.default_rng(self.seed).permutation(count) < 0.25 * count, self.rows.counts)
+        parts = [part(~is_held), part(is_held)]
+        booster, least = (
+            self._booster(WithoutTasks(parts), is_held, False),
+            _least_gain(parts[1][0], parts[1][1] * parts[1][2]),
+        )
+        booster.grow_while_it_helps(0.5 * least)
+        if not booster.losses[0] - booster.losses[booster.best] > 3 * least:
+            return Forest.empty(self.heads)
+        return self._booster(WithoutTasks([part(slice(None))]), None, False).forest(booster.best, unit)
+
+    def run(self) -> Bends:
+        trial, curves = self._trial(NO_CURVES, True), NO_CURVES
+        self.tick(0.1)
+        if len((supported := self._supported_curves(trial)).columns):
+            curved = self._trial(supported, True)
+            if curved.held_loss() < trial.held_loss():
+                trial, curves = curved, supported
+        self.tick(0.1)
+        rounds, with_id, widening = self._stopped(trial.fork())
+        self.tick(0.35)
+        forest = Forest.empty(self.heads)
+        if rounds:
+            trial = self._trial(curves, False)
+            forest = self._booster(WithTasks(trial), None, with_id).forest(round(1.1 * rounds), trial.scaling.unit)
+        self.tick(0.3)
+        trees = Trees(self.inputs, forest, self._newcomers(trial, forest), widening)
+        self.tick(0.15)
+        return Bends(curves, trees)
+
+
+def _unseen(plan: DataPlan, rows: np.ndarray, prior: Prior) -> tuple[np.ndarray, np.ndarray]:
+    """The standardised scores of a task never seen, and what its uncertainty stretches them by."""
+    out, k = RowScores(np.empty(len(rows)), np.zeros(len(rows) * prior.traits.blurs), np.empty(0)), len(prior.basis) - 1
+    everything = RowGroups(*(np.array(part, np.int64) for part in ([-1], [0, len(rows)], [])))
+    summaries, work = np.empty((0, summary_width(plan.d, k))), scratch(task_work_size(plan.d, k))
+    predict_scores(plan.features(rows), everything, summaries, prior, open_fences(np.zeros(plan.d)), out, work)
+    return out.means, 1 / np.sqrt(1 + np.pi * out.variances / 8) if prior.traits.blurs else np.ones(len(rows))
+
+
+def _least_gain(outcomes: Outcomes, scores: np.ndarray) -> float:
+    """A worthwhile gain in held-out loss: what fitting two numbers to these rows would give, or a thousandth."""
+    _, slopes, curvatures = outcomes.derivatives(scores)
+    dispersion = (slopes**2 / outcomes.weights).sum() / (curvatures.sum() + 1e-300)
+    return float(dispersion * max(1.0, 5e-4 * outcomes.weights.sum()))
+
+
+def find_bends(
+    rows: TaskRows, terms: dict[str, Term], seed: int, options: Options, tick: Callable[[float], Any]
+) -> Bends:
+    """The trees know the rows' tasks by the codes 1, 2, ..."""
+    schema = rows.plan.schema
+    if len(rows.rows) >= _LEAST_ROWS and schema.features:
+        search = Search(rows, terms, seed, options, tick)
+        if len(search.held.rows) >= 0.1 * _LEAST_ROWS:
+            return search.run()
+    return Bends(NO_CURVES, Trees.empty(schema, len(rows.plan.labels)))
