@@ -14,6 +14,7 @@ from scipy.special import digamma, expit, polygamma
 
 PASSES = 15
 BASIS_PASS = 2  # the pass after which L is started; before it, tasks share only m
+MEAN_PASS = 8  # the pass that decides whether m stays shrunk
 FEW_TASKS = 64  # up to here the uncertainty of m and L is worth a second sweep in each pass
 MAX_ROUNDS = 20  # of the streaming step
 MAX_TRUST = 30.0  # most rows' worth of trust in the typical noise
@@ -35,6 +36,9 @@ class Prior:
     coupling: float = 0.0  # τ = (noise / typical) ** coupling
     pooled_dof: float = 0.0  # residual degrees of freedom of all tasks together
     shared_cov: np.ndarray | None = None  # (d, d) uncertainty of m + L·s at a known code; only with few tasks
+    origin: float = 0.0  # counts: the log of their mean, which is added to every score
+    typical_rate: float = 1.0  # counts: the typical noise holds at this rate, and grows with the following power of it
+    rate_power: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,8 @@ class TaskState:
     rss: float = 0.0  # residual sum of squares; Pearson's for counts
     dof: float = 0.0  # residual degrees of freedom
     blur: float = 0.0  # logistic: posterior variance of x·θ, averaged over the rows
+    rate: float = 0.0  # counts: their fitted mean
+    telling: float = 1.0  # counts: what a degree of freedom is worth for the noise, beside one of normal residuals
 
 
 @dataclass(frozen=True)
@@ -70,14 +76,14 @@ class Posterior:
 # One task
 
 
-def first_state(task, family):
+def first_state(task, prior):
     """Zero slopes and the task's own level, so that even huge counts start near their answer."""
     X, y, weight = task
     theta, total, rows = np.zeros(X.shape[1]), weight @ y, weight.sum()
-    if family == "logistic":
+    if prior.family == "logistic":
         theta[-1] = np.log((total + 0.5) / (rows - total + 0.5))
-    elif family == "poisson":
-        theta[-1] = np.log((total + 0.5) / (rows + 0.5))
+    elif prior.family == "poisson":
+        theta[-1] = np.log((total / prior.typical + 0.5) / (rows * np.exp(prior.origin) / prior.typical + 0.5))
     return TaskState(theta)
 
 
@@ -85,12 +91,14 @@ def task_noise(state, prior):
     """The posterior mode of the log noise. An inverse-gamma prior would inflate small tasks beside large ones."""
     if prior.family == "logistic":
         return 1.0
-    rss = state.rss / prior.typical
-    z = np.log((rss + prior.trust) / (state.dof + prior.trust))
+    least = 1.0 if prior.family == "poisson" else MIN_NOISE
+    typical = max(prior.typical * ((state.rate / prior.typical_rate) ** prior.rate_power if state.rate else 1), least)
+    rss, dof = state.telling * state.rss / typical, state.telling * state.dof
+    z = np.log((rss + prior.trust) / (dof + prior.trust))
     for _ in range(5):
         scaled = rss * np.exp(-z)
-        z += np.clip((scaled - state.dof - prior.trust * z) / (scaled + prior.trust), -2, 2)
-    return max(prior.typical * np.exp(z), 1.0 if prior.family == "poisson" else MIN_NOISE)
+        z += np.clip((scaled - dof - prior.trust * z) / (scaled + prior.trust), -2, 2)
+    return max(typical * np.exp(z), least)
 
 
 def flattening(variance):
@@ -115,7 +123,7 @@ def summarise(task, state, prior):
     if prior.family == "gaussian":
         H, h = (X.T * weight) @ X / noise, X.T @ (weight * y) / noise
     else:
-        _, fitted, curvature = link(X @ state.theta, prior.family, state.blur)
+        _, fitted, curvature = link(prior.origin + X @ state.theta, prior.family, state.blur)
         H = (X.T * (weight * curvature)) @ X / noise
         h = X.T @ (weight * (y - fitted)) / noise + H @ state.theta
     tau = (noise / prior.typical) ** prior.coupling
@@ -145,10 +153,10 @@ def encode(summary, prior):
     return Posterior(code, code_cov, private, np.maximum(variance * information, 0), shared + private, cov)
 
 
-def damped_step(task, state, summary, target, family):
+def damped_step(task, state, summary, target, prior):
     """Moves toward `target`, halving until the quadratic overstates the likelihood by less than the step gains."""
     X, _, weight = task
-    f, move = X @ state.theta, X @ (target - state.theta)
+    family, f, move = prior.family, prior.origin + X @ state.theta, X @ (target - state.theta)
     before, fitted, curvature = link(f, family, state.blur)
     bend, t = weight @ (curvature * move**2), 1.0
     for _ in range(30):
@@ -160,30 +168,34 @@ def damped_step(task, state, summary, target, family):
     return state.theta + t * (target - state.theta)
 
 
-def next_state(task, state, summary, post, family):
-    X, y, weight = task
+def next_state(task, state, summary, post, prior):
+    (X, y, weight), family = task, prior.family
     used = np.sum(summary.H * post.cov)
     dof = max(weight.sum() - used, 0.0)
     if family == "gaussian":
         least = 1e-6 * weight @ (y - np.average(y, weights=weight)) ** 2 * (weight.sum() < 4 * X.shape[1])
         return TaskState(post.theta, max(weight @ (y - X @ post.theta) ** 2, least), dof)
-    theta = damped_step(task, state, summary, post.theta, family)
+    theta = damped_step(task, state, summary, post.theta, prior)
+    blur = max(used, 0.0) / (summary.H[-1, -1] + 1e-12)
     if family == "logistic":
-        blur = max(used, 0.0) / (summary.H[-1, -1] + 1e-12)
         # A new blur must not move the fitted probabilities, or one-class tasks oscillate.
         return TaskState(theta * flattening(state.blur) / flattening(blur), blur=blur)
-    rate = link(X @ theta, family, 0.0)[1]
+    rate = link(prior.origin + X @ theta, family, 0.0)[1]
+    # A rare event raises its own fitted variance, so each is taken without its row's sway.
+    variance = rate * np.exp(np.clip(blur / summary.noise * (rate - y), -2, 2))
     # The floor keeps one event at a tiny rate from passing for a vast dispersion.
-    return TaskState(theta, weight @ ((y - rate) ** 2 / np.maximum(rate, 0.1)), dof)
+    pearson = weight @ ((y - rate) ** 2 / np.maximum(variance, 0.03 * prior.typical))
+    events = summary.noise * summary.H[-1, -1] / weight.sum()
+    return TaskState(theta, pearson, dof, rate=events, telling=events / (events + prior.typical / 2))
 
 
 def fit_task(task, prior):
     """The streaming step: the summary of a new or revisited task under a fixed prior, and its state."""
-    state = first_state(task, prior.family)
+    state = first_state(task, prior)
     prior = replace(prior, shared_cov=None)  # it predates these rows, and would overcount the freedom they use
     for done in range(1, MAX_ROUNDS + 1):
         summary = summarise(task, state, prior)
-        before, state = state, next_state(task, state, summary, encode(summary, prior), prior.family)
+        before, state = state, next_state(task, state, summary, encode(summary, prior), prior)
         move = state.theta - before.theta
         # A Gaussian summary does not depend on θ, so only its noise has to settle.
         arrived = prior.family == "gaussian" or (done > 1 and move @ summary.H @ move < 0.05)
@@ -214,7 +226,22 @@ def solve_basis(A, b, prior):
     return replace(prior, mean=columns[0], basis=columns[1:].T)
 
 
-def update_basis(summaries, posts, prior):
+def scepticism(states):
+    """A few rare events are easily taken for a pattern, so among sparse counts an effect must earn its size."""
+    return 20 * (1 - np.mean([state.telling for state in states])) ** 2
+
+
+def is_worth_shrinking(tasks, states, summaries, prior):
+    """Whether the ridge on m's slopes saves enough degrees of freedom for each row."""
+    d = len(prior.mean)
+    if d == 1 or (d <= 3 and len(tasks) > 1):
+        return False
+    values = np.linalg.eigvalsh(sum(summary.D for summary in summaries)[:-1, :-1])
+    saved = np.sum(prior.ridges[0] / (prior.ridges[0] + values[values > 1e-9 * values[-1]]))
+    return saved > 2e-3 * sum(task[2].sum() * state.telling for task, state in zip(tasks, states))
+
+
+def update_basis(summaries, posts, states, prior, shrinks_mean):
     """New m, L and ridges, and which columns of L are worth keeping."""
     T, d = len(posts), len(prior.mean)
     A = b = 0
@@ -230,20 +257,24 @@ def update_basis(summaries, posts, prior):
     # A column fitted to few tasks is partly noise. Its uncertainty adds informed / T to the code's precision.
     informed = 1 - (ridge_diagonal(prior) * np.concatenate([np.diag(cov) for cov in covs])).reshape(-1, d)
     scale = scale / (1 + informed[1:].sum(axis=1) / T)
+    if not shrinks_mean:  # the codes' mean moves into m
+        prior = replace(prior, mean=prior.mean + prior.basis @ np.mean([post.code for post in posts], axis=0))
     L = prior.basis * np.sqrt(scale)
     covs[1:] *= scale[:, None, None]
 
     mean_ridge = (informed[0, :-1].sum() + 0.5) / (prior.mean[:-1] @ prior.mean[:-1] + 0.25 / d)
+    mean_ridge = mean_ridge + scepticism(states) if shrinks_mean else INTERCEPT_RIDGE[prior.family]
     ridges = np.r_[mean_ridge, d / (np.sum(L**2, axis=0) + np.trace(covs[1:], axis1=1, axis2=2))]
     shared_cov = covs.sum(axis=0) if T <= FEW_TASKS else None
     keep = np.diag(L.T @ A[:d, :d] @ L) / T > MIN_SIGNAL
     return replace(prior, basis=L, ridges=ridges, shared_cov=shared_cov), keep
 
 
-def update_psi(summaries, posts):
+def update_psi(summaries, posts, states, prior):
     T, d = len(posts), len(posts[0].theta)
     power = sum(post.private**2 / summary.tau for summary, post in zip(summaries, posts))
     informed = sum(post.informed for post in posts)
+    informed = informed + scepticism(states) * np.sqrt(prior.psi) * np.r_[np.ones(d - 1), 0.25]
     doubt = 1 / T**2  # keeps ψ near its start where a task or two cannot tell it from m
     pool = 0.5 + 30 / T  # few tasks cannot tell the slopes' variances apart, so they lean on a common one
     common = (power[:-1].sum() + doubt / d) / (informed[:-1].sum() + doubt)
@@ -251,28 +282,48 @@ def update_psi(summaries, posts):
     return np.clip(np.r_[slopes, (power[-1] + doubt / 2) / (informed[-1] + doubt)], *PSI_RANGE)
 
 
-def update_coupling(summaries, posts, prior):
+def update_coupling(summaries, posts, states, prior):
     """One scoring step on whether noisier tasks also stray further: at 1, a task is a scaled copy of the others."""
     z = np.log([summary.noise / prior.typical for summary in summaries])
     seen = np.array([post.private**2 @ (1 / prior.psi) / summary.tau for summary, post in zip(summaries, posts)])
     expected = np.array([post.informed.sum() for post in posts])
     seen *= expected.sum() / (seen.sum() + 1e-100)  # the overall level is ψ's business
-    score = z @ (seen - expected) - 8 * (prior.coupling - 0.5)
+    # A task's noise comes from the same residuals as its ε, so its uncertainty is averaged over.
+    settled = np.array([post.informed @ post.informed for post in posts]) / (expected + 1e-100)
+    unsure = (1 - (1 - prior.coupling) * settled) / (np.array([state.dof for state in states]) + prior.trust)
+    score = z @ (seen - expected) - unsure @ seen - 8 * (prior.coupling - 0.5)
     return float(np.clip(prior.coupling + score / (z**2 @ (seen + expected) / 2 + 8), 0, 1))
+
+
+def update_rate_power(states, prior):
+    """Whether larger counts are also more dispersed. Gives each task's factor on the typical noise too."""
+    rss, dof, rate, telling = np.array([(one.rss, one.dof, one.rate, one.telling) for one in states]).T
+    middle = np.exp(np.average(np.log(rate), weights=telling * dof))
+
+    def cost(power):
+        factors = (rate / middle) ** power
+        noises = np.maximum(factors * (telling @ (rss / factors)) / (telling @ dof), 1)
+        return telling @ (dof * np.log(noises) + rss / noises) + 6 * np.sqrt(power)
+
+    power = min(np.linspace(0, 1, 6), key=cost)
+    factors = np.maximum((rate / middle) ** power, 1 / prior.typical) if power else 1.0
+    return replace(prior, typical_rate=middle, rate_power=power), factors
 
 
 def update_noise_prior(tasks, states, prior):
     stuck = [prior.family == "gaussian" and weight.sum() >= 5 and np.ptp(y) == 0 for _, y, weight in tasks]
     states = states if all(stuck) else [state for state, left_out in zip(states, stuck) if not left_out]
-    rss, dof = np.array([(state.rss, state.dof) for state in states]).T
+    rss, dof, telling = np.array([(state.rss, state.dof, state.telling) for state in states]).T
     if prior.family == "gaussian":
         # Holds the noise off zero while the rows can be interpolated, yet fades with it, so it sets no floor.
         nudge = 0.1 * prior.typical
         typical = max((rss.sum() + nudge) / (dof.sum() + 2 * nudge), MIN_NOISE)
     else:
-        typical = max((rss.sum() + 1) / (dof.sum() + 1), 1.0)
+        prior, factors = update_rate_power(states, prior)
+        rss = rss / factors
+        typical = max((rss.sum() + prior.typical) / (dof.sum() + 1), 1.0)
         rss = np.maximum(rss, dof)  # counts are never taken to be steadier than Poisson
-    trust = MAX_TRUST
+    trust, pooled_dof, rss, dof = MAX_TRUST, dof.sum(), telling * rss, telling * dof
     usable = (dof > 2) & (rss > 1e-8 * prior.typical)
     if usable.sum() >= 2:  # DerSimonian and Laird's estimate of how far the true log variances spread
         half = dof[usable] / 2
@@ -281,7 +332,7 @@ def update_noise_prior(tasks, states, prior):
         spread = excess / (w.sum() - w @ w / w.sum())
         if spread > 2 / MAX_TRUST:
             typical, trust = max(np.exp(logs.mean()), MIN_NOISE), 2 / spread
-    return replace(prior, typical=typical, trust=trust, pooled_dof=dof.sum())
+    return replace(prior, typical=typical, trust=trust, pooled_dof=pooled_dof)
 
 
 def start_basis(states, prior, max_components):
@@ -316,30 +367,40 @@ def rotate(prior, codes):
 def calibrate(tasks, family, max_components=10, passes=PASSES):
     """Returns the prior, and each task's summary and state. `encode(summary, prior)` gives a task's posterior."""
     T, d = len(tasks), tasks[0][0].shape[1]
-    states = [first_state(task, family) for task in tasks]
-    gaussian = family == "gaussian"
+    gaussian, origin, typical, shrinks_mean = family == "gaussian", 0.0, 1.0, True
+    if family == "poisson":  # whole counts, whose grain is 1
+        rows, events = sum(weight.sum() for *_, weight in tasks), sum(weight @ y for _, y, weight in tasks)
+        within = sum(weight @ (y - np.average(y, weights=weight)) ** 2 for _, y, weight in tasks)
+        origin, typical = np.log((events + 0.5) / rows), max(within / events, 1.0)
     prior = Prior(
         family,
-        mean=sum(state.theta for state in states) / T,
+        mean=np.zeros(d),
         basis=np.zeros((d, 0)),
         psi=np.r_[np.full(d - 1, 1 / d), 0.5],
         ridges=np.array([float(d)]),
-        typical=0.5 if gaussian else 1.0,
+        typical=0.5 if gaussian else typical,
         coupling=0.5 if gaussian else 0.0,
+        origin=origin,
     )
+    states = [first_state(task, prior) for task in tasks]
+    prior = replace(prior, mean=sum(state.theta for state in states) / T)
     for done in range(1, passes + 1):
         summaries = [summarise(task, state, prior) for task, state in zip(tasks, states)]
         posts = [encode(summary, replace(prior, shared_cov=None)) for summary in summaries]
-        prior, keep = update_basis(summaries, posts, prior)
+        if T > FEW_TASKS:
+            states = [next_state(*each, prior) for each in zip(tasks, states, summaries, posts)]
+        if done == MEAN_PASS:
+            shrinks_mean = is_worth_shrinking(tasks, states, summaries, prior)
+        prior, keep = update_basis(summaries, posts, states, prior, shrinks_mean)
         if T <= FEW_TASKS:  # the correction nearly cancels W, so it must come from these very summaries
             posts = [encode(summary, prior) for summary in summaries]
-        states = [next_state(*each, family) for each in zip(tasks, states, summaries, posts)]
+            states = [next_state(*each, prior) for each in zip(tasks, states, summaries, posts)]
         prior = replace(
             prior,
             basis=prior.basis[:, keep],
             ridges=prior.ridges[np.r_[True, keep]],
-            psi=update_psi(summaries, posts),
-            coupling=update_coupling(summaries, posts, prior) if gaussian else 0.0,
+            psi=update_psi(summaries, posts, states, prior),
+            coupling=update_coupling(summaries, posts, states, prior) if gaussian else 0.0,
         )
         if family != "logistic":
             prior = update_noise_prior(tasks, states, prior)
@@ -363,7 +424,7 @@ def calibrate(tasks, family, max_components=10, passes=PASSES):
 def linear_predictor(X, summary, prior):
     """The posterior mean and variance of x·θ for each row."""
     post = encode(summary, prior)
-    return X @ post.theta, np.maximum(np.sum(X @ post.cov * X, axis=1), 0)
+    return prior.origin + X @ post.theta, np.maximum(np.sum(X @ post.cov * X, axis=1), 0)
 
 
 def predict(X, summary, prior):
