@@ -17,9 +17,9 @@ def calibrations(monkeypatch):
     """The number of tasks at each."""
     sizes, calibrated = [], learn.calibrated
 
-    def counted(plan, seed, data, *rest):
-        sizes.append(len(data))
-        return calibrated(plan, seed, data, *rest)
+    def counted(draft, *rest):
+        sizes.append(len(draft.data))
+        return calibrated(draft, *rest)
 
     monkeypatch.setattr(learn, "calibrated", counted)
     return sizes

@@ -34,8 +34,13 @@ def _watch_first_mixture(y: np.ndarray, added: np.ndarray, earlier: np.ndarray) 
     """A stream in a few large calls has no later call of one class, only a first."""
     known = earlier[:, 0] > 0
     weights, means, variances = earlier[known].T
-    if not known.any() or variances.max() > 1e-12 or np.ptp(means) > 1e-6:
+    if not known.any():
         return
-    others = np.count_nonzero(np.abs(y - means[0]) > 0.5) - added[~known].sum()
+    low, high = math.floor(means.min() + 1e-6), math.ceil(means.max() - 1e-6)
+    # The mean of (y - low)(y - high) is zero only if y takes no value but these.
+    if high > low + 1 or (variances + (means - low) * (means - high)).max() > 1e-9:
+        return
+    others = np.count_nonzero((y < low) | (y > high)) - added[~known].sum()
     if others * math.log1p(weights.sum() / added[known].sum()) > _UNLIKELY:
-        warn(f"these tasks' earlier rows were all of one class, and {others:,} of their new rows are not. {_ADVICE}")
+        seen = "one class" if low == high else "two classes"
+        warn(f"these tasks' earlier rows were all of {seen}, and {others:,} of their new rows are not. {_ADVICE}")
