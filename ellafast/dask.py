@@ -118,7 +118,8 @@ def fit(model: AnyModel, frame: Any, *, y: Any, task: Any, sample_weight: Any = 
     """`model.fit` on a Dask DataFrame, whose columns other than `y`, `task` and `sample_weight` are X.
 
     A task's rows may span partitions. The model is an ordinary one that holds no rows, so for
-    classes, counts or your own learner it must have `keep_rows=False`.
+    classes, counts or your own learner it must have `keep_rows=False`. With groupings, squared error goes on as if
+    it had that too.
     """
     own: Any = model
     others = {"y": y, "task": task} | ({} if sample_weight is None else {"sample_weight": sample_weight})
@@ -146,7 +147,7 @@ def fit(model: AnyModel, frame: Any, *, y: Any, task: Any, sample_weight: Any = 
 
 
 def predict(model: Any, frame: Any, *, task: Any) -> Any:
-    """`model.predict` on each partition, as a lazy Dask Series. Schema that the model did not learn are ignored."""
+    """`model.predict` on each partition, as a lazy Dask Series. Columns that the model did not learn are ignored."""
     _check(model, frame, task=task)
     model = copy.deepcopy(model)  # the model as it is now, whenever the result is computed
     state = model._learned()

@@ -108,6 +108,8 @@ def restore(schema: Schema, classes: Any, index: TaskIndex, details: dict[str, A
         raise ValueError("a task's record is invalid")
     if family.of_classes and not np.isin(store.arena.array[:, -2], np.arange(len(classes))).all():
         raise ValueError("a stored row's class is invalid")
+    if plan.exposure_at >= 0 and not (store.arena.array[: store.used, plan.exposure_at] > 0).all():
+        raise ValueError("a stored row's exposure is invalid")
     if not all((model.summaries(h)[:, :FREEDOM] > 0).all() for h in range(len(priors))):
         raise ValueError("a task's noise is invalid")
     return model

@@ -198,7 +198,9 @@ def _step(model: MixedModel, design: Design, decay: float, options: Options, run
 
 
 def forget(model: MixedModel, slot: int, options: Options) -> MixedModel:
-    model = model.on(model.store.copy(without=slot))
+    earlier, model = model.store, model.on(model.store.copy(without=slot))
+    for name, term in model.terms.items():
+        term.forget(earlier.rows_of(slot), model.plan.at[name], model.store)
     model.schedule.shrink_to(len(model.store), model.store.table("records")[:, WEIGHT].sum())
     model.sum_afresh()
     # Forgetting visits every task anyway, and this clears the scaling of it too.

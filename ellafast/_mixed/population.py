@@ -12,7 +12,9 @@ from .prior import MAX_TRUST
 from .report import MixedReport
 from .scaling import in_user_units, unmixed
 from .shards import LocalShards
-from .terms.levels import ROOM, ROWS, Levels, added_doubt, system_of_all_rows
+from .terms.level_fit import added_doubt, system_of_all_rows
+from .terms.level_tables import ROOM, ROWS
+from .terms.levels import Levels
 
 
 def _level_doubt(model: MixedModel, h: int, tame: np.ndarray) -> tuple[np.ndarray, float]:

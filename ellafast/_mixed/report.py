@@ -30,11 +30,14 @@ class MixedReport(Learned):
     model: MixedModel
 
     def _describe(self, h: int, in_full: bool = False, summaries: np.ndarray | None = None) -> _Tasks:
+        terms = self.model.terms if summaries is None else {}
         effects, summaries = self.model.effects[h], self.model.summaries(h) if summaries is None else summaries
         count, d = len(summaries), effects.d
         rest = (np.empty((count, d)), np.empty(count)) if in_full else (NOTHING, NO_NUMBERS)
         out = _Tasks(np.empty((count, d)), np.empty((count, effects.k)), *rest)
         describe_tasks(summaries, effects.prior, *out, effects.work)
+        for term in terms.values():
+            term.adjust(out.thetas, h, self.model.store, effects.prior, effects.work)
         return out
 
     def _standardised_basis(self, h: int) -> np.ndarray:
@@ -87,7 +90,7 @@ class MixedReport(Learned):
         schema, parts = self.model.schema, [np.zeros((2, 0))]
         for g, c in enumerate(schema.wide, len(schema.groups)):
             levels: Any = self.model.terms["levels"]
-            parts.append(np.array(levels.posteriors(g, h))[:, levels.stores[g].index.find_keys(schema.levels[c])])
+            parts.append(np.array(levels.posteriors_of(g, h, schema.levels[c])))
         effects, errors = np.hstack(parts)
         return effects, errors
 

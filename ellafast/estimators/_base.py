@@ -213,6 +213,11 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
             warn(f"{message}: using the population's model")
         return score_rows(model, table, slots, in_full or model.family.traits.blurs, count_threads(self.n_jobs)), model
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing == "learn"
+        return tags
+
     def __sklearn_is_fitted__(self) -> bool:
         return self._state is not None
 

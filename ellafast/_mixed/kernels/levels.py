@@ -1,14 +1,26 @@
-"""The normal equations of the level effects and m, with every task integrated out.
+"""The level effects: their normal equations with m, with every task integrated out, and their part in scores.
 
 `codes` has a column for each grouping: the level's position in the vectors here, or -1 for none.
 """
 
 from typing import NamedTuple
 
-from ..._jit.kernel import IntegerMatrix, Integers, Matrix, Vector, VectorIn, inline_kernel, kernel
+from ..._jit.interrupt import check_interrupt
+from ..._jit.kernel import (
+    IntegerMatrix,
+    Integers,
+    IntegersIn,
+    Matrix,
+    MatrixIn,
+    Vector,
+    VectorIn,
+    inline_kernel,
+    kernel,
+)
 from ..._jit.workspace import cut_matrix, take
 from ..._linalg.dense import add_scaled, dot, fill, multiply_vector
-from .layout import Scaling
+from .layout import Prior, Scaling
+from .posterior import find_posterior, follow_intercept, take_posterior
 from .rows import Linearised, standardise
 
 
@@ -97,3 +109,44 @@ def multiply_levels(
             for g in range(codes.shape[1]):
                 if codes[r, g] >= 0:
                     image[d + codes[r, g]] += left
+
+
+@kernel
+def add_offsets(
+    rows: MatrixIn,
+    starts: IntegersIn,
+    at: int,
+    table: MatrixIn,
+    weight_at: int,
+    effect_at: int,
+    variance: float,
+    scores: Vector,
+    spent: Vector,
+) -> None:
+    """Add one grouping's effects to the rows' scores, and to each task its share of the levels' degrees of freedom.
+
+    Column `at` of a row is its level's row in `table`, where the room stands after the effect.
+    """
+    for t in range(len(spent)):
+        for r in range(starts[t], starts[t + 1]):
+            level, weight = int(rows[r, at]), rows[r, rows.shape[1] - 1]
+            if level >= 0:
+                informed = variance * table[level, effect_at + 1]
+                scores[r] += table[level, effect_at]
+                spent[t] += informed * weight / ((1.0 + informed) * max(table[level, weight_at], weight))
+
+
+@kernel
+def follow_homes(summaries: Matrix, prior: Prior, risen: VectorIn, thetas: Matrix, work: Vector) -> None:
+    """Move each θ as it would go if the offsets of all its task's rows had `risen`."""
+    d = len(prior.psi)
+    post, work = take_posterior(work, d, len(prior.basis) - 1)
+    follow, work = take(work, d)
+    for t in range(len(thetas)):
+        if risen[t]:
+            find_posterior(summaries[t], prior, post, True, work)
+            follow_intercept(summaries[t], prior, post, follow, work)
+            follow[d - 1] -= 1.0
+            add_scaled(risen[t], follow, thetas[t])
+        if t & 255 == 255:
+            check_interrupt()

@@ -68,6 +68,12 @@ class Term(abc.ABC):
     def note_fits(self, shards: Shards, at: int, store: TaskStore, has_all_rows: bool) -> None:  # noqa: B027
         """These tasks' summaries have just been made under the term as it is."""
 
+    def forget(self, rows: np.ndarray, at: int, store: TaskStore) -> None:  # noqa: B027
+        """The task with these stored rows has left the store. Both the term and the store are copies."""
+
+    def adjust(self, thetas: np.ndarray, h: int, store: TaskStore, prior: Prior, work: np.ndarray) -> None:  # noqa: B027
+        """Bring the tasks' θ up to date with how the term has moved since their summaries were made."""
+
     @abc.abstractmethod
     def add_to(self, scores: list[Posteriors], query: Query) -> list[Posteriors]:
         """At prediction."""
