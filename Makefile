@@ -6,7 +6,7 @@ BIN = $(VENV)/bin
 PYTEST = -m pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 ASV = PATH="$(abspath $(BIN)):$$PATH" asv
 
-.PHONY: demo test lint test-bounds test-widths test-oldest test-newest test-3.13 test-long test-install
+.PHONY: demo test lint test-bounds test-widths test-oldest test-newest test-3.13 test-long test-install simulations
 .PHONY: micro bench bench-compare bench-pages bench-smoke smoke-figures smoke-suites figures paper
 .PRECIOUS: $(VENV)/.has-%
 
@@ -45,6 +45,9 @@ test-3.13:
 
 test-long: $(VENV)/.has-test
 	ELLAFAST_KILLS=200 ELLAFAST_REVISITS=1000000 $(BIN)/python -m pytest -k "kills_in_mid_save or many_revisits"
+
+simulations: $(VENV)/.has-test
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.simulations.coverage $(ARGS)
 
 test-install:
 	PYTHON=$(PYTHON) tests/check_install.sh

@@ -10,12 +10,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
+from sklearn.base import clone
 
 import ellafast
 import ellafast.dask
 from ellafast import ELLA, ELLAClassifier, ELLARegressor
 from tests.models import KINDS, for_kinds, same
 from tests.streams import fingerprint
+from tests.tables import World
 
 TOLERANCE = 1e-6
 
@@ -147,3 +149,22 @@ def test_it_survives_the_loss_of_a_worker_in_mid_calibration(client, tmp_path, m
     monkeypatch.setattr(ellafast.dask.RemoteShards, "map", map_and_kill)
     compare(kind, fit_with_kernels_ready(kind, table, frame), table)
     assert len(passes) > 5
+
+
+@pytest.mark.parametrize("target", ["squared_error", "binomial"])
+def test_a_raw_table_matches_the_local_fit_and_trains_on(target, client):
+    world = World(target, tasks=12)
+    X, y = world.draw(40)
+    X = X.assign(
+        c=X.c.mask(X.index > 450),
+        week=X.week.mask(X.index % 50 == 0),
+        day=pd.Timestamp("2020-01-01") + pd.to_timedelta(X.index % 9, "D"),
+        shop=[f"s{row % 120}" for row in X.index],
+    )
+    local = world.new(keep_rows=False, missing="learn", shared_columns=["b"]).fit(X, y)
+    frame = dd.from_pandas(X.assign(y=y), 2)
+    model = ellafast.dask.fit(clone(local), frame, y="y", task="task")
+    assert model.feature_names_ == local.feature_names_ and not len(model.__getstate__()["arrays"]["rows"])
+    same(ellafast.dask.predict(model, frame, task="task").compute(), local.predict(X), TOLERANCE)
+    same(model.population_table()["se"][:4], local.population_table()["se"][:4], 1e-4)
+    same(*(one.partial_fit(X[:9], y[:9]).predict_interval(X) for one in (model, local)), 1e-5)

@@ -1,0 +1,60 @@
+"""How often intervals hold the truth, in seeded simulations. Exits with 1 if a share is out of its range."""
+
+import argparse
+import itertools
+import sys
+
+import numpy as np
+
+from tests.tables import TARGETS, TRUTH, World
+
+POPULATION, PREDICTION = (0.92, 0.98), (0.87, 0.96)  # for 95% and 90%
+
+
+def population_errors(target, groups, tasks, runs):
+    """Each estimate's error over the reach of its 95% interval, as (runs, terms).
+
+    A softmax's scores have no origin, so there the truth is that of the scores less their mean over the classes.
+    """
+    errors = []
+    for seed in range(runs):
+        world = World(target, groups, tasks, seed)
+        table = world.new().fit(*world.draw()).population_table(label=0)
+        errors.append((table["estimate"][:4] - TRUTH) / (table["upper"] - table["estimate"])[:4])
+    return np.array(errors)
+
+
+def prediction_coverage(target, tasks, runs):
+    """Of 90% intervals, for seen levels and for unseen ones. Each without its bounds, and with them."""
+    shares = []
+    for seed in range(runs):
+        world = World(target, ("week",), tasks, seed, weeks=24)
+        (X, y), (new, z) = world.draw(40), world.draw(40)
+        lower, upper = world.new().fit(X[X.week < 12], y[X.week < 12]).predict_interval(new).T
+        closed, opened = (lower <= z) & (z <= upper), (lower < z) & (z < upper)
+        shares.append(
+            [[inside[rows].mean() for inside in (opened, closed)] for rows in (new.week < 12, new.week >= 12)]
+        )
+    return np.mean(shares, axis=0)
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m tests.simulations.coverage", description=__doc__)
+    parser.add_argument("--runs", type=int, default=400)
+    parser.add_argument("--targets", nargs="+", choices=TARGETS, default=TARGETS)
+    options, short = parser.parse_args(), False
+    for target, tasks in itertools.product(options.targets, (10, 200)):
+        for groups in ((), ("week",)):
+            inside = np.abs(population_errors(target, groups, tasks, options.runs)) < 1
+            short |= not POPULATION[0] <= inside.mean() <= POPULATION[1]
+            print(f"{target}, {tasks} tasks, {len(groups)} groupings: {inside.mean():.1%}", inside.mean(0).round(2))
+        if target not in ("two", "three"):
+            shares = prediction_coverage(target, tasks, max(options.runs // 4, 1))
+            short |= shares[:, 1].min() < PREDICTION[0] or shares[:, 0].max() > PREDICTION[1]
+            for name, (opened, closed) in zip(("seen", "unseen"), shares):
+                print(f"{target}, {tasks} tasks, rows of {name} levels: {closed:.1%}; {opened:.1%} without the bounds")
+    return int(short)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
