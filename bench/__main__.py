@@ -11,6 +11,7 @@ FIGURES = (
     "solvers",
     "eigen",
     "scale",
+    "groupings",
     "threads",
     "cluster",
     "compare",
