@@ -1,17 +1,24 @@
 """Looking inside a model: a table of its tasks, and which tasks are alike."""
 
 from collections.abc import Callable
+from statistics import NormalDist
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from .._input.checks import check_integer
+from .._input.checks import check_integer, check_number
 from .learned import CoefficientReport, Learned
 from .model import Model, locked
 
 Result = TypeVar("Result")
 
 _ODD_FROM = 5.0  # robust standard deviations
+
+
+def check_coverage(coverage: Any) -> float:
+    if not 0 < check_number("coverage", coverage, most=1.0) < 1:
+        raise ValueError(f"coverage must be strictly between 0 and 1, not {coverage!r}")
+    return float(coverage)
 
 
 def _odd(misfits: np.ndarray) -> np.ndarray:
@@ -36,21 +43,31 @@ class Inspectable(Model):
         return learned.tasks(), [*learned.feature_names(), "(intercept)"][: reports[0].thetas.shape[1]], reports
 
     @locked
-    def task_table(self) -> dict[str, Any]:
+    def task_table(self, *, coverage: float | None = None) -> dict[str, Any]:
         """One row a task, as a dict of columns that pandas and Polars take.
 
         The columns are `task`, `rows`, `coef[name]` for each feature and the intercept, `se[name]` on
         the estimators, `code[i]`, `misfit` and `odd`. `misfit` says how badly the basis explains the
         task, and `odd` marks those far above the rest. With more than two classes, the names of the
         coefficients and codes end in the class, and the misfit is summed.
+
+        On the estimators, a `coverage` such as 0.95 adds `lower[name]` and `upper[name]`.
         """
         (tasks, names, models), rows = self._coefficients(), self._look(Learned.rows_seen)
         table: dict[str, Any] = {"task": tasks, "rows": rows}
         for report in models:
             suffix = "" if report.label is None else f"[{report.label}]"
+            lower = upper = None
+            if coverage is not None:
+                if report.errors is None:
+                    raise ValueError("coverage needs standard errors, which only ELLARegressor and ELLAClassifier have")
+                reach = -NormalDist().inv_cdf((1 - check_coverage(coverage)) / 2) * report.errors
+                lower, upper = report.thetas - reach, report.thetas + reach
             for prefix, keys, values in [
                 ("coef", names, report.thetas),
                 ("se", names, report.errors),
+                ("lower", names, lower),
+                ("upper", names, upper),
                 ("code", range(report.codes.shape[1]), report.codes),
             ]:
                 for key, column in zip(keys, () if values is None else np.ascontiguousarray(values.T)):

@@ -4,22 +4,25 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from sklearn import get_config
 
-from .._facade.inspection import Inspectable
+from .._facade.inspection import Inspectable, check_coverage
 from .._facade.model import locked
-from .._input.checks import check_number
-from .._mixed import population
+from .._input.checks import NO_NUMBERS, count_threads
+from .._input.schema import read_cells, take_rows
+from .._mixed import effect, population
 from .._mixed.report import MixedReport
+from .._mixed.task_fit import TaskFit, task_fit
+from ._notebook import summary_html
 
+__all__ = ["FittedAttributes", "check_coverage"]
 
-def check_coverage(coverage: Any) -> float:
-    if not 0 < check_number("coverage", coverage, most=1.0) < 1:
-        raise ValueError(f"coverage must be strictly between 0 and 1, not {coverage!r}")
-    return float(coverage)
+_MOST_CLASSES = 10  # in a notebook's summary
 
 
 class FittedAttributes(Inspectable):
     _view = MixedReport
+    n_jobs: int | None
 
     @locked
     def _per_class(self, read: Callable[[MixedReport, int], Any], axis: int | None = None) -> Any:
@@ -56,6 +59,88 @@ class FittedAttributes(Inspectable):
         if column not in names:
             raise ValueError(f"column must be one of the group_columns {names}, not {column!r}")
         return population.group_table(self._learned(), names.index(column), self._head(label), check_coverage(coverage))
+
+    def _class_position(self, label: Any) -> int:
+        """Of two classes, the second unless `label` says otherwise."""
+        classes = self._learned().classes
+        if classes is None and label is not None:
+            raise ValueError(f"label={label!r} picks a class, but a regressor has none")
+        if classes is None or (len(classes) == 2 and label is None):
+            return 1
+        if label not in (labels := classes.tolist()):
+            raise ValueError(f"label must be one of the classes {labels}, not {label!r}")
+        return labels.index(label)
+
+    @locked
+    def _effects(self, column: Any, tasks: list[Any], label: Any) -> tuple[str, Any, np.ndarray]:
+        """A column's name and values, and a row of predictions for each task. None is the population."""
+        model = self._learned()
+        c, position = effect.position_of(model.schema, column), self._class_position(label)
+        slots = [-1 if task is None else model.store.index.slot_of(task) for task in tasks]
+        name = f"x{c}" if model.schema.names is None else str(model.schema.names[c])
+        return name, *effect.effects(model, c, slots, position, count_threads(self.n_jobs))
+
+    @locked
+    def _meaning(self, label: Any, target: Any = "prediction", per_unit: bool = False) -> str:
+        """What to call a prediction on an axis."""
+        model = self._learned()
+        if model.classes is not None:
+            return f"probability of {model.classes[self._class_position(label)]}"
+        exposure = model.schema.exposure if per_unit else None
+        return str(target) if exposure is None else f"{target} per unit of {model.schema.name(exposure)}"
+
+    @locked
+    def _task_fit(self: Any, task: Any, X: Any, y: Any, column: Any, label: Any, coverage: float) -> TaskFit:
+        model = self._learned()
+        schema, index, cells = model.schema, model.store.index, read_cells(X)
+        slot, position = index.slot_of(task), self._class_position(label)
+        c = None if column is None else effect.position_of(schema, column)
+        has_ids = schema.task is not None and cells.count == schema.count
+        table = self._read_table(model, schema, cells, None if has_ids else task, warns=not has_ids)
+        y = self._read_target(model.plan, y, cells.rows, NO_NUMBERS, None)
+        if has_ids:
+            rows = np.flatnonzero(index.find(table.task, cells.rows)[0] == slot)
+            if len(rows):
+                table = self._read_table(model, schema, take_rows(X, rows), None, warns=True)
+            y = y[rows]
+        if not len(y):
+            raise ValueError(f"X has no rows of task {task!r}")
+        return task_fit(model, table, y, slot, c, position, coverage)
+
+    def effect(self, column: Any, task: Any = None, *, label: Any = None) -> dict[str, Any]:
+        """The prediction along one column of X, as the columns `value` and `prediction`.
+
+        It is a task's, or with none the population's, averaged over one fixed sample of the other columns. Numbers
+        and dates get up to 50 values, and a category each of its levels. With an exposure, the prediction is per
+        unit. A classifier's is the probability of `label`, which of two classes is by default the second.
+        """
+        _, values, predictions = self._effects(column, [task], label)
+        return {"value": values, "prediction": predictions[0]}
+
+    @locked
+    def _summary_html(self) -> str:
+        model, report = self._learned(), MixedReport(self._learned())
+        labels = [None] if len(model.effects) == 1 else model.classes.tolist()
+        tables = {label: self.population_table(label=label) for label in labels[:_MOST_CLASSES]}
+        facts: dict[str, Any] = {"tasks": f"{len(model.store):,}", "rows": f"{report.rows_seen().sum():,}"}
+        facts |= {} if len(labels) == 1 else {"classes": len(labels)}
+        facts["k"] = ", ".join(str(report.components(h)) for h in range(len(tables)))
+        facts |= {"noise": float(tables[labels[0]]["sd"][-1])} if model.family.has_noise else {}
+        title = " ".join(repr(self).removesuffix(self._summary_of_state()).split())
+        return summary_html(title, facts, tables, len(model.schema.groups))
+
+    def _has_summary(self) -> bool:
+        return self._state is not None and len(self._state.store) > 0 and get_config()["display"] == "diagram"
+
+    @property
+    def _repr_html_(self) -> Callable[[], str]:
+        """A property, as in scikit-learn, so that `set_config(display="text")` takes it away."""
+        return self._summary_html if self._has_summary() else super()._repr_html_  # type: ignore[misc]
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        if self._has_summary():
+            return {"text/plain": repr(self), "text/html": self._summary_html()}
+        return super()._repr_mimebundle_(**options)  # type: ignore[misc]
 
     @property
     def feature_names_(self) -> list[str]:
