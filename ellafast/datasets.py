@@ -1,4 +1,4 @@
-"""The task sets of the ELLA paper. Each comes as `X, y, task`, with one id a row."""
+"""The task sets of the ELLA paper, each as `X, y, task` with one id a row, and a raw table to try things on."""
 
 import hashlib
 import os
@@ -11,7 +11,7 @@ from ._input.checks import check_choice, check_integer, check_number, draw_seed
 from ._input.ids import group_rows
 from ._input.libraries import take_rows
 
-__all__ = ["fetch_landmine", "fetch_schools", "make_synthetic", "split_tasks"]
+__all__ = ["fetch_landmine", "fetch_schools", "make_sales", "make_synthetic", "split_tasks"]
 
 TaskSet = tuple[np.ndarray, np.ndarray, np.ndarray]
 
@@ -65,6 +65,30 @@ def make_synthetic(
     y += check_number("noise", noise) * rng.standard_normal(len(y))
     labels = y if kind == "regression" else (y > 0).astype(np.int64)
     return X.reshape(-1, n_features), labels, np.repeat(np.arange(n_tasks, dtype=np.int64), n_rows)
+
+
+def make_sales(n_stores: int = 40, n_days: int = 90, *, random_state: Any = None) -> dict[str, np.ndarray]:
+    """Made-up daily sales, day after day from 2024-01-01, as a dict of columns that pandas and Polars take.
+
+    The columns are `store` and `weather` (text), `date`, `discount` (0 to 0.3), `footfall` (a tenth are NaN)
+    and `sales`. Each store has its own level, trend and response to a discount, which flattens as that grows.
+    """
+    stores, days = check_integer("n_stores", n_stores, 1), check_integer("n_days", n_days, 1)
+    rng = np.random.default_rng(draw_seed(random_state))
+    day, store = np.divmod(np.arange(stores * days), stores)
+    level, trend, response = rng.normal([200, 30, 60], [35, 30, 20], (stores, 3))[store].T
+    weather, footfall = rng.choice(3, len(day), p=[0.4, 0.35, 0.25]), rng.normal(500, 40, len(day)).round()
+    discount = np.where(rng.random(len(day)) < 0.3, rng.uniform(0, 0.3, len(day)), 0.0).round(2)
+    sales = level + trend * day / (day + 90) + response * (1 - np.exp(-6 * discount)) + 0.2 * (footfall - 500)
+    sales += np.array([5, 0, -15])[weather] + rng.normal(0, 8, len(day))
+    return {
+        "store": np.array([f"store {number}" for number in range(stores)])[store],
+        "date": (np.datetime64("2024-01-01") + day).astype("M8[us]"),
+        "weather": np.array(["sun", "cloud", "rain"])[weather],
+        "discount": discount,
+        "footfall": np.where(rng.random(len(day)) < 0.1, np.nan, footfall),
+        "sales": sales.round(),
+    }
 
 
 def fetch_landmine() -> TaskSet:

@@ -1,0 +1,13 @@
+"""Pictures of a model. Each function draws on the Matplotlib axes that it is given, or on new ones, and returns them.
+
+With more than two classes, `label` says which class's model to draw.
+"""
+
+from .._tools.figures import pyplot as _pyplot
+from ._coefficients import basis, codes, coefficient
+from ._latency import profile
+from ._predictions import effect, task
+
+__all__ = ["basis", "codes", "coefficient", "effect", "profile", "task"]
+
+_pyplot()  # to fail now, with the install command, if Matplotlib is missing
