@@ -59,7 +59,13 @@ class Curves(NamedTuple):
         columns = saved.take("curves/columns", (None,), np.int64)
         curves = cls(columns, *(saved.take(f"curves/{name}", (len(columns), KNOTS)) for name in cls._fields[1:]))
         numbers = [source.column for source in schema.sources() if source.kind == "number"]
-        if not (np.isin(columns, numbers).all() and (np.diff(curves.knots) >= 0).all()):
+        steps = np.diff(columns)
+        if not (
+            np.isin(columns, numbers).all()
+            and (steps >= 0).all()
+            and (np.diff(curves.knots) >= 0).all()
+            and not np.diff(curves.knots, axis=0)[steps == 0].any()  # a column's curves share their knots
+        ):
             raise ValueError("its curves are invalid")
         return curves
 

@@ -8,7 +8,7 @@ from ..options import Options
 from ..rebuild import Draft, screen
 from ..task_data import DataPlan
 from .rows import TaskRows
-from .search import find_bends
+from .search import Bends, find_bends
 
 SAMPLE_ROWS = 200_000
 
@@ -41,26 +41,32 @@ def codes_of(chosen: np.ndarray) -> np.ndarray:
     return (np.cumsum(chosen) * chosen)[:, None].astype(float)
 
 
+def with_bends(rows: TaskRows, bends: Bends, codes: np.ndarray, threads: int) -> tuple[DataPlan, TaskStore]:
+    """The rows stored anew, with their curves and the trees' scores. `codes` has a row for each task."""
+    plan, trees, scores = rows.plan.with_curves(bends.curves), bends.trees, None
+    if len(trees.forest):
+        parts = np.array_split(np.arange(len(rows.rows)), 1 + len(rows.rows) // SAMPLE_ROWS)
+        each = np.repeat(codes, rows.counts)
+        scores = np.vstack(
+            [trees.forest.score(trees.inputs.of(rows.rows[part], each[part]), threads) for part in parts]
+        )
+    store = rows.stored(plan, scores, threads)
+    store.replace(tree_codes=codes)
+    return plan, store
+
+
 def bent(draft: Draft, options: Options) -> Draft:
     old, rows = draft.data, TaskRows.of(draft.plan, draft.data)
     chosen = choose_tasks(draft.plan, old, rows.counts, draft.seed)
     sample, codes = thinned(rows.take_tasks(chosen), row_cap(rows.counts[chosen]), draft.seed), codes_of(chosen)
     with options.progress() as tick:
-        curves, trees = find_bends(sample, draft.terms, draft.seed, options, tick)
-    plan, scores = draft.plan.with_curves(curves), None
-    if len(trees.forest):
-        parts = np.array_split(np.arange(len(rows.rows)), 1 + len(rows.rows) // SAMPLE_ROWS)
-        each = np.repeat(codes, rows.counts)
-        scores = np.vstack(
-            [trees.forest.score(trees.inputs.of(rows.rows[part], each[part]), options.threads) for part in parts]
-        )
-    store = rows.stored(plan, scores, options.threads)
+        bends = find_bends(sample, draft.terms, draft.seed, options, tick)
+    plan, store = with_bends(rows, bends, codes, options.threads)
     store.index = old.index
-    store.replace(tree_codes=codes)
     # What the kept rows cannot tell: how many there have been, and how far a wild value has faded.
     store.table("records")[:, ROWS] = old.table("records")[:, ROWS]
     own = np.r_[: plan.schema.features, -1]
     store.table("ranges").reshape(len(store), 2, -1)[:, :, own] = old.table("ranges").reshape(len(old), 2, -1)[
         :, :, own
     ]
-    return draft._replace(plan=plan, data=store, terms=draft.terms | {"trees": trees})
+    return draft._replace(plan=plan, data=store, terms=draft.terms | {"trees": bends.trees})

@@ -81,6 +81,9 @@ class Trees(Term):
         )
         if not (set(dates) <= set(schema.clocks) and len(set(dates)) == len(dates) and self.widening > 0):
             raise ValueError("its trees are invalid")
+        codes = store.table("tree_codes")
+        if not np.array_equal(codes, np.abs(np.round(codes))):
+            raise ValueError("a task's code in its trees is invalid")
         self.inputs = TreeInputs(schema, dates)
         self.forest, self.newcomers = (
             Forest.restored(saved, f"{name}/", self.inputs.width, heads) for name in ("trees", "newcomers")
