@@ -15,6 +15,7 @@ FIGURES = (
     "threads",
     "cluster",
     "compare",
+    "tables",
     "lifelong",
     "selection",
     "tune",
@@ -25,6 +26,10 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m bench", description=__doc__)
     parser.add_argument("names", nargs="+", choices=[*FIGURES, "all"])
     parser.add_argument("--out", type=Path, help="write here, in place of docs/")
+    own = parser.add_argument_group("for `tables`, which keeps each result in build/tables")
+    own.add_argument("--only", nargs="+", default=(), metavar="NAME", help="measure only these tables or methods")
+    own.add_argument("--reuse", action="store_true", help="measure only what has no result yet")
+    own.add_argument("--limit", type=float, default=300.0, help="the seconds that a fit may take")
     options = parser.parse_args()
     # Before NumPy loads: one thread for all, and OpenBLAS's own choice of kernels.
     os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
@@ -33,7 +38,9 @@ def main() -> None:
     from .report import DOCS, Page
 
     for name in FIGURES if "all" in options.names else options.names:
-        importlib.import_module(f"bench.figures.{name}").write(Page(options.out or DOCS, f"python -m bench {name}"))
+        page = Page(options.out or DOCS, f"python -m bench {name}")
+        settings = (options.only, options.reuse, options.limit) if name == "tables" else ()
+        importlib.import_module(f"bench.figures.{name}").write(page, *settings)
 
 
 if __name__ == "__main__":

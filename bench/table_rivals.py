@@ -7,6 +7,7 @@ NotImplementedError.
 
 import dataclasses
 import functools
+import time
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -26,6 +27,7 @@ class Fitted:
     booster: Any = None
     trees: int = 0
     inputs: Callable[[pd.DataFrame], np.ndarray] | None = None  # a frame as the matrix that the booster takes
+    refit_seconds: float = 0.0  # of the last step alone, once the number of trees is known
 
 
 class _Columns:
@@ -81,8 +83,8 @@ def _fifth(train: Table) -> np.ndarray:
     return np.random.default_rng(1).random(len(train)) < 0.2
 
 
-def lightgbm(train: Table, threads: int) -> Fitted:
-    """The number of trees is chosen on a fifth of the rows, and then all are used."""
+def lightgbm(train: Table, threads: int, rounds: int = 0) -> Fitted:
+    """Unless given, the number of rounds is chosen on a fifth of the rows, and then all are used."""
     import lightgbm
 
     columns, (y, weights), held_out = _Columns(train), _target(train), _fifth(train)
@@ -99,14 +101,17 @@ def lightgbm(train: Table, threads: int) -> Fitted:
         weight = None if weights is None else weights[chosen]
         return lightgbm.Dataset(X[chosen], y[chosen], weight=weight, categorical_feature=columns.categorical)
 
-    stop: list[Any] = [lightgbm.early_stopping(PATIENCE, verbose=False)]
-    rounds = lightgbm.train(settings, rows(~held_out), MOST_ROUNDS, [rows(held_out)], callbacks=stop).best_iteration
+    if not rounds:
+        stop: list[Any] = [lightgbm.early_stopping(PATIENCE, verbose=False)]
+        rounds = lightgbm.train(settings, rows(~held_out), MOST_ROUNDS, [rows(held_out)], callbacks=stop).best_iteration
+    start = time.perf_counter()
     booster = lightgbm.train(settings, rows(slice(None)), rounds)
+    refit_seconds = time.perf_counter() - start
 
     def predict(frame: pd.DataFrame) -> np.ndarray:
         return _expected(train, frame, np.asarray(booster.predict(columns(frame), num_threads=threads)))
 
-    return Fitted(predict, booster, booster.num_trees(), columns)
+    return Fitted(predict, booster, booster.num_trees(), columns, refit_seconds)
 
 
 def catboost(train: Table, threads: int) -> Fitted:

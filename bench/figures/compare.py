@@ -126,7 +126,8 @@ def write(page: Page) -> None:
         return f"**{result.loss:.4f}**" if result.loss == best else f"{result.loss:.4f}"
 
     for field in Result._fields:
-        rows = [[method, *(cell(name, method, field) for name in sets)] for method in methods]
+        shown = [method for method in methods if (field, method) != ("add", "ellafast, streamed")]  # it is the same
+        rows = [[method, *(cell(name, method, field) for name in sets)] for method in shown]
         note = ""
         if field != "loss":
             rival = [
