@@ -264,10 +264,7 @@ def test_decay_lets_a_task_move():
 def test_forgetting_a_task(auto_refine):
     model, (X, y, task) = fitted().set_params(auto_refine=auto_refine), world()
     rest, model = NEW[2] > 0, model.forget(0)
-    if auto_refine:  # the trees are grown again, without its rows
-        expected = clone(model).fit(X[task > 0], y[task > 0], task[task > 0])
-    else:
-        expected = fitted()
+    expected = clone(model).fit(X[task > 0], y[task > 0], task[task > 0]) if auto_refine else fitted()
     np.testing.assert_allclose(*(m.predict(NEW[0][rest], NEW[2][rest]) for m in (model, expected)), atol=0.02)
 
 
