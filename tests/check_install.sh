@@ -9,7 +9,24 @@ cd "$work"
 
 run_page() { awk '/^```python/{on=1; next} /^```/{on=0} on' "$root/$1" > example.py && env/bin/python example.py; }
 lacks() { ! env/bin/python -c "import ellafast.$1" 2> error.txt && grep -qF "pip install \".[$1]\"" error.txt; }
+remove() { env/bin/python -m pip uninstall --quiet --yes "$@"; }
 install() { env/bin/python -m pip install --quiet "$@"; }
+
+# Each recipe runs by itself. It may fail only for a package or an extra that is absent, and that both its text and
+# its error name. The arguments are those that are absent.
+awk '/^## /{n++} /^```python/{on=1; next} /^```/{on=0} n{print > ("recipe" n (on ? ".py" : ".txt"))}' "$root/docs/recipes.md"
+recipes() {
+    local recipe absent
+    for recipe in recipe*.py; do
+        env/bin/python "$recipe" > output.txt 2> error.txt && continue
+        for absent in "$@"; do
+            grep '^Needs' "${recipe%.py}.txt" | grep -qw "$absent" || continue
+            tail -1 error.txt | grep -qF -e "pip install \".[$absent]\"" -e "No module named '$absent'" && continue 2
+        done
+        head -1 "${recipe%.py}.txt" | cat - error.txt >&2
+        return 1
+    done
+}
 
 "${PYTHON:-python3}" -m venv env
 env/bin/python -m pip wheel --quiet --no-deps --wheel-dir dist "git+file://$root"
@@ -21,17 +38,26 @@ grep -q Compiling demo.txt
 install --force-reinstall --no-deps "$wheel"
 test -f env/lib/python*/site-packages/ellafast/py.typed
 env/bin/ellafast demo
-for page in README.md docs/{which-model,learners,lifelong,choosing-tasks,performance}.md; do run_page "$page"; done
+for page in docs/{which-model,learners,lifelong,choosing-tasks,performance}.md; do run_page "$page"; done
 lacks plot
 lacks dask
+recipes pandas plot nonlinear
 
-install "$wheel[plot]"
+install "$wheel[plot]" pandas
 env/bin/ellafast profile --plot profile.png
 test -s profile.png
+run_page README.md
 lacks dask
+recipes nonlinear
 
-env/bin/python -m pip uninstall --quiet --yes matplotlib
+install "$wheel[nonlinear]"
+recipes
+remove matplotlib
+recipes plot
+
+remove lightgbm
 install "$wheel[dask]"
 run_page docs/dask.md
 lacks plot
+recipes plot nonlinear
 echo "Every install works."
