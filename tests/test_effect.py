@@ -94,6 +94,7 @@ def test_bad_arguments_are_named():
         (lambda: model.effect("x", label=1), "a regressor has none"),
         (lambda: classifier.effect("x"), r"label must be one of the classes \[0, 1, 2\]"),
         (lambda: ELLARegressor().effect("x"), "has learned no task"),
+        (lambda: ELLARegressor().fit(X, score).forget(0).effect("x"), "has forgotten all its tasks"),
         (lambda: model.task_table(coverage=95), "coverage"),
         (lambda: ELLA(1).fit(X[["x"]], score, X.shop).task_table(coverage=0.9), "coverage needs standard errors"),
     ]:

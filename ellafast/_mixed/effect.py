@@ -155,6 +155,8 @@ def effects(model: MixedModel, c: int, slots: list[int], label: int, threads: in
     All tasks get the same sample, so their curves differ only as their models do. But a task that lies within one
     level of a grouping stays there. `label` is the position of a class.
     """
+    if not len(model.store):
+        raise ValueError("the model has forgotten all its tasks, so it has no rows to average over")
     schema, sample, own = model.schema, _sample(model), features_of(model.schema, c)
     terms: Any = model.terms
     indexes = [store.index for store in terms["levels"].stores] if model.plan.groupings else []

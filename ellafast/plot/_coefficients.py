@@ -90,7 +90,7 @@ def coefficient(model: Any, feature: Any, ax: Any = None, *, label: Any = None) 
     ranks = np.linspace(0, len(tasks) - 1, min(len(tasks), MOST_MARKS)).round().astype(int)
     ranks = ranks if named else np.union1d(ranks, np.r_[:_EXTREMES, len(tasks) - _EXTREMES : len(tasks)])
     shown = order[ranks]
-    ax, values, entries = axes(ax, len(tasks) if named else 20), report.thetas[shown, a], []
+    ax, values, entries = axes(ax, len(tasks) if named else 20, 7), report.thetas[shown, a], []
     if report.errors is not None and report.population is not None:
         reach, population = 1.645 * report.errors[shown, a], report.population[a]
         bars = ax.hlines(ranks, values - reach, values + reach, alpha=0.45, linewidth=1.5 if named else 0.6)
@@ -98,7 +98,7 @@ def coefficient(model: Any, feature: Any, ax: Any = None, *, label: Any = None) 
         entries = [(bars, "90% interval"), (middle, f"population, {population:.3g}")]
     ax.plot(values, ranks, "o", color="C0", markersize=4 if named else 1.5)
     if entries:
-        legend(ax, entries, loc="upper left" if named else "center left", framealpha=0.9, edgecolor="none")
+        legend(ax, entries, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
     if named:
         name_rows(ax, [tasks[t] for t in shown])
     else:
