@@ -57,6 +57,14 @@ def test_intervals_cover(target):
     assert closed.min() >= 0.87 and opened.max() <= 0.93
 
 
+def test_a_softmax_is_reported_against_the_mean_over_classes():
+    world = World("three", (), tasks=60)
+    model = world.new().fit(*world.draw(60))
+    estimates = [model.population_table(label=label)["estimate"][:4] for label in range(3)]
+    same(np.sum(estimates, axis=0), 0, 1e-9)
+    same(estimates, world.thetas.mean(axis=0) - world.thetas.mean(axis=(0, 1)), 0.1)
+
+
 def test_wrong_questions_are_refused():
     world = World("three", tasks=6)
     model = world.new().fit(*world.draw())

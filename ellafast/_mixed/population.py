@@ -74,12 +74,24 @@ def _coefficients(model: MixedModel, h: int) -> tuple[np.ndarray, ...]:
     )
 
 
+def _estimates(model: MixedModel, h: int) -> list[np.ndarray]:
+    """As `_coefficients`, with the levels of wide categories, and the intercept first."""
+    report = MixedReport(model)
+    of_levels = (*report.wide_levels(h), 1e9, 0.0)
+    return [
+        np.roll(report.with_wide(values[None], wide)[0], 1) for values, wide in zip(_coefficients(model, h), of_levels)
+    ]
+
+
+def _against_all_classes(model: MixedModel, h: int) -> list[np.ndarray]:
+    """Adding to all scores of a softmax changes nothing, so only a class's distance from their mean has a meaning."""
+    estimates, errors, freedom, spread = np.stack([_estimates(model, c) for c in range(len(model.effects))], axis=1)
+    return [estimates[h] - estimates.mean(axis=0), errors[h], freedom[h], spread[h]]
+
+
 def population_table(model: MixedModel, h: int, coverage: float) -> dict[str, Any]:
     report, schema, prior = MixedReport(model), model.schema, model.effects[h].prior
-    of_levels = (*report.wide_levels(h), 1e9, 0.0)
-    estimate, se, freedom, sd = (
-        np.roll(report.with_wide(values[None], wide)[0], 1) for values, wide in zip(_coefficients(model, h), of_levels)
-    )
+    estimate, se, freedom, sd = (_against_all_classes if model.family.couples_classes else _estimates)(model, h)
     reach, noise = se * stdtrit(freedom, (1 + coverage) / 2), np.nan
     if model.family.has_noise:  # the mean of the log-normal, where tasks differ in noise
         noise = (

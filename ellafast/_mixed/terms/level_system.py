@@ -72,10 +72,13 @@ def _follow(shard: Shard, h: int, means: np.ndarray, effects: np.ndarray, scalin
 class LevelSystem:
     """Its vectors are rows: a change of m, in the prior's coordinates, and then of each level in `keys`."""
 
-    def __init__(self, shards: Shards, more_keys: np.ndarray, counted: Any, *arguments: Any) -> None:
-        """`counted(shard, *arguments)` gives the slots of its rows' levels, with -1 where a row does not count."""
+    def __init__(self, shards: Shards, all_keys: np.ndarray, counted: Any, *arguments: Any) -> None:
+        """`counted(shard, *arguments)` gives the slots of its rows' levels, with -1 where a row does not count.
+
+        If `all_keys` is empty, the system has just the levels of those rows.
+        """
         keys, weights = zip(*shards.map(_open, counted, *arguments))
-        self.shards, self.keys = shards, np.unique(np.concatenate([more_keys, *([] if len(more_keys) else keys)]))
+        self.shards, self.keys = shards, np.sort(all_keys) if len(all_keys) else np.unique(np.concatenate(keys))
         self.places, self.weights = list(shards.map(_place, self.keys)), np.zeros(len(self.keys))
         for places, own in zip(self.places, weights):
             self.weights[places] += own
