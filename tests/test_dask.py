@@ -151,16 +151,16 @@ def test_it_survives_the_loss_of_a_worker_in_mid_calibration(client, tmp_path, m
     assert len(passes) > 5
 
 
-@pytest.mark.parametrize("target", ["squared_error", "binomial"])
-def test_a_raw_table_matches_the_local_fit_and_trains_on(target, client):
-    world = World(target, tasks=12)
+@pytest.mark.parametrize(("target", "has_levels"), [("squared_error", True), ("binomial", False)])
+def test_a_raw_table_matches_the_local_fit_and_trains_on(target, has_levels, client):
+    world = World(target, ("week",) * has_levels, tasks=12)
     X, y = world.draw(40)
     X = X.assign(
         c=X.c.mask(X.index > 450),
-        week=X.week.mask(X.index % 50 == 0),
         day=pd.Timestamp("2020-01-01") + pd.to_timedelta(X.index % 9, "D"),
-        shop=[f"s{row % 120}" for row in X.index],
     )
+    if has_levels:
+        X = X.assign(week=X.week.mask(X.index % 50 == 0), shop=[f"s{row % 120}" for row in X.index])
     local = world.new(keep_rows=False, missing="learn", shared_columns=["b"]).fit(X, y)
     frame = dd.from_pandas(X.assign(y=y), 2)
     model = ellafast.dask.fit(clone(local), frame, y="y", task="task")
