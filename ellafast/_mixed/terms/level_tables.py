@@ -28,7 +28,15 @@ def _attach(
     scores, spent = np.zeros(len(rows)), np.zeros(len(shard.slots))
     for g, (table, variance) in enumerate(zip(tables, variances)):
         add_offsets(
-            rows, starts, at + g, np.require(table, requirements="CA"), WEIGHT, EFFECT + 2 * h, variance, scores, spent
+            rows,
+            starts,
+            at + g,
+            np.require(table, requirements=["C", "A"]),
+            WEIGHT,
+            EFFECT + 2 * h,
+            variance,
+            scores,
+            spent,
         )
     if shard.stand_ins:
         shifts = home_effects(tables, homes[shard.slots], h) - homes[shard.slots, len(tables) + h]
