@@ -8,8 +8,9 @@ from .._input.schema import Schema, Source
 from .._store.layout import SavedArrays
 from .kernels.curves import evaluate_curves
 
-KNOTS = 6  # the two ends, and the quintiles between
+KNOTS = 8  # the two ends, and evenly spaced quantiles between
 _LEAST_VALUES = 13
+_TAIL = 0.002  # the end knots stay near these quantiles, so that no lone value sets a curve's size
 
 
 class Curves(NamedTuple):
@@ -77,7 +78,9 @@ def _bends(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Knots, and the values there of hinges that are turned to their principal axes, the smoothest first."""
     order = np.argsort(x, kind="stable")
     x, shares = x[order], weights[order] / weights.sum()
-    inner = x[np.searchsorted(np.cumsum(shares), np.linspace(0, 1, KNOTS)[1:-1] - 1e-9)]
+    marks = x[np.searchsorted(np.cumsum(shares), np.clip(np.linspace(0, 1, KNOTS), _TAIL, 1 - _TAIL) - 1e-9)]
+    inner, reach = marks[1:-1], (marks[-1] - marks[0]) / 4
+    x = np.clip(x, marks[0] - reach, marks[-1] + reach) if reach else x
     if len(np.unique([x[0], *inner, x[-1]])) < KNOTS - 1:  # most rows share a value, so spread the knots over the rest
         inner = np.quantile(np.unique(x), np.linspace(0, 1, KNOTS)[1:-1], method="nearest")
     knots = np.array([x[0], *inner, x[-1]])

@@ -1,6 +1,6 @@
 """Growing trees with LightGBM, on the gradient of a loss that is ours."""
 
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -37,6 +37,8 @@ def lightgbm() -> Any:
 class Objective(Protocol):
     """Scores are as (linear models, rows)."""
 
+    settings: ClassVar[dict[str, Any]]
+
     def step(self, scores: np.ndarray, rounds: int) -> tuple[np.ndarray, np.ndarray]:
         """Slopes and curvatures of the learned rows, which have these scores after so many rounds."""
 
@@ -45,6 +47,8 @@ class Objective(Protocol):
 
 class WithTasks:
     """Trees on what the tasks leave unexplained. The tasks follow each tree, and are calibrated now and then."""
+
+    settings: ClassVar[dict[str, Any]] = {}
 
     def __init__(self, trial: Trial) -> None:
         self.trial, self.due = trial, 10
@@ -65,6 +69,9 @@ class WithTasks:
 
 class WithoutTasks:
     """Trees on top of fixed scores, which are then stretched."""
+
+    # What tells tasks apart is often a joint effect, as of two coordinates, which takes deeper trees.
+    settings: ClassVar[dict[str, Any]] = {"num_leaves": 63, "feature_fraction": 1.0}
 
     def __init__(self, parts: list[tuple[Outcomes, np.ndarray, np.ndarray]]) -> None:
         self.parts = parts  # of the learned rows and any held-out ones
@@ -118,6 +125,11 @@ class Booster:
     @property
     def best(self) -> int:
         return int(np.nanargmin(self.losses))
+
+    @property
+    def prospect(self) -> float:
+        """The held-out loss to be expected if the recent gains go on for a while."""
+        return min(self.losses) - 3 * (min(self.losses[:-8], default=self.losses[0]) - min(self.losses))
 
     def grow_while_it_helps(self, least_gain: float, most: int = MOST_ROUNDS) -> None:
         """Until the last rounds, more of them the longer it has gone on, have gained under `least_gain`."""

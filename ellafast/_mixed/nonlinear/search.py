@@ -29,8 +29,9 @@ _PASSES = 9
 _EVIDENCE = 12.0  # that a column needs for a curve, as a chi-squared over its expectation
 _FREE_EFFORT = 3e8  # multiply-adds of a pass that curves may always take
 _MORE_EFFORT = 2.0  # or else, times those of the linear model
+_COARSE = 4  # curves a column
 _RACE = 25  # rounds after which trees with and without the task's id are compared
-_ROWS_FOR_ID = 30  # a task, for the id to be tried
+_ROWS_FOR_ID = 15  # a task, for the id to be tried
 
 
 class Bends(NamedTuple):
@@ -81,15 +82,20 @@ class Search:
             )
         by_column = np.bincount(curves.columns, evidence, schema.count)
 
-        def effort(width: np.ndarray) -> np.ndarray:
+        def effort(width: int) -> float:
             return self.heads * width**2 * (len(rows) + 4.0 * len(linear.shard.slots) * width)
 
-        strongest = np.argsort(-by_column, kind="stable")
-        widths = d + np.cumsum(np.bincount(curves.columns, minlength=schema.count)[strongest])
-        affordable = effort(widths) <= max(_FREE_EFFORT, _MORE_EFFORT * effort(np.array(d)))
-        return curves.select(
-            np.isin(curves.columns, strongest[affordable & (by_column[strongest] > _EVIDENCE * np.sqrt(self.heads))])
-        )
+        # The smoothest curves of each column, the strongest column first; then the finer ones, where they cost little.
+        is_fine = np.arange(len(evidence)) - np.searchsorted(curves.columns, curves.columns) >= _COARSE
+        supported = np.argsort(-by_column, kind="stable")[: (by_column > _EVIDENCE * np.sqrt(self.heads)).sum()]
+        chosen, coarse = np.zeros(len(evidence), bool), max(_FREE_EFFORT, _MORE_EFFORT * effort(d))
+        for fine, budget in ((False, coarse), (True, _FREE_EFFORT / 10)):
+            for column in supported:
+                more = chosen | ((curves.columns == column) & (is_fine == fine))
+                if effort(d + more.sum()) > budget:
+                    break
+                chosen = more
+        return curves.select(chosen)
 
     def _data(self, marks: Any, with_id: bool, reference: Any = None) -> Any:
         inputs = self.inputs.of(self.rows.rows[marks], self.codes[marks] if with_id else 0.0)
@@ -107,27 +113,32 @@ class Search:
     def _booster(self, objective: Any, is_held: np.ndarray | None, with_id: bool) -> Booster:
         data = self._data(slice(None) if is_held is None else ~is_held, with_id)
         held = None if is_held is None else self._data(is_held, with_id, data)
-        return Booster(objective, data, held, self.heads, self.settings)
+        return Booster(objective, data, held, self.heads, self.settings | objective.settings)
 
-    def _stopped(self, trial: Trial) -> tuple[int, bool, float]:
-        """The number of rounds, whether they see the task's id, and how much too small they make the noise seem."""
-        least, start = _least_gain(trial.outcomes[1], trial.held_scores()), trial.optimism()
-        racers = {False: self._booster(WithTasks(trial), self.is_held, False)}
+    def _race(self, trials: list[Trial], least: float) -> tuple[Booster, Trial, bool]:
+        """The best start of a forest: on which trial, and whether it sees the task's id."""
+
+        def started(trial: Trial, with_id: bool) -> tuple[Booster, Trial, bool]:
+            booster = self._booster(WithTasks(trial.fork()), self.is_held, with_id)
+            booster.grow_while_it_helps(0.2 * least, _RACE)
+            return booster, trial, with_id
+
+        def standing(racer: tuple[Booster, Trial, bool]) -> float:
+            return racer[0].prospect + racer[2] * 0.5 * least
+
+        best = min((started(trial, False) for trial in trials), key=standing)
         if len(self.rows.counts) > 1 and self.rows.counts.mean() >= _ROWS_FOR_ID:
-            racers[True] = self._booster(WithTasks(trial.fork()), self.is_held, True)
-        for racer in racers.values():
-            racer.grow_while_it_helps(0.2 * least, _RACE)
-        with_id = min(racers, key=lambda with_id: min(racers[with_id].losses) + with_id * 0.5 * least)
-        booster: Any = racers[with_id]
+            best = min(best, started(best[1], True), key=standing)
+        return best
+
+    def _stopped(self, booster: Any, least: float, start: float) -> tuple[int, float]:
+        """The number of rounds, and how much too small they make the noise seem, beside the optimism at the `start`."""
         booster.grow_while_it_helps(0.2 * least)
         if not booster.losses[0] - booster.losses[booster.best] > least:
-            return 0, False, 1.0
+            return 0, 1.0
         optimisms = {0: start} | booster.objective.optimisms | {booster.rounds: booster.objective.trial.optimism()}
-        return (
-            booster.best,
-            with_id,
-            max(float(np.interp(booster.best, list(optimisms), list(optimisms.values()))) / start, 1.0),
-        )
+        optimism = float(np.interp(booster.best, list(optimisms), list(optimisms.values())))
+        return booster.best, max(optimism / start, 1.0)
 
     def _newcomers(self, trial: Trial, forest: Forest) -> Forest:
         """Trees on top of the model of a task never seen, stopped on held-out tasks."""
@@ -160,19 +171,25 @@ class Search:
         return self._booster(WithoutTasks([part(slice(None))]), None, False).forest(booster.best, unit)
 
     def run(self) -> Bends:
-        trial, curves = self._trial(NO_CURVES, True), NO_CURVES
+        trials = [linear := self._trial(NO_CURVES, True)]
         self.tick(0.1)
-        if len((supported := self._supported_curves(trial)).columns):
+        if len((supported := self._supported_curves(linear)).columns):
             curved = self._trial(supported, True)
-            if curved.held_loss() < trial.held_loss():
-                trial, curves = curved, supported
+            if curved.held_loss() < linear.held_loss():
+                # Beside trees, curves that gain much may gain nothing; in a softmax they then cost each class dearly.
+                trials = [curved, linear] if self.heads > 1 else [curved]
         self.tick(0.1)
-        rounds, with_id, widening = self._stopped(trial.fork())
+        least = _least_gain(trials[0].outcomes[1], trials[0].held_scores())
+        booster, trial, with_id = self._race(trials, least)
+        curves, (rounds, widening) = (
+            trial.draft.plan.curves or NO_CURVES,
+            self._stopped(booster, least, trial.optimism()),
+        )
         self.tick(0.35)
         forest = Forest.empty(self.heads)
         if rounds:
             trial = self._trial(curves, False)
-            forest = self._booster(WithTasks(trial), None, with_id).forest(round(1.1 * rounds), trial.scaling.unit)
+            forest = self._booster(WithTasks(trial), None, with_id).forest(rounds, trial.scaling.unit)
         self.tick(0.3)
         trees = Trees(self.inputs, forest, self._newcomers(trial, forest), widening)
         self.tick(0.15)
@@ -189,7 +206,7 @@ def _unseen(plan: DataPlan, rows: np.ndarray, prior: Prior) -> tuple[np.ndarray,
 
 
 def _least_gain(outcomes: Outcomes, scores: np.ndarray) -> float:
-    """A worthwhile gain in held-out loss: what fitting two numbers to these rows would give, or a thousandth."""
+    """A gain in held-out loss that is worth having: what fitting two numbers to these rows would give, or a thousandth."""
     _, slopes, curvatures = outcomes.derivatives(scores)
     dispersion = (slopes**2 / outcomes.weights).sum() / (curvatures.sum() + 1e-300)
     return float(dispersion * max(1.0, 5e-4 * outcomes.weights.sum()))

@@ -18,6 +18,8 @@ from ..prior import as_certain
 from ..rebuild import Draft
 from ..shards import LocalShards, Offsets, Shard
 
+_NOISY = 6.0  # a task counts for less in the trees past this many times the typical noise
+
 
 class Outcomes(NamedTuple):
     """Some rows' y, and how to score them. Scores are standardised, as (linear models, rows)."""
@@ -100,12 +102,8 @@ class Trial:
                 shard.data.rows, shard.data.starts, self.scaling, self.losses[h].thetas, self.scores[h], self.work
             )
             noises = shard.notes["noises"]
-            self.trust.append(
-                np.repeat(
-                    np.exp(np.average(np.log(noises), weights=shard.data.records[:, WEIGHT])) / noises,
-                    np.diff(shard.data.starts),
-                )
-            )
+            typical = np.exp(np.average(np.log(noises), weights=shard.data.records[:, WEIGHT]))
+            self.trust.append(np.repeat(np.minimum(_NOISY * typical / noises, 1), np.diff(shard.data.starts)))
             self.stretches.append(1 / np.sqrt(1 + np.pi * shard.states[h][:, BLUR] / 8))
         self.row_stretches = np.repeat(self.stretches, np.diff(shard.data.starts), axis=1)
 
