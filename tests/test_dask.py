@@ -163,7 +163,11 @@ def test_a_raw_table_matches_the_local_fit_and_trains_on(target, has_levels, cli
         X = X.assign(week=X.week.mask(X.index % 50 == 0), shop=[f"s{row % 120}" for row in X.index])
     local = world.new(keep_rows=False, missing="learn", shared_columns=["b"]).fit(X, y)
     frame = dd.from_pandas(X.assign(y=y), 2)
-    model = ellafast.dask.fit(clone(local), frame, y="y", task="task")
+    # Levels take hundreds of round trips, which are slow on a cluster.
+    in_process = {"scheduler": "synchronous", "dataframe.shuffle.method": "tasks"}
+    with dask.config.set(in_process if has_levels else {}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Running on a single-machine scheduler")
+        model = ellafast.dask.fit(clone(local), frame, y="y", task="task")
     assert model.feature_names_ == local.feature_names_ and not len(model.__getstate__()["arrays"]["rows"])
     same(ellafast.dask.predict(model, frame, task="task").compute(), local.predict(X), TOLERANCE)
     same(model.population_table()["se"][:4], local.population_table()["se"][:4], 1e-4)
