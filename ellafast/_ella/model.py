@@ -60,7 +60,7 @@ class EllaModel:
         store, basis = self.store, self.basis
         slot = self._open([task], [key]).item() if self.settings.recode else store.open_one(task, key)
         tables = store.tables
-        place, extents = (store.place_one(slot, len(y)), store.extents) if store.has_rows else (0, NO_EXTENTS)
+        place, extents = (store.place_one(slot, len(y), decay), store.extents) if store.has_rows else (0, NO_EXTENTS)
         code = self._step(
             X, y, weights, decay, slot, store.shared, basis.numbers, tables["records"].array,
             tables["codes"].array, store.arena.array, extents, place, clock, basis.work,

@@ -50,7 +50,7 @@ class Summarizer:
         clock: np.ndarray = NO_INTEGERS,
     ) -> Generator[tuple[slice, np.ndarray], None, None]:
         """The tasks' new records, a chunk at a time. Of an open store, only the stored rows change."""
-        places = store.place_many(slots, rows.groups)
+        places = store.place_many(slots, rows.groups, decay)
         records, arena, extents = store.table("records"), store.arena.array, store.extents
         starts = rows.groups.starts
 

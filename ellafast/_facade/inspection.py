@@ -51,7 +51,8 @@ class Inspectable(Model):
         task, and `odd` marks those far above the rest. With more than two classes, the names of the
         coefficients and codes end in the class, and the misfit is summed.
 
-        On the estimators, a `coverage` such as 0.95 adds `lower[name]` and `upper[name]`.
+        The estimators add `recent_error`, the task's own `recent_error_`, and `drifting` where that is well above
+        what the model expects. A `coverage` such as 0.95 adds `lower[name]` and `upper[name]`.
         """
         (tasks, names, models), rows = self._coefficients(), self._look(Learned.rows_seen)
         table: dict[str, Any] = {"task": tasks, "rows": rows}
@@ -76,7 +77,8 @@ class Inspectable(Model):
                         name += "'"
                     table[name] = column
         misfits = np.sum([report.misfits for report in models], axis=0)
-        return table | {"misfit": misfits, "odd": _odd(misfits) | self._look(lambda learned: learned.flagged())}
+        table |= {"misfit": misfits, "odd": _odd(misfits) | self._look(lambda learned: learned.flagged())}
+        return table | self._look(lambda learned: learned.more_columns())
 
     @locked
     def similar_tasks(self, task: Any, n: int = 5) -> dict[Any, float]:

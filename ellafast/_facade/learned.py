@@ -50,6 +50,10 @@ class Learned(abc.ABC):
         """Marks the tasks that are odd whatever their misfit."""
         return np.zeros(len(self.model.store), bool)
 
+    def more_columns(self) -> dict[str, np.ndarray]:
+        """For the end of the table of tasks."""
+        return {}
+
     @abc.abstractmethod
     def coefficients(self) -> list[CoefficientReport]:
         """One report, or past two classes one for each."""

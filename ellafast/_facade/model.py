@@ -1,11 +1,11 @@
-"""What every model shares: one lock around its learned state, and a place for the profiler's clock."""
+"""What every model shares: the locks around its learned state, and a place for the profiler's clock."""
 
 import functools
 import os
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any, Self, TypeVar, cast
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from .._input.checks import NO_INTEGERS
 from .._runtime.errors import NotFittedError
 
 _models: weakref.WeakSet["Model"] = weakref.WeakSet()
+LOCKS = ("_lock", "_write_lock")
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
@@ -27,27 +28,59 @@ def locked(method: Method) -> Method:
     return cast(Method, run)
 
 
+def writing(method: Method) -> Method:
+    """Run a model's method while nobody else may change the model. It must not be called from a `locked` one."""
+
+    @functools.wraps(method)
+    def run(self: "Model", /, *arguments: Any, **keywords: Any) -> Any:
+        with self._write_lock: return method(self, *arguments, **keywords)  # noqa: E701 # fmt: skip
+
+    return cast(Method, run)
+
+
 class Model:
-    """All that is learned lives in `_state`, which has a `store` and `columns`. It is None until then."""
+    """All that is learned lives in `_state`, which has a `store` and `columns`. It is None until then.
+
+    `_lock` is held to read the state, to change it in place or to replace it. `_write_lock` is held for the whole of
+    a change. They are one lock, unless the model does its long work aside, where readers need not wait for it.
+    """
 
     _lock: Any
+    _write_lock: Any
+    _works_aside: ClassVar[bool] = False
     _state: Any = None
     _clock: np.ndarray = NO_INTEGERS
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         model = super().__new__(cls)
-        model._lock = threading.RLock()
+        model._make_locks()
         _models.add(model)
         return model
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_lock"}
+    def _make_locks(self) -> None:
+        self._lock = threading.RLock()
+        self._write_lock = threading.RLock() if self._works_aside else self._lock
 
-    def _current(self) -> Any:
-        """The state, or None. Call with the lock held."""
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in LOCKS}
+
+    @locked
+    def _exclusively(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return function(*arguments)
+
+    def _standing(self) -> Any:
+        """The state, or None. Its store may have vacant slots. Call with the lock held."""
         state = self._state
         if state is not None and state.store.undo is not None:
             state.store.recover()
+        return state
+
+    def _current(self) -> Any:
+        """The same, with no vacant slot."""
+        state = self._state
+        if state is not None and (state.store.undo is not None or state.store.index.vacant):
+            self._standing()
+            state = self._state = state.on(state.store.copy()) if state.store.index.vacant else state
         return state
 
     def _learned(self) -> Any:
@@ -56,10 +89,11 @@ class Model:
             raise self._not_fitted(f"this {type(self).__name__} has learned no task yet: call fit or partial_fit first")
         return state
 
+    @writing
     @locked
     def _adopt(self, state: Any) -> None:
-        """Take a state that was learned elsewhere."""
-        self._current()
+        """Take a state that was learned elsewhere, or aside."""
+        self._standing()
         self._state = state
 
     def _not_fitted(self, message: str) -> Exception:
@@ -74,7 +108,9 @@ class Model:
     def _summary_of_state(self) -> str:
         """What a repr adds once the model has learned."""
         state = self._state
-        return "" if state is None else f" <tasks: {len(state.store):,}, features: {state.schema.features}>"
+        if state is None:
+            return ""
+        return f" <tasks: {len(state.store) - len(state.store.index.vacant):,}, features: {state.schema.features}>"
 
     @property
     @locked
@@ -83,10 +119,10 @@ class Model:
         return self._learned().schema.feature_names()
 
     def _after_fork(self) -> None:
-        if self._lock.acquire(blocking=False):
-            self._lock.release()
-        else:  # its holder does not exist in this process; the next call undoes what it had begun
-            self._lock = threading.RLock()
+        for lock in (self._lock, self._write_lock):
+            if not lock.acquire(blocking=False):
+                return self._make_locks()  # its holder is not in this process; the next call undoes what it had begun
+            lock.release()
 
 
 def _repair_after_fork() -> None:

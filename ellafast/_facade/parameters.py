@@ -57,7 +57,7 @@ class Parameterized(Model):
         fresh = type(self)(**new)
         changed = {name for name, value in fresh.get_params(deep=False).items() if not _same(value, old[name])}
         state = self._state if changed <= self._keep_the_fit else None
-        vars(self).update(vars(fresh) | {"_lock": self._lock, "_state": state})
+        vars(self).update(vars(fresh) | {"_lock": self._lock, "_write_lock": self._write_lock, "_state": state})
         return self
 
 

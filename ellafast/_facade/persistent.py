@@ -11,7 +11,7 @@ from .._store.file import FORMAT, check_format, write_file
 from .._store.index import TaskIndex
 from .._store.layout import SavedArrays, export_ids
 from .._store.values import decode, encode
-from .model import Model, locked
+from .model import LOCKS, Model, writing
 
 OWN_LEARNER = "own"
 
@@ -38,7 +38,7 @@ class Persistent(Model):
         raise NotImplementedError
 
     def _export(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        state, description = self._current(), {"kind": self._kind, "parameters": self._parameters()}
+        state, description = self._exclusively(self._current), {"kind": self._kind, "parameters": self._parameters()}
         if state is None:
             return description, {}
         details, arrays = self._export_state(state)
@@ -61,7 +61,7 @@ class Persistent(Model):
             self._state = self._restore_state(schema, classes, index, learned["details"], saved)
         saved.check_all_taken()
 
-    @locked
+    @writing
     def save(self, path: Any) -> Self:
         """Write the model to one file, atomically, for `ellafast.load`. The file holds no pickle."""
         description, arrays = self._export()
@@ -79,20 +79,20 @@ class Persistent(Model):
         write_file(path, encoded, arrays)
         return self
 
-    @locked
+    @writing
     def forget(self, task: Any) -> Self:
         """Remove a task's terms, summary and rows. Other tasks' codes keep their past until `refine`."""
-        state = self._learned()
-        self._state = self._without(state, state.store.index.slot_of(task))
+        self._forget(task)
         return self
 
-    def _without(self, state: Any, slot: int) -> Any:
-        return state.without(slot)
+    def _forget(self, task: Any) -> None:
+        state = self._learned()
+        self._state = state.without(state.store.index.slot_of(task))
 
-    @locked
+    @writing
     def __getstate__(self) -> dict[str, Any]:
         description, arrays = self._export()
-        own = {*description["parameters"], "_lock", "_state", "_clock", "_settings"}
+        own = {*description["parameters"], *LOCKS, "_state", "_clock", "_settings", "_events"}
         others = {name: value for name, value in vars(self).items() if name not in own}
         copies = {name: array.copy() for name, array in arrays.items()}
         return {"format": FORMAT, "model": description, "arrays": copies, "attributes": others}

@@ -119,6 +119,16 @@ class Kernel(CPUDispatcher):
         return tuple(_numba_type(hints[name]) for name in inspect.signature(self.py_func).parameters)
 
 
+def unchecked(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A kernel's own entry, which saves the microseconds of checking many arguments' types.
+
+    Only for arrays that are known to have the declared dtype and layout. Plain tuples may stand for named ones.
+    """
+    dispatcher = cast(Kernel, function)
+    dispatcher.ensure_compiled()
+    return next(iter(dispatcher.overloads.values())).entry_point
+
+
 def _make(function: Function, **extra: Any) -> Function:
     options = {"nopython": True, "nogil": True, "_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
     return cast(Function, Kernel(function, options | extra))

@@ -10,8 +10,10 @@ from .._linalg.sums import sums_shapes
 from .._store.index import TaskIndex
 from .._store.layout import SavedArrays
 from .._store.records import KIND, MOMENTS, WEIGHT
+from . import long_tasks
 from .curves import Curves
 from .families import FAMILIES
+from .kernels.forecasts import ERROR_SUMS
 from .kernels.layout import FREEDOM, Fences, Prior, Scaling, summary_width
 from .model import MixedModel, shared_layout
 from .rebuild import check_plan
@@ -28,6 +30,7 @@ def export(model: MixedModel) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         arrays |= {f"effects{h}/{name}": np.array([getattr(prior, name)]) for name in _NUMBERS}
     details = {"family": model.family.name, "keep_rows": model.plan.keep_rows, "seed": model.seed}
     arrays |= model.store.export() | ({} if model.plan.curves is None else model.plan.curves.export())
+    arrays = long_tasks.packed(model.plan, arrays)
     if any(model.plan.extras.values()):
         rows, d = arrays["rows"], model.plan.d
         arrays["rows"] = np.hstack([rows[:, : d - 1], rows[:, -2:]])
@@ -97,7 +100,12 @@ def restore(schema: Schema, classes: Any, index: TaskIndex, details: dict[str, A
         rows = saved.take("rows", (None, plan.d + 1))
         between = [saved.take(f"rows/{name}", (len(rows), width)) for name, _, width in extras]
         saved.put("rows", np.hstack([rows[:, :-2], *between, rows[:, -2:]]))
+    if "errors" not in saved:  # as in format 1
+        saved.put("errors", np.zeros(3))
+        saved.put("tasks/errors", np.zeros((len(index.ids), ERROR_SUMS)))
+    store.replace(errors=np.zeros((0, ERROR_SUMS)))
     store.restore(index, saved)
+    long_tasks.restore(plan, store, saved)
     for name, term in (terms := plan.new_terms()).items():
         term.restore(details, saved, store, plan.at[name], plan.d)
     store.shared = np.zeros(shared_layout(priors).size)
@@ -112,4 +120,6 @@ def restore(schema: Schema, classes: Any, index: TaskIndex, details: dict[str, A
         raise ValueError("a stored row's exposure is invalid")
     if not all((model.summaries(h)[:, :FREEDOM] > 0).all() for h in range(len(priors))):
         raise ValueError("a task's noise is invalid")
+    if (store.table("errors")[:, [0, 1, -1]] < 0).any() or (model.errors[:2] < 0).any() or model.errors[2] > 20:
+        raise ValueError("its recent errors are invalid")
     return model

@@ -1,39 +1,24 @@
 """The ways in which an estimator learns. Each returns the model that results, and a failure changes nothing."""
 
-from collections.abc import Iterable
-
 import numpy as np
 
 from .._input.checks import NO_INTEGERS
-from .._input.design import Design, raise_for
+from .._input.design import Design
 from .._jit import clock as phase
 from .._jit.clock import python_lap
-from .._runtime.status import NOT_FINITE
 from .._store.records import HEADER, WEIGHT
 from .._store.tasks import TaskStore
-from . import sorted_stream, wild
-from .kernels.layout import TaskFits
+from . import single, sorted_stream, track_record
 from .model import MixedModel
 from .nonlinear.bend import bent
 from .options import Options
 from .rebuild import Draft, calibrated
-from .schedule import signs_of
-from .shards import LocalShards, Overflow, Shard
+from .schedule import CalibrationDue
+from .step import step_many, warn_of_wild, weights_of
 from .task_data import DataPlan
-from .terms.term import News
 from .widen import widened
 
-
-class _CalibrationDue(Exception):
-    """Undoes a streaming step."""
-
-
-def _weights_of(design: Design) -> np.ndarray:
-    """Of each task's rows in a call."""
-    starts, order, weights = design.groups.starts, design.groups.order, design.weights
-    if not len(weights):
-        return starts[1:] - starts[:-1]
-    return np.add.reduceat(weights[order] if len(order) else weights, starts[:-1])
+_LONG_CALL = 10_000  # rows; from here, a step that is large beside its model runs on a copy, and readers do not wait
 
 
 def add_rows(draft: Draft, design: Design, decay: float, threads: int) -> np.ndarray:
@@ -43,28 +28,13 @@ def add_rows(draft: Draft, design: Design, decay: float, threads: int) -> np.nda
     return slots
 
 
-def warn_of_wild(
-    model: MixedModel, newly: np.ndarray, design: Design | None = None, slots: np.ndarray = NO_INTEGERS
-) -> None:
-    """Of the first wild value in a call's rows, whose tasks have these slots; or else of a `newly` wild task."""
-    ids, names, marks = model.store.index.ids, model.schema.source_names(), model.store.table("wild")[:, 0]
-    for t in np.flatnonzero(marks[slots]).tolist():
-        if design is not None and (
-            found := wild.find_in_rows(model.plan.features(design.X), design.y, design.groups, t, model.fences, names)
-        ):
-            return wild.warn_of_task(ids[slots[t]], *found, int((newly != slots[t]).sum()))
-    if len(newly):
-        found = wild.find_in_range(model.store.table("ranges")[newly[0]], model.fences, names)
-        wild.warn_of_task(ids[newly[0]], *found, len(newly) - 1)
-
-
 def _calibrate(draft: Draft, options: Options, design: Design | None = None, decay: float = 1.0) -> MixedModel:
     python_lap(options.clock, phase.CHECKS)
     was_wild, slots = np.flatnonzero(draft.data.table("wild")), NO_INTEGERS
     if design is not None:
         slots, draft = (
             add_rows(draft, design, decay, options.threads),
-            draft._replace(seen=draft.seen + _weights_of(design).sum()),
+            draft._replace(seen=draft.seen + weights_of(design).sum()),
         )
     python_lap(options.clock, phase.FIT)
     if draft.plan.curves is not None and draft.has_all_rows:
@@ -77,7 +47,7 @@ def _calibrate(draft: Draft, options: Options, design: Design | None = None, dec
 
 
 def _draft(model: MixedModel, plan: DataPlan, data: TaskStore) -> Draft:
-    seen, has_all_rows = model.schedule.seen.item(), not (plan.stand_ins and len(model.store))
+    seen, has_all_rows = model.schedule.seen, not (plan.stand_ins and len(model.store))
     return Draft(plan.renewed(), model.seed, data, model.copied_terms(plan), seen, has_all_rows)
 
 
@@ -86,24 +56,40 @@ def fit(plan: DataPlan, seed: int, design: Design, options: Options) -> MixedMod
 
 
 def refine(model: MixedModel, options: Options) -> MixedModel:
-    return _calibrate(_draft(model, model.plan, model.store), options) if len(model.store) else model
+    """The model must have no vacant slot."""
+    if not len(model.store):
+        return model
+    refined = _calibrate(_draft(model, model.plan, model.store), options)
+    track_record.carry_over(model, model.store.table("errors"), refined)
+    return refined
 
 
 def partial_fit(model: MixedModel, plan: DataPlan, design: Design, decay: float, options: Options) -> MixedModel:
     """One ELLA step in place, or a calibration of a copy. `plan` may have more features or names than the model's."""
     run = _watch_classes(model, design) if plan.stand_ins and plan.family.of_classes else None
     if plan is model.plan or plan.schema.sources() == model.schema.sources():
-        model = model if plan is model.plan else model.on(model.store.copy(), plan)
         try:
-            model.store.atomically(_step, model, design, decay, options, run)
-            return model
-        except _CalibrationDue:
-            data = model.store.copy(plan.widths)
-    else:
-        data = widened(model.store, model.plan, plan)
-    model = _calibrate(_draft(model, plan, data), options, design, decay)
-    model.views["schedule/run"][:] = 0.0 if run is None else run
-    return model
+            if plan is model.plan and not (len(design.y) >= _LONG_CALL and _is_large(design, model.store)):
+                options.exclusively(model.store.atomically, _step, model, design, decay, options, run)
+                return model
+            copy = model.on(model.store.copy(), plan)
+            copy.store.atomically(_step, copy, design, decay, options, run)
+            return copy
+        except CalibrationDue:
+            pass
+    foreseen = options.exclusively(track_record.foresee, model, plan.schema, design)
+    data = model.store.copy([*model.plan.widths, "errors"])
+    errors = data.table("errors").copy()
+    data = data if plan.schema.sources() == model.schema.sources() else widened(data, model.plan, plan)
+    new = _calibrate(_draft(model, plan, data), options, design, decay)
+    track_record.carry_over(model, errors, new)
+    track_record.record(new, foreseen[0], foreseen[1], new.store.index.find_keys(design.groups.keys))
+    new.views["schedule/run"][:] = 0.0 if run is None else run
+    return new
+
+
+def _is_large(design: Design, store: TaskStore) -> bool:
+    return 16 * len(design.groups.ids) >= len(store) and 16 * len(design.y) >= store.used
 
 
 def _watch_classes(model: MixedModel, design: Design) -> np.ndarray:
@@ -116,92 +102,45 @@ def _watch_classes(model: MixedModel, design: Design) -> np.ndarray:
     return run
 
 
-def settled_shard(model: MixedModel, store: TaskStore, slots: np.ndarray, clock: np.ndarray = NO_INTEGERS) -> Shard:
-    """Tasks of a store, fitted under the model as it stands. The fits are in its notes."""
-    shard, priors = model.plan.shard(store, slots), [effects.for_learning for effects in model.effects]
-    for name, term in model.terms.items():
-        term.attach(LocalShards([shard], 1), model.plan.at[name], store, model.scaling)
-    if model.family.couples_classes and store is model.store:  # classes settle slowly, so start where they were
-        shard.start_from(priors, [effects.thetas(model.summaries(h)[slots]) for h, effects in enumerate(model.effects)])
-    shard.notes = {"fits": shard.settle(priors, model.work, clock)}
-    return shard
-
-
-def settle(
-    model: MixedModel,
-    store: TaskStore,
-    slots: np.ndarray,
-    threads: int,
-    clock: np.ndarray = NO_INTEGERS,
-    news: News | None = None,
-) -> Iterable[tuple[np.ndarray, list[TaskFits]]]:
-    """Fit tasks of a store under the model's priors. Given the `news`, other terms learn from them too."""
-    priors = [effects.for_learning for effects in model.effects]
-    try:
-        if len(slots) > 1 and not model.terms and not model.family.couples_classes:
-            shards = model.plan.shards(store, slots, threads)
-            fits = list(shards.map(Shard.settle, priors, None, clock if len(shards.slots) == 1 else NO_INTEGERS))
-            return zip(shards.slots, fits)
-        shard = settled_shard(model, store, slots, clock)
-        if news is not None:
-            for name, term in model.terms.items():
-                term.follow(shard, model.plan.at[name], store, priors, news)
-                term.note_fits(LocalShards([shard], 1), model.plan.at[name], store, news.has_all_rows)
-        return [(slots, shard.notes["fits"])]
-    except Overflow as error:
-        raise_for(NOT_FINITE, store.index.ids[error.args[0]], {})
-
-
 def _step(model: MixedModel, design: Design, decay: float, options: Options, run: np.ndarray | None) -> None:
-    store, plan, schedule, clock, earlier = model.store, model.plan, model.schedule, options.clock, len(model.store)
     # While every y is zero the rate has no unit, and a stand-in for the first event would be expanded far too low.
     if model.family.has_grain and not model.scaling.centre[-1] and design.y.any():
-        raise _CalibrationDue
-    slots, added = store.open_many(design.groups.ids, design.groups.keys), _weights_of(design)
-    if schedule.note_growth(float(added.sum()), len(store), options.auto_refine):
-        raise _CalibrationDue
-    python_lap(clock, phase.CHECKS)
-    marks = store.table("wild")[:, 0]
-    was_tame = marks[slots] == 0
-    faded = (1 - decay) * store.table("records")[slots, WEIGHT].sum() / added.sum() if decay != 1.0 else 0.0
-    strain = plan.take_in(store, design, slots, decay, options.threads, model.terms, (model.scaling, model.fences))
-    is_tame = marks[slots] == 0
-    newly_wild = slots[was_tame & ~is_tame]
-    if schedule.note_strain(strain, len(newly_wild), options.auto_refine):
-        raise _CalibrationDue
-    python_lap(clock, phase.FIT)
-    worn, signs, counted, at = set(), [], was_tame & (slots < earlier), 0
-    news = News(np.diff(design.groups.starts), is_tame, faded, not plan.stand_ins) if model.terms else None
-    for part, fits in settle(model, store, slots, options.threads, clock, news):
-        python_lap(clock, phase.FIT)
-        own, at = slice(at, at + len(part)), at + len(part)
-        for h, (effects, fit) in enumerate(zip(model.effects, fits)):
-            if effects.exchange(model.summaries(h)[part[counted[own]]], fit.summaries[is_tame[own]]):
-                worn.add(h)
-        plan.keep_fits(store, part, fits)
-        signs.append(signs_of(fits, model.priors))
-    novelty = is_tame * added / store.table("records")[slots, WEIGHT]
-    if schedule.note_signs(np.concatenate(signs), novelty, options.auto_refine):
-        raise _CalibrationDue
-    for h, effects in enumerate(model.effects):
-        if h in worn:
-            effects.sum_afresh(model.summaries(h), model.tame())
-        python_lap(clock, phase.ACCUMULATE)
-        effects.solve()
-        python_lap(clock, phase.SOLVE)
-    if not is_tame.all():
+        raise CalibrationDue
+    if len(design.groups.ids) == 1 and not len(design.groups.order) and single.serves(model):
+        model.single = model.single or single.SingleLearner(model)
+        slots, has_wild, newly_wild = model.single.step(design, decay, options)
+    else:
+        slots, has_wild, newly_wild = step_many(model, design, decay, options)
+    if has_wild:
         warn_of_wild(model, newly_wild, design, slots)
     if run is not None:
         model.views["schedule/run"][:] = run
-    if plan.stand_ins:
-        store.drop_rows(slots)
+    if model.plan.stand_ins:
+        model.store.drop_rows(slots)
+
+
+def _withdraw(model: MixedModel, slot: int) -> None:
+    summaries, is_tame = (
+        [model.summaries(h)[slot : slot + 1].copy() for h in range(len(model.effects))],
+        not model.store.table("wild")[slot, 0],
+    )
+    model.store.vacate(slot)
+    for h, (effects, own) in enumerate(zip(model.effects, summaries) if is_tame else ()):
+        if effects.exchange(own, own[:0]):
+            effects.sum_afresh(model.summaries(h), model.tame())
+        effects.solve()
 
 
 def forget(model: MixedModel, slot: int, options: Options) -> MixedModel:
-    earlier, model = model.store, model.on(model.store.copy(without=slot))
+    """In place for a small part of a large model. Else the others are rebuilt, which clears the scaling of it too."""
+    store = model.store
+    weight, left = store.table("records").item(slot, WEIGHT), len(store) - len(store.index.vacant) - 1
+    if model.schedule.can_spare(weight, left) and not model.plan.groupings:  # its levels would stay behind
+        options.exclusively(store.atomically, _withdraw, model, slot)
+        return model
+    model = model.on(store.copy(without=slot))
     for name, term in model.terms.items():
-        term.forget(earlier.rows_of(slot), model.plan.at[name], model.store)
+        term.forget(store.rows_of(slot), model.plan.at[name], model.store)
     model.schedule.shrink_to(len(model.store), model.store.table("records")[:, WEIGHT].sum())
     model.sum_afresh()
-    # Forgetting visits every task anyway, and this clears the scaling of it too.
     return refine(model, options) if options.auto_refine else model

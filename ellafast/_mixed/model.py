@@ -1,5 +1,7 @@
 """All that an estimator has learned."""
 
+from typing import Any
+
 import numpy as np
 
 from .._store.layout import Layout
@@ -13,6 +15,7 @@ from .terms.term import Term
 
 def shared_layout(priors: list[Prior]) -> Layout:
     shapes = {f"schedule/{name}": shape for name, shape in (schedule.SHAPES | sorted_stream.SHAPES).items()}
+    shapes["errors"] = (3,)
     for h, prior in enumerate(priors):
         own = changing_shapes(len(prior.psi), len(prior.basis) - 1)
         shapes |= {f"effects{h}/{name}": shape for name, shape in own.items()}
@@ -37,9 +40,9 @@ class MixedModel:
         self.schema, self.classes, self.family = plan.schema, plan.classes, plan.family
         self.terms, self.scaling = terms, priors[0].scaling
         self.views = shared_layout(priors).views(store.shared)
-        self.schedule = schedule.Schedule(_under("schedule/", self.views))
+        self.schedule, self.errors = schedule.Schedule(store.shared), self.views["errors"]
         self.effects = [TaskEffects(prior, _under(f"effects{h}/", self.views)) for h, prior in enumerate(priors)]
-
+        self.single: Any = None  # what `learn` keeps for steps of one task
         self.work = max((effects.work for effects in self.effects), key=len)
 
     @property

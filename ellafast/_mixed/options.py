@@ -14,4 +14,5 @@ class Options(NamedTuple):
     auto_refine: bool
     threads: int
     progress: Callable[[], contextlib.AbstractContextManager[Callable[[float], Any]]]
+    exclusively: Callable[..., Any]  # calls a function with its arguments while no reader may look at the model
     clock: np.ndarray = NO_INTEGERS

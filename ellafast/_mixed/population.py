@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from . import learn
+from . import step
 from .kernels.read import inform_population
 from .model import MixedModel
 from .prior import MAX_TRUST
@@ -26,7 +26,7 @@ def _level_doubt(model: MixedModel, h: int, tame: np.ndarray) -> tuple[np.ndarra
     counts = np.array([max(np.count_nonzero(table[:, ROOM + 2 * h]), 1) for table in levels.tables])
     on_mean = levels.variances[h] / model.scaling.unit**2 / counts
     if not model.plan.stand_ins:
-        shards = LocalShards([learn.settled_shard(model, model.store, tame)], 1)
+        shards = LocalShards([step.settled_shard(model, model.store, tame)], 1)
         doubt = added_doubt(levels, system_of_all_rows(levels, shards, model.plan.at["levels"]), h, prior)
     elif len(levels.doubt):
         doubt = levels.doubt[h].reshape(doubt.shape)

@@ -15,7 +15,9 @@ from .terms.term import Query
 from .wild import first_cell
 
 
-def score_rows(model: MixedModel, table: Table, slots: np.ndarray, in_full: bool, threads: int) -> list[Posteriors]:
+def score_rows(
+    model: MixedModel, table: Table, slots: np.ndarray, in_full: bool, threads: int, checks: bool = True
+) -> list[Posteriors]:
     """One result a linear model. `slots` has one entry a row, or one for all; -1 is a task never seen."""
     X, scaling, d = model.plan.features(table.features), model.scaling, model.plan.d
     if len(slots) == 1:
@@ -23,7 +25,10 @@ def score_rows(model: MixedModel, table: Table, slots: np.ndarray, in_full: bool
     else:
         firsts, starts, order = group_codes(slots)
         slots, parts = slots[firsts], chunks((d + 8.0) * (20 * d + np.diff(starts) * (d if in_full else 4)))
-    groups, needs_follows = Groups([], [], starts, order), any(term.needs_follows for term in model.terms.values())
+    groups, needs_follows = (
+        Groups([], slots.tolist() if in_full else [], starts, order),
+        any(term.needs_follows for term in model.terms.values()),
+    )
     exposures, scores, follows = table.exposures if len(table.exposures) else 1.0, [], []
     for h, effects in enumerate(model.effects):
         out = RowScores(np.empty(len(X)), np.empty(len(X) * in_full), np.empty(len(X) * needs_follows))
@@ -32,7 +37,7 @@ def score_rows(model: MixedModel, table: Table, slots: np.ndarray, in_full: bool
             own = RowGroups(slots[part], starts[part.start :], order)
             return predict_scores(X, own, model.summaries(h), model.effects[h].prior, model.fences, out, work)
 
-        if not all(run_all(score, parts, threads, model.work)) and h == 0:
+        if not all(run_all(score, parts, threads, model.work)) and h == 0 and checks:
             _report_outside(model, X, groups.spread(slots))
         rest = [NO_NUMBERS] * 4
         if in_full:

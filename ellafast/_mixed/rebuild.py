@@ -11,8 +11,9 @@ from .._runtime.status import NOT_FINITE
 from .._store.records import HEADER, WEIGHT
 from .._store.rows import COUNT
 from .._store.tasks import TaskStore
-from . import calibrate, wild
+from . import calibrate, long_tasks, wild
 from .families import Target
+from .kernels.forecasts import ERROR_SUMS
 from .kernels.layout import Fences, Prior, summary_width
 from .kernels.ranges import EXPOSURE, GRAIN, pooled_grain
 from .model import MixedModel, shared_layout
@@ -95,6 +96,8 @@ def calibrated(draft: Draft, options: Options, remote: Shards | None = None) -> 
     check_plan(plan, options.max_components)
     count, weights = len(store), store.table("records")[:, WEIGHT]
     priors, fences, tame = screen(plan, store)
+    store.tables = {name: table for name, table in store.tables.items() if name not in long_tasks.names(plan)}
+    store.replace(errors=zeros((count, ERROR_SUMS)))
     store.replace(wild=1.0 * ~tame[:, None], **{name: store.table(name).copy() for name in plan.term_tables})
     everyone = sample = remote or plan.shards(store, np.arange(count, dtype=np.int64), options.threads)
     needs_all = any(term.needs_every_task for term in terms.values())

@@ -7,7 +7,7 @@ import numpy as np
 from .._facade.learned import CandidateFit, CoefficientReport, Learned
 from .._input.checks import NO_NUMBERS
 from .._input.design import Design
-from . import learn
+from . import learn, step, track_record
 from .kernels.layout import curvature_columns
 from .kernels.read import describe_tasks
 from .model import MixedModel
@@ -46,12 +46,17 @@ class MixedReport(Learned):
     def flagged(self) -> np.ndarray:
         return ~self.model.tame()
 
+    def more_columns(self) -> dict[str, np.ndarray]:
+        return track_record.task_columns(self.model)
+
     def _moments(self) -> np.ndarray:
         model, tame = self.model, self.model.tame()
         return pooled_moments(model.store.table("records"), model.scaling, tame if tame.any() else ~tame)
 
     def importances(self) -> np.ndarray:
         """For each column of X, the standard deviation of its part of the score, over typical rows and all tasks."""
+        if not len(self.model.store):
+            return np.zeros(self.model.schema.count)
         model, schema, moments = self.model, self.model.schema, self._moments()
         columns, variances = (
             np.array([source.column for source in model.plan.sources()], np.int64),
@@ -143,7 +148,7 @@ class MixedReport(Learned):
         model, found = self.model, []
         draft = Draft(model.plan, model.seed, model.plan.new_store(), model.copied_terms())
         slots = learn.add_rows(draft, design, 1.0, 1)
-        parts = [fits for _, fits in learn.settle(model.with_terms(draft.terms), draft.data, slots, 1)]
+        parts = [fits for _, fits in step.settle(model.with_terms(draft.terms), draft.data, slots, 1)]
         for h, effects in enumerate(model.effects):
             summaries = np.vstack([fits[h].summaries for fits in parts])
             tasks, curvatures = self._describe(h, True, summaries), summaries[:, curvature_columns(effects.d)]

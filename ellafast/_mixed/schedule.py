@@ -7,14 +7,13 @@ import math
 
 import numpy as np
 
+from .kernels import schedule as rules
 from .kernels.layout import NOISE, SURPRISE, Prior, TaskFits
 from .wild import most_wild
 
-_STRAIN = 4.0  # calibrate if one task alone adds this many times a column's pooled variance
-_STALE = 0.25  # fences are old after this many times the rows held
-_TURNOVER, _LEAST_TURNOVER = 4.0, 500.0  # under decay, after this many times the rows held, and this many rows
-_SHIFTS, _ERRORS = np.array([0.2, 0.1]), 4.0  # a sign must move this far, and by this many standard errors
+_MATTERS, _SHRUNK = 1e-3, 0.75  # shares of the tasks or the rows
 
+# In the order of the rules' counters.
 _COUNTERS = ("weight_seen", "weight_seen_then", "tasks_then", "weight_then", "wild_since", "tasks_since")
 SHAPES: dict[str, tuple[int, ...]] = dict.fromkeys(_COUNTERS, (1,)) | {"signs_then": (2,), "signs": (3, 2)}
 
@@ -28,48 +27,44 @@ def signs_of(fits: list[TaskFits], priors: list[Prior]) -> np.ndarray:
     return np.clip(signs / len(fits), -2.0, 10.0)
 
 
-class Schedule:
-    """Counters in the store's shared array. "Then" is the last calibration."""
+class CalibrationDue(Exception):
+    """Undoes a streaming step."""
 
-    def __init__(self, views: dict[str, np.ndarray]) -> None:
-        self.seen, self.seen_then, self.tasks_then, self.weight_then = (views[name] for name in _COUNTERS[:4])
-        self.wild_since, self.tasks_since = views["wild_since"], views["tasks_since"]
-        self.signs_then = views["signs_then"]
-        self.signs = views["signs"]  # fading sums of each sign's change to the powers 0, 1 and 2
+
+class Schedule:
+    """Counters at the start of the store's shared array. The `note` methods raise `CalibrationDue`."""
+
+    def __init__(self, shared: np.ndarray) -> None:
+        self.counters = shared[: sum(map(math.prod, SHAPES.values()))]
+
+    @property
+    def seen(self) -> float:
+        return self.counters.item(rules.SEEN)
 
     def restart(self, seen: float, tasks: int, weight: float, signs: np.ndarray) -> None:
-        self.seen[0], self.seen_then[0], self.tasks_then[0], self.weight_then[0] = seen, seen, tasks, weight
-        self.signs_then[:] = signs
+        self.counters[: rules.WILD_SINCE] = seen, seen, tasks, weight
+        self.counters[rules.SIGNS_THEN : rules.SIGNS] = signs
 
     def shrink_to(self, tasks: int, weight: float) -> None:
         """After `forget`. A task of huge weight would otherwise put off every later calibration."""
-        for counter in (self.seen, self.seen_then, self.weight_then):
-            counter[0] = min(counter[0], weight)
-        self.tasks_then[0] = min(self.tasks_then[0], tasks)
+        np.minimum(
+            self.counters[: rules.WILD_SINCE], [weight, weight, tasks, weight], self.counters[: rules.WILD_SINCE]
+        )
 
-    def note_growth(self, weight: float, tasks: int, auto_refine: bool) -> bool:
-        """Count a call's rows. Like the next two, it returns whether calibration is due."""
-        self.seen[0] = seen = self.seen.item() + weight
-        then, seen_then = self.tasks_then.item(), self.seen_then.item()
-        turnover = max(_TURNOVER * self.weight_then.item(), _LEAST_TURNOVER)
-        return not then or (auto_refine and (seen - seen_then >= min(seen_then, turnover) or tasks >= 2 * then))
+    def can_spare(self, weight: float, tasks_left: int) -> bool:
+        """Whether a task of this weight had so little say in the last calibration that it may go without another."""
+        tasks, total = self.counters[[rules.TASKS_THEN, rules.WEIGHT_THEN]].tolist()
+        return _MATTERS * tasks_left >= 1 and weight <= 10 * _MATTERS * total and tasks_left >= _SHRUNK * tasks
 
-    def note_strain(self, strain: float, newly_wild: int, auto_refine: bool) -> bool:
-        if newly_wild:
-            self.wild_since[0] += newly_wild
-        crowded = newly_wild > 0 and self.wild_since.item() > most_wild(int(self.tasks_then.item()))
-        weight = self.weight_then.item()
-        # A column with a trend walks out of its fences, so old ones are drawn again before they accuse a task.
-        stale = newly_wild > 0 and self.seen.item() - self.seen_then.item() >= _STALE * weight
-        return strain == math.inf or (auto_refine and (crowded or stale or strain > _STRAIN * weight))
+    def note_growth(self, weight: float, tasks: int, auto_refine: bool) -> None:
+        if rules.note_growth(self.counters, weight, tasks, auto_refine):
+            raise CalibrationDue
 
-    def note_signs(self, signs: np.ndarray, novelty: np.ndarray, auto_refine: bool) -> bool:
-        """`novelty` is the share of each task's rows that is new, and so how far it counts as a fresh witness."""
-        changes, count, tasks = signs - self.signs_then, float(novelty.sum()), self.tasks_then.item()
-        self.signs *= math.exp(-count / max(tasks / 4, 32))
-        self.signs += np.array([(count, count), novelty @ changes, novelty @ changes**2])
-        self.tasks_since[0] += count
-        if not auto_refine or self.tasks_since.item() < max(tasks / 8, 16):
-            return False
-        weight, sums, squares = self.signs
-        return bool(((np.abs(sums) > _SHIFTS * weight) & (sums**2 > _ERRORS**2 * (squares - sums**2 / weight))).any())
+    def note_strain(self, strain: float, newly_wild: int, auto_refine: bool) -> None:
+        most = newly_wild and most_wild(int(self.counters[rules.TASKS_THEN]))
+        if rules.note_strain(self.counters, strain, newly_wild, most, auto_refine):
+            raise CalibrationDue
+
+    def note_signs(self, signs: np.ndarray, novelty: np.ndarray, auto_refine: bool) -> None:
+        if rules.note_signs(self.counters, signs, novelty, auto_refine):
+            raise CalibrationDue

@@ -1,7 +1,7 @@
 """What an estimator keeps of each task's rows: its moments and, where those do not suffice, the rows or a stand-in."""
 
 import itertools
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from .curves import Curves
 from .families import FAMILIES, Family
 from .kernels.layout import Fences, Scaling, TaskData, TaskFits, stand_in_width
 from .kernels.ranges import merge_amounts
+from .kernels.stand_ins import fade_stand_ins
 from .kernels.stream import Arrivals, Stored, Tables, take_in
 from .scaling import NOTHING, plain_scaling
 from .shards import LocalShards, Shard
@@ -134,7 +135,7 @@ class DataPlan:
         against: tuple[Scaling, Fences] | None = None,
     ) -> float:
         """`take_in`, for a design with all features, whose other columns are at hand."""
-        starts, places, batch = design.groups.starts, store.place_many(slots, design.groups), design.batch
+        starts, places, batch = design.groups.starts, store.place_many(slots, design.groups, decay), design.batch
         own = (store.tables[name].array if name in self.widths else NOTHING for name in Tables._fields[:4])
         tables, zero = Tables._make([*own, store.arena.array, store.extents]), np.zeros(self.d)
         scaling, fences = against or (plain_scaling(zero, zero), open_fences(zero))
@@ -144,16 +145,19 @@ class DataPlan:
             arrivals = Arrivals(starts[part.start :], slots[part], places[part], decay, self.family.traits.is_quadratic)
             t, strain = take_in(batch, stored, arrivals, tables, scaling, fences, work)
             if t >= 0:
-                check_finite(design.X[:, : self.schema.features], "X", self.schema.source_names(), advice=True)
-                raise_for(NOT_FINITE, design.groups.ids[part.start + t], {"y": design.y})
+                self.refuse(design, part.start + t)
             return strain
 
         parts = [slice(0, 1)] if len(slots) == 1 else chunks((np.diff(starts) + 20.0) * (self.d + 4) ** 2)
         strain = max(run_all(take_part, parts, threads, scratch(task_work_size(self.d, 0))))
         for name in self.stand_ins if decay != 1.0 else ():
-            fading = np.r_[decay, np.ones(2 * self.d - 2), np.full(self.d * (self.d + 3) // 2, decay)]
-            store.table(name)[slots] *= fading
+            store.table(name)[slots] *= fade_stand_ins(self.d, decay)
         return strain
+
+    def refuse(self, design: Design, t: int) -> NoReturn:
+        """For a task that could not be taken in."""
+        check_finite(design.X[:, : self.schema.features], "X", self.schema.source_names(), advice=True)
+        raise_for(NOT_FINITE, design.groups.ids[t], {"y": design.y})
 
     def merge(self, store: TaskStore, ids: list[Any], tables: dict[str, np.ndarray]) -> None:
         """Take in the tables of other rows, of tasks that may be known. None may have stored rows or stand-ins."""
@@ -175,13 +179,15 @@ class DataPlan:
         for name, fit in zip(self.stand_ins, fits):
             store.table(name)[slots[fresh]] = fit.stand_ins[fresh]
 
-    def shard(self, store: TaskStore, slots: np.ndarray) -> Shard:
-        """On views of the store, where the tasks already stand side by side."""
+    def shard(self, store: TaskStore, slots: np.ndarray, skipped: np.ndarray | None = None) -> Shard:
+        """On views of the store, where the tasks already stand side by side. Each may have its first rows `skipped`."""
         together = len(slots) == 1 or (np.diff(slots) == 1).all()
         own = slice(slots[0], slots[-1] + 1) if together else slots
         rows, starts = NOTHING, NO_INTEGERS
         if store.has_rows:
             extents, starts = store.extents[slots], np.zeros(len(slots) + 1, np.int64)
+            if skipped is not None:
+                extents += skipped[:, None] * [1, -1]
             np.cumsum(extents[:, COUNT], out=starts[1:])
             first = extents[0, START]
             rows = store.arena.array[first : first + starts[-1]]

@@ -37,6 +37,7 @@ class TaskIndex:
         """Levels, unlike tasks, may also be fractions or None."""
         self.ids, self._key_of = ids or [], _level_key if are_levels else key_of
         self.are_levels = are_levels
+        self.vacant: set[int] = set()  # slots of forgotten tasks
         self._drop_lookups()
 
     @classmethod
@@ -158,3 +159,24 @@ class TaskIndex:
             fits = [t for t, key in enumerate(keys) if type(key) is int and -(2**63) <= key < 2**63]
             keys, slots = [keys[t] for t in fits], slots[fits]
         return np.array(keys, np.int64), slots
+
+
+class Vacancy:
+    """The removal of an id that leaves the other slots as they are."""
+
+    def __init__(self, index: TaskIndex, slot: int) -> None:
+        self.index, self.slot, self.given = index, slot, index.ids[slot]
+        self.key, self.filler = index._key_of(self.given), _Shadowed(None, slot)
+
+    def _name(self, given: Any, key: Any, earlier: Any) -> None:
+        self.index.slots[key], self.index.ids[self.slot] = self.slot, given
+        self.index.slots.pop(earlier, None)
+        self.index._drop_lookups()
+
+    def open(self) -> None:
+        self._name("", self.filler, self.key)
+        self.index.vacant.add(self.slot)
+
+    def _roll_back(self) -> None:
+        self._name(self.given, self.key, self.filler)
+        self.index.vacant.discard(self.slot)

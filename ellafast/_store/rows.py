@@ -2,7 +2,8 @@
 
 All tasks share one arena, whose rows are the features, the target and the weight. A task's rows are
 contiguous; its extent is their start and count. When it grows it moves to the end of the arena, so
-that the rows it had stay intact until the call has succeeded.
+that the rows it had stay intact until the call has succeeded. A long task gets room to spare, and
+then grows where it is.
 """
 
 import math
@@ -27,9 +28,10 @@ def store_rows(arena: Matrix, extent: Integers, place: int, batch: Batch, first:
     Returns the weight of the new rows, or NaN if a value or its square is not finite.
     """
     X, y, weights, order = batch
-    p, end = X.shape[1], place
+    p, staying = X.shape[1], extent[COUNT] if place == extent[START] else 0
+    end = place + staying
     faded = _NEGLIGIBLE * (weights[row_at(order, first)] if len(weights) else 1.0) if decay < 1.0 else 0.0
-    for r in range(extent[START], extent[START] + extent[COUNT]):
+    for r in range(extent[START] + staying, extent[START] + extent[COUNT]):
         if decay * arena[r, p + 1] > faded:
             copy(arena[r], arena[end])
             arena[end, p + 1] *= decay

@@ -10,14 +10,14 @@ import numpy as np
 from .._input.checks import NO_INTEGERS
 from .._input.ids import Groups
 from .._runtime.memory import zeros
-from .index import TaskIndex
+from .index import TaskIndex, Vacancy
 from .layout import SavedArrays
-from .rows import COUNT, compact_rows
+from .rows import COUNT, START, compact_rows
 from .table import Table
 
 NO_ROWS = np.zeros((0, 2))
 NO_EXTENTS = np.zeros((0, 2), np.int64)
-
+_LONG = 256  # rows from which a task gets room to spare
 
 Result = TypeVar("Result")
 
@@ -30,7 +30,7 @@ class _Undo(NamedTuple):
     arena: Table
     known: Any  # indexes the existing tasks that may change
     saved: Any  # their rows in each table
-    companions: list["TaskStore"]
+    companions: list[Any]  # other things to roll back
 
 
 class TaskStore:
@@ -50,6 +50,7 @@ class TaskStore:
         if self.has_rows:
             self.tables["extents"] = Table(NO_EXTENTS)
         self.used = self.garbage = 0  # rows of the arena; of those, the ones that no task points at
+        self._room: dict[int, tuple[int, int]] = {}  # by slot: where a long task starts, and how far it may grow
         self.undo: _Undo | None = None
         self._backup = np.empty_like(shared)
 
@@ -112,6 +113,7 @@ class TaskStore:
         for table, rows in zip(undo.tables.values(), undo.saved):
             table.array[undo.known] = rows
         self.index.truncate(undo.tasks)
+        self._room = {}
         self.used, self.garbage, self.tables, self.arena = undo.used, undo.garbage, undo.tables, undo.arena
         self.shared[...] = self._backup
         self.undo = None
@@ -158,25 +160,47 @@ class TaskStore:
         """Swap in whole tables, leaving the old ones to `rollback`."""
         self.tables = self.tables | {name: Table(array) for name, array in arrays.items()}
 
-    def place_one(self, slot: int, rows: int) -> int:
-        """Make room at the end of the arena for a task's earlier rows and new ones."""
-        place, earlier = self.used, self.tables["extents"].array.item(slot, COUNT)
-        if place + earlier + rows > len(self.arena.array):
-            self.arena.reserve(place + earlier + rows)
-        self.used, self.garbage = place + earlier + rows, self.garbage + earlier
+    def place_one(self, slot: int, rows: int, decay: float) -> int:
+        """Make room for a task's earlier rows and new ones: at the end of the arena, or in a long task's spare room."""
+        extents, place = self.tables["extents"].array, self.used
+        earlier = extents.item(slot, COUNT)
+        size = earlier + rows
+        if earlier >= _LONG and decay == 1.0:
+            start, end = self._room.get(slot, (-1, -1))
+            if start == extents.item(slot, START) and start + size <= end:
+                return start
+            size += size // 4
+            self._room[slot] = place, place + size
+        if place + size > len(self.arena.array):
+            self.arena.reserve(place + size)
+        self.used, self.garbage = place + size, self.garbage + earlier
         return place
 
-    def place_many(self, slots: np.ndarray, groups: Groups) -> np.ndarray:
+    def place_many(self, slots: np.ndarray, groups: Groups, decay: float) -> np.ndarray:
         if not self.has_rows:
             return NO_INTEGERS
         if len(slots) == 1:
-            return np.array([self.place_one(slots.item(), groups.starts.item(1))], np.int64)
-        earlier = self.extents[slots, COUNT]
-        sizes = earlier + np.diff(groups.starts)
+            return np.array([self.place_one(slots.item(), groups.starts.item(1), decay)], np.int64)
+        earlier, added = self.extents[slots, COUNT], np.diff(groups.starts)
+        is_short = earlier < _LONG
+        sizes = (earlier + added) * is_short
         ends = self.used + np.cumsum(sizes)
         self.arena.reserve(int(ends[-1]))
-        self.used, self.garbage = int(ends[-1]), self.garbage + int(earlier.sum())
-        return ends - sizes
+        self.used, self.garbage = int(ends[-1]), self.garbage + int(earlier @ is_short)
+        places = ends - sizes
+        for t in np.flatnonzero(~is_short).tolist():
+            places[t] = self.place_one(slots.item(t), added.item(t), decay)
+        return places
+
+    def vacate(self, slot: int) -> None:
+        """Begin a change that empties a task's slot. Only `copy` closes the gap, which costs a pass over all tasks."""
+        self._begin(slot)
+        assert self.undo is not None
+        self.undo.companions.append(vacancy := Vacancy(self.index, slot))
+        vacancy.open()
+        self.garbage += self.extents.item(slot, COUNT) if self.has_rows else 0
+        for table in self.tables.values():
+            table.array[slot] = 0
 
     def release_rows(self, slots: np.ndarray) -> None:
         self.garbage += int(self.extents[slots, COUNT].sum())
@@ -189,7 +213,7 @@ class TaskStore:
             self.arena = Table(np.zeros((0, self.arena.array.shape[1])))
         else:
             self.arena.array[: self.used] = 0
-        self.used = self.garbage = 0
+        self.used, self.garbage, self._room = 0, 0, {}
 
     def packed_rows(self) -> tuple[np.ndarray, np.ndarray]:
         """The stored rows without gaps, in the order of the tasks, and their extents."""
@@ -201,17 +225,20 @@ class TaskStore:
     def compact(self) -> None:
         rows, extents = self.packed_rows()
         tables = self.tables | {"extents": Table(extents)}
-        self.arena, self.tables, self.used, self.garbage = Table(rows), tables, len(rows), 0
+        self.arena, self.tables, self.used, self.garbage, self._room = Table(rows), tables, len(rows), 0, {}
 
     def copy(self, names: Iterable[str] | None = None, without: int | None = None) -> "TaskStore":
-        """A copy of the stored rows and these tables, or all, with no trace of one slot. Later tasks move up."""
-        gap, count = (len(self), len(self)) if without is None else (without, len(self) - 1)
+        """A copy of the stored rows and these tables, or all, without vacant slots or that one. Later tasks move up."""
+        gaps, ids = sorted(self.index.vacant | ({without} if without is not None else set())), []
+        stretches = [slice(gap + 1, end) for gap, end in zip([-1, *gaps], [*gaps, len(self)])]
+        for stretch in stretches:
+            ids += self.index.ids[stretch]
         store = TaskStore(self.shared.copy(), {}, None)
-        store.index = TaskIndex(self.index.ids[:gap] + self.index.ids[gap + 1 :], self.index.are_levels)
+        store.index = TaskIndex(ids, self.index.are_levels)
         for name in self.tables if names is None else [*names, *["extents"] * self.has_rows]:
             old = self.table(name)
-            new = zeros((count, old.shape[1]), old.dtype)
-            new[:gap], new[gap:] = old[:gap], old[gap + 1 :]
+            new = zeros((len(ids), old.shape[1]), old.dtype)
+            np.concatenate([old[stretch] for stretch in stretches], out=new)
             store.tables[name] = Table(new)
         store.has_rows, store.arena = self.has_rows, self.arena
         if self.has_rows:
@@ -254,4 +281,4 @@ class TaskStore:
     def take_rows(self, rows: np.ndarray, counts: np.ndarray) -> None:
         """Swap in all stored rows, task after task."""
         self.replace(extents=np.column_stack([np.cumsum(counts) - counts, counts]))
-        self.arena, self.used, self.garbage = Table(rows), len(rows), 0
+        self.arena, self.used, self.garbage, self._room = Table(rows), len(rows), 0, {}

@@ -1,6 +1,7 @@
 """What the regressor and the classifier share."""
 
 import contextlib
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
@@ -8,7 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import DataConversionWarning, NotFittedError
 
-from .._facade.model import locked
+from .._facade.model import locked, writing
 from .._facade.persistent import Persistent
 from .._input.checks import (
     FLOAT,
@@ -23,9 +24,10 @@ from .._input.checks import (
     read_weights,
 )
 from .._input.design import Design
+from .._input.one_row import row_cells
 from .._input.schema import Roles, Schema, Table, count_rows, read_cells, warn_if_id_names_a_column
 from .._input.weights import WeightSurvey
-from .._mixed import archive, learn
+from .._mixed import archive, learn, track_record
 from .._mixed.curves import NO_CURVES
 from .._mixed.families import FAMILIES, Family, Posteriors
 from .._mixed.model import MixedModel
@@ -37,12 +39,13 @@ from .._mixed.task_data import DataPlan
 from .._runtime.errors import UnknownTaskError, warn
 from .._runtime.imports import IMPORTING
 from ._attributes import FittedAttributes
+from ._events import Events
 
 _UNKNOWN_TASK = ("warn", "population", "error")
 
 
 def _centres(model: MixedModel | None) -> np.ndarray | None:
-    return None if model is None else model.scaling.centre[:-1]
+    return None if model is None else model.scaling.centre[: model.schema.features]
 
 
 def _cells(X: Any) -> Any:
@@ -64,6 +67,13 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
     verbose: bool
     random_state: Any
 
+    _works_aside = True
+    _events: Events | None = None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self.__dict__.pop("_events", None)  # they hold for one state and one set of parameters
+        super().__setattr__(name, value)
+
     def _family(self) -> Family:
         raise NotImplementedError
 
@@ -83,7 +93,10 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
         check_choice("unknown_task", self.unknown_task, _UNKNOWN_TASK)
         most = check_integer("max_components", self.max_components, 0)
         auto_refine, threads = check_flag("auto_refine", self.auto_refine), count_threads(self.n_jobs)
-        return Options(most, auto_refine, threads, lambda: self._progress(delay), self._clock)
+        own: Any = weakref.proxy(self)  # options are kept with the events, and must not keep the model alive
+        return Options(
+            most, auto_refine, threads, lambda: own._progress(delay), lambda *call: own._exclusively(*call), self._clock
+        )
 
     @contextlib.contextmanager
     def _progress(self, delay: float) -> Iterator[Callable[[float], Any]]:
@@ -177,33 +190,78 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
         y = self._read_target(model.plan, y, count_rows(X), NO_NUMBERS, None)
         return model.plan.design(table._replace(task=0), y, NO_NUMBERS)
 
-    @locked
+    @writing
     def _learn(self, anew: bool, X: Any, y: Any, task: Any, sample_weight: Any, classes: Any, decay: float) -> Self:
         options, decay = self._options(0.0 if anew else 1.0), 1.0 if decay == 1.0 else check_number("decay", decay, 1.0)
-        model = self._current()
+        model = self._exclusively(self._standing)
         if anew or model is None:
             plan, design = self._read_design(None, X, y, task, sample_weight, classes)
             warn_if_id_names_a_column(task, plan.schema)
-            self._state = learn.fit(plan, self._seed(), design, options)
+            self._adopt(learn.fit(plan, self._seed(), design, options))
             return self
         self._check_unchanged(model)
-        self._state = learn.partial_fit(
-            model, *self._read_design(model, X, y, task, sample_weight, classes), decay, options
-        )
+        plan, design = self._read_design(model, X, y, task, sample_weight, classes)
+        return self._become(learn.partial_fit(model, plan, design, decay, options))
+
+    def _become(self, model: MixedModel) -> Self:
+        if model is not self._state:
+            self._adopt(model)
         return self
+
+    @writing
+    def _learn_one(self, row: Any, y: Any, task: Any, classes: Any, decay: float) -> Self:
+        events = self._events
+        if events is None or events.model.store.undo is not None:
+            events = self._exclusively(self._find_events) if self._state is not None else None
+        if events is not None and classes is None and (design := events.design(row, y, task)):
+            if not events.may_learn:
+                self._check_unchanged(events.model)
+                events.may_learn = True
+            decay = 1.0 if decay == 1.0 else check_number("decay", decay, 1.0)
+            return self._become(learn.partial_fit(events.model, events.model.plan, design, decay, events.options))
+        if np.ndim(y):
+            raise ValueError(f"y must be one value, but has shape {np.shape(y)}: for several rows call partial_fit")
+        return self._learn(False, row_cells(row), [y], task, None, classes, decay)
+
+    def _find_events(self) -> Events:
+        """Call with the lock held."""
+        model = self._standing() or self._learned()
+        events = self._events or Events(model, self._options(1.0), self.unknown_task == "population")
+        self._events = events
+        return events
 
     @locked
+    def _expected_one(self, row: Any, task: Any) -> Any:
+        events = self._events
+        if events is None or events.model.store.undo is not None:
+            events = self._find_events()
+        expected = events.expected(row, task)
+        if expected is None:
+            scores, model = self._scores(row_cells(row), task, in_full=False)
+            return model.family.expected(scores)[0].tolist()
+        return expected
+
+    @writing
     def refine(self) -> Self:
         """Calibrate now: refit the scaling, the noise, k and the basis to all tasks."""
-        self._state = learn.refine(self._learned(), self._options())
-        return self
+        return self._become(learn.refine(self._exclusively(self._learned), self._options()))
 
-    def _without(self, state: MixedModel, slot: int) -> MixedModel:
-        return learn.forget(state, slot, self._options(1.0))
+    def _forget(self, task: Any) -> None:
+        model = self._exclusively(lambda: self._standing() or self._learned())
+        self._become(learn.forget(model, self._exclusively(model.store.index.slot_of, task), self._options(1.0)))
+
+    @property
+    @locked
+    def recent_error_(self) -> float:
+        """The error of a stream's last thousand rows or so, each predicted before it was learned.
+
+        It is the root mean square, or for classes the log loss. It is NaN until a second call brings rows.
+        """
+        return track_record.recent_error(self._standing() or self._learned())
 
     @locked
     def _scores(self, X: Any, task: Any, in_full: bool) -> tuple[list[Posteriors], Any]:
-        model = self._learned()
+        model = self._standing() or self._learned()
         table = self._read_table(model, model.schema, _cells(X), task, warns=True)
         slots, unknown = model.store.index.find(table.task, len(table.features) or count_rows(X))
         if unknown and check_choice("unknown_task", self.unknown_task, _UNKNOWN_TASK) != "population":

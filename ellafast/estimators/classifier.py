@@ -1,5 +1,6 @@
 """`ELLAClassifier`."""
 
+import numbers
 from typing import Any, Self
 
 import numpy as np
@@ -60,6 +61,26 @@ class ELLAClassifier(ClassifierMixin, SelfTuning):
         `classes` names all labels, for a first call that does not show them all.
         """
         return self._learn(False, X, y, task, sample_weight, classes, decay)
+
+    def learn_one(self, row: Any, y: Any, task: Any = None, *, classes: Any = None, decay: float = 1.0) -> Self:
+        """`partial_fit` for one row, which is a dict by column or a sequence.
+
+        The first call needs `classes`, unless they are False and True, or 0 and 1.
+        """
+        if classes is None and self._state is None and isinstance(y, numbers.Real | np.bool_) and y in (0, 1):
+            classes = np.array([0, 1], type(y))
+        return self._learn_one(row, y, task, classes, decay)
+
+    @locked
+    def predict_proba_one(self, row: Any, task: Any = None) -> dict[Any, float]:
+        """The probability of each label, for one row."""
+        chances = self._expected_one(row, task)
+        return dict(zip(self._state.classes.tolist(), chances))
+
+    def predict_one(self, row: Any, task: Any = None) -> Any:
+        """`predict` for one row."""
+        chances = self.predict_proba_one(row, task)
+        return max(chances, key=chances.__getitem__)
 
     def _log_odds(self, X: Any, task: Any) -> tuple[np.ndarray, np.ndarray]:
         """As (rows, classes), with the classes."""

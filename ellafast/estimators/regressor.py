@@ -7,6 +7,7 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
 from .._input.checks import check_choice, read_numbers
+from .._mixed import track_record
 from .._mixed.families import FAMILIES, Family
 from .._mixed.task_data import DataPlan
 from ._attributes import check_coverage
@@ -85,11 +86,22 @@ class ELLARegressor(RegressorMixin, SelfTuning):
         scores, model = self._scores(X, task, in_full=False)
         return model.family.expected(scores)
 
+    def learn_one(self, row: Any, y: Any, task: Any = None, *, decay: float = 1.0) -> Self:
+        """`partial_fit` for one row, which is a dict by column or a sequence."""
+        return self._learn_one(row, y, task, None, decay)
+
+    def predict_one(self, row: Any, task: Any = None) -> float:
+        """`predict` for one row."""
+        return self._expected_one(row, task)
+
     def predict_interval(self, X: Any, task: Any = None, *, coverage: float = 0.9) -> np.ndarray:
-        """Bounds for a new observation, as (rows, 2). Student's t, negative binomial or beta-binomial."""
+        """Bounds for a new observation, as (rows, 2). Student's t, negative binomial or beta-binomial.
+
+        They widen for known tasks while a stream's rows keep falling outside them.
+        """
         coverage = check_coverage(coverage)
         (scores,), model = self._scores(X, task, in_full=True)
-        return model.family.interval(scores, coverage)
+        return model.family.interval(track_record.widened(model, scores), coverage)
 
     def score(self, X: Any, y: Any, task: Any = None, *, sample_weight: Any = None) -> float:
         """R² over all rows."""

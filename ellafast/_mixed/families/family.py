@@ -15,7 +15,7 @@ class Posteriors(NamedTuple):
 
     means: np.ndarray
     exposures: np.ndarray | float
-    groups: Groups
+    groups: Groups  # whose keys are the tasks' slots
     noise_unit: float  # for counts, their grain
     variances: np.ndarray
     unseen: np.ndarray  # whether the row's task or one of its levels is new
@@ -74,6 +74,12 @@ class Family(abc.ABC):
     @abc.abstractmethod
     def expected(self, scores: list[Posteriors]) -> np.ndarray:
         """The mean of y. There is a score for each linear model."""
+
+    def expected_one(self, mean: float, variance: float, exposure: float) -> Any:
+        """`expected` for one row of one linear model, in Python's numbers."""
+        rest: list[Any] = [None] * 3
+        scores = Posteriors(np.array([mean]), exposure, rest[0], 1.0, np.array([variance]), *rest)
+        return self.expected([scores])[0].tolist()
 
     def interval(self, scores: Posteriors, coverage: float) -> np.ndarray:
         """Bounds for a new observation, as (rows, 2)."""

@@ -50,6 +50,9 @@ class Gaussian(Family):
     def expected(self, scores: list[Posteriors]) -> np.ndarray:
         return scores[0].means
 
+    def expected_one(self, mean: float, variance: float, exposure: float) -> float:
+        return mean
+
     def interval(self, scores: Posteriors, coverage: float) -> np.ndarray:
         """Student's t."""
         spread = scores.groups.spread

@@ -33,6 +33,11 @@ class Logistic(Family):
     def expected(self, scores: list[Posteriors]) -> np.ndarray:
         return softmax(log_expit(self.decisions(scores)), axis=1)
 
+    def expected_one(self, mean: float, variance: float, exposure: float) -> list[float]:
+        odds = math.exp(-abs(mean) / math.sqrt(1 + math.pi * variance / 8))
+        likely, unlikely = 1 / (1 + odds), odds / (1 + odds)
+        return [unlikely, likely] if mean > 0 else [likely, unlikely]
+
 
 class Softmax(Logistic):
     """Three or more classes. `Logistic` with as many is each class against the rest, as files of format 1 have it."""

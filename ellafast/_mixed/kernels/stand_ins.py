@@ -48,3 +48,8 @@ def shift_stand_ins(stand_ins: np.ndarray, shifts: np.ndarray) -> None:
     """For rows whose offsets have all risen by their task's shift."""
     d = (math.isqrt(8 * stand_ins.shape[1] + 57) - 7) // 2  # the inverse of `stand_in_width`
     stand_ins[:, 2 * d - 1 : 3 * d - 1] -= shifts[:, None] * stand_ins[:, -d:]
+
+
+def fade_stand_ins(d: int, decay: float) -> np.ndarray:
+    """What to multiply them by."""
+    return np.repeat([decay, 1.0, decay], [1, 2 * d - 2, d * (d + 3) // 2])

@@ -14,7 +14,6 @@ _SETTINGS = {
     "objective": "none",
     "learning_rate": 0.1,
     "num_leaves": 31,
-    "feature_fraction": 0.7,
     "lambda_l2": 1.0,
     "max_delta_step": 3.0,
     "metric": "none",

@@ -29,6 +29,7 @@ _PASSES = 9
 _EVIDENCE = 12.0  # that a column needs for a curve, as a chi-squared over its expectation
 _FREE_EFFORT = 3e8  # multiply-adds of a pass that curves may always take
 _MORE_EFFORT = 2.0  # or else, times those of the linear model
+_CHANCE = 4.0  # trees on pure noise gain this many least gains once in e⁴ searches
 _COARSE = 4  # curves a column
 _RACE = 25  # rounds after which trees with and without the task's id are compared
 _ROWS_FOR_ID = 15  # a task, for the id to be tried
@@ -49,6 +50,8 @@ class Search:
         self.settings = {"seed": seed % 2**31, "num_threads": options.threads}
         schema, lots = self.plan.schema, rows.lots(seed)
         self.inputs = TreeInputs(schema, [c for c, clock in schema.clocks.items() if clock == "date"])
+        # Of few columns, a sample would keep some pairs from ever meeting in one tree.
+        self.sampling = {"feature_fraction": 0.7 if len({source.column for source in schema.sources()}) > 5 else 1.0}
         # A task keeps the row of its highest lot, so that none is left with no rows.
         self.is_held = (lots < _HELD) & (lots < np.repeat(np.maximum.reduceat(lots, rows.starts[:-1]), rows.counts))
         self.learned, self.held = rows.take_rows(~self.is_held), rows.take_rows(self.is_held)
@@ -113,7 +116,7 @@ class Search:
     def _booster(self, objective: Any, is_held: np.ndarray | None, with_id: bool) -> Booster:
         data = self._data(slice(None) if is_held is None else ~is_held, with_id)
         held = None if is_held is None else self._data(is_held, with_id, data)
-        return Booster(objective, data, held, self.heads, self.settings | objective.settings)
+        return Booster(objective, data, held, self.heads, self.settings | self.sampling | objective.settings)
 
     def _race(self, trials: list[Trial], least: float) -> tuple[Booster, Trial, bool]:
         """The best start of a forest: on which trial, and whether it sees the task's id."""
@@ -134,7 +137,7 @@ class Search:
     def _stopped(self, booster: Any, least: float, start: float) -> tuple[int, float]:
         """The number of rounds, and how much too small they make the noise seem, beside the optimism at the `start`."""
         booster.grow_while_it_helps(0.2 * least)
-        if not booster.losses[0] - booster.losses[booster.best] > least:
+        if not booster.losses[0] - booster.losses[booster.best] > _CHANCE * least:
             return 0, 1.0
         optimisms = {0: start} | booster.objective.optimisms | {booster.rounds: booster.objective.trial.optimism()}
         optimism = float(np.interp(booster.best, list(optimisms), list(optimisms.values())))
@@ -166,7 +169,7 @@ class Search:
             _least_gain(parts[1][0], parts[1][1] * parts[1][2]),
         )
         booster.grow_while_it_helps(0.5 * least)
-        if not booster.losses[0] - booster.losses[booster.best] > 3 * least:
+        if not booster.losses[0] - booster.losses[booster.best] > _CHANCE * least:
             return Forest.empty(self.heads)
         return self._booster(WithoutTasks([part(slice(None))]), None, False).forest(booster.best, unit)
 
@@ -181,10 +184,8 @@ class Search:
         self.tick(0.1)
         least = _least_gain(trials[0].outcomes[1], trials[0].held_scores())
         booster, trial, with_id = self._race(trials, least)
-        curves, (rounds, widening) = (
-            trial.draft.plan.curves or NO_CURVES,
-            self._stopped(booster, least, trial.optimism()),
-        )
+        curves = trial.draft.plan.curves or NO_CURVES
+        rounds, widening = self._stopped(booster, least, trial.optimism())
         self.tick(0.35)
         forest = Forest.empty(self.heads)
         if rounds:

@@ -1,0 +1,101 @@
+"""One row, as a dict or a sequence."""
+
+import operator
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._runtime.errors import InputTypeError
+from .checks import FLOAT
+from .frames import Cells
+from .ids import PLAIN_IDS
+from .schema import Schema
+
+_NUMBERS = {float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_}
+
+
+class RowCells(Cells):
+    """Each cell keeps its own type."""
+
+    def __init__(self, names: list[Any] | None, values: list[Any]) -> None:
+        super().__init__(np.fromiter(values, object, len(values))[None])
+        self.names, self.values = names, values
+
+    def ids(self, position: int) -> Any:
+        value = self.values[position]
+        return [value] if type(value) in PLAIN_IDS else self.column(position)
+
+    def is_numeric(self, position: int) -> bool:
+        value = self.values[position]
+        return type(value) in _NUMBERS and value == value and abs(value) < 1e300
+
+    def floats(self, positions: list[int]) -> np.ndarray | None:
+        return np.array([[self.values[c] for c in positions]], FLOAT) if all(map(self.is_numeric, positions)) else None
+
+
+def row_cells(row: Any) -> RowCells:
+    """For the readers of a whole X."""
+    if hasattr(row, "_asdict"):
+        row = row._asdict()
+    if hasattr(row, "items"):  # also a row of a pandas frame
+        items = list(row.items())
+        names = [name for name, _ in items]
+        if len(set(names)) < len(names):
+            raise ValueError("row has a name twice")
+        return RowCells(names, [value for _, value in items])
+    if (isinstance(row, Sequence) and not isinstance(row, str | bytes)) or (type(row) is np.ndarray and row.ndim == 1):
+        return RowCells(None, list(row))
+    shape = f" of shape {row.shape}" if hasattr(row, "shape") else ""
+    raise InputTypeError(f"row must be a dict or a sequence of one row's values, not a {type(row).__name__}{shape}")
+
+
+def _getter(keys: list[Any]) -> Callable[[Any], tuple[Any, ...]]:
+    return operator.itemgetter(*keys) if len(keys) > 1 else lambda row: tuple(row[key] for key in keys)
+
+
+class RowReader:
+    """Reads ordinary rows of numbers and known levels into `X`, quickly. It declines any other, and judges none."""
+
+    def __init__(self, schema: Schema, by_name: bool, has_id: bool) -> None:
+        """`has_id`: whether the task's column is in the row."""
+        columns = [c for c in range(schema.count) if has_id or c != schema.task]
+        keys = {c: schema.name(c) if by_name else position for position, c in enumerate(columns)}
+        sources = schema.sources()
+        self.count, self.X, self.exposure = len(columns), np.zeros((1, schema.features)), 1.0
+        self._numbers = _getter([keys[source.column] for source in sources if source.kind == "number"])
+        # Padding is written as zeros, which clears the indicators of levels and gaps.
+        self._pack = struct.Struct("=" + "".join("d" if s.kind == "number" else "8x" for s in sources)).pack_into
+        self._bytes = self.X.reshape(-1).data.cast("B")
+        self._levels = [
+            (keys[c], {s.level: a for a, s in enumerate(sources) if s.column == c and s.kind == "level"})
+            for c in schema.levels
+        ]
+        self._id, self._exposure = ([keys[c]] if c in keys else [] for c in (schema.task, schema.exposure))
+
+    @staticmethod
+    def suits(schema: Schema) -> bool:
+        return schema.features > 0 and not (schema.groups or schema.wide or schema.clocks or schema.blank)
+
+    def read(self, row: Any, task: Any) -> Any:
+        """Returns the task's id, or None to decline."""
+        try:
+            values = self._numbers(row)
+            total = sum(values, 0.0)  # which text, times and None cannot join
+            if len(row) != self.count or total - total != 0:
+                return None
+            self._pack(self._bytes, 0, *values)
+            for key, features in self._levels:
+                if type(level := row[key]) not in PLAIN_IDS:
+                    return None
+                self.X[0, features[level]] = 1.0
+            for key in self._exposure:
+                self.exposure = row[key] + 0.0
+                if not (type(self.exposure) is float and 0 < self.exposure < 1e300):
+                    return None
+            for key in self._id:
+                task = row[key]
+        except (LookupError, TypeError, ValueError, OverflowError, struct.error):
+            return None
+        return task if type(task) in PLAIN_IDS else int(task) if type(task) is np.int64 else None
