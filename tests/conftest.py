@@ -4,6 +4,7 @@ from pathlib import Path
 # Before NumPy loads: the tests run in parallel, and spinning BLAS threads would starve each other.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # LightGBM takes its threads from n_jobs
 os.environ.setdefault("MPLBACKEND", "Agg")
 
 import pytest

@@ -3,6 +3,7 @@
 import copy
 import functools
 import pickle
+import re
 import subprocess
 import sys
 
@@ -16,7 +17,11 @@ import ellafast
 from bench import tables
 from ellafast import ELLAClassifier, ELLARegressor
 from ellafast._mixed.curves import KNOTS, Curves, _bends
+from ellafast._mixed.kernels.curves import follow_offsets, weigh_curves
+from ellafast._mixed.kernels.rows import Linearised
 from ellafast._mixed.nonlinear import bend
+from ellafast._mixed.scaling import plain_scaling
+from ellafast._runtime.memory import scratch
 from tests.test_saving import FIXTURES, rewrite
 
 
@@ -347,6 +352,12 @@ def test_a_damaged_tree_or_curve_is_refused(name, value, tmp_path):
         ellafast.load(tmp_path / "model")
 
 
+def test_every_array_has_its_meaning_in_the_docs():
+    page = (FIXTURES.parents[1] / "docs/file-format.md").read_text(encoding="utf-8")
+    names = [re.sub(r"\d+", "N", name).replace("newcomers/", "trees/") for name in fitted().__getstate__()["arrays"]]
+    assert [name for name in names if f"`{name}`" not in page] == []
+
+
 # The curves
 
 
@@ -367,3 +378,25 @@ def test_curves_are_orthonormal_and_leave_the_line_to_the_column(zeros):
     curves = np.array([np.interp(x, knots, own) for own in values])
     products = curves * weights / weights.sum() @ np.column_stack([np.ones(500), x, *curves])
     np.testing.assert_allclose(products, np.eye(KNOTS)[2:], atol=1e-7)
+
+
+def test_score_tests_and_following_tasks_agree_with_the_marginal_likelihood():
+    """With a prior N(0, I) on θ, a task's rows have the covariance ZZᵀ + W⁻¹."""
+    rng, starts = np.random.default_rng(0), np.array([0, 2, 9, 20])
+    rows, candidates, (slopes, change) = rng.normal(size=(20, 4)), rng.normal(size=(20, 2)), rng.normal(size=(2, 20))
+    weights, scaling = rng.uniform(0.5, 2, 20), plain_scaling(rng.normal(size=3), rng.uniform(0.5, 2, 3))
+    Z = np.column_stack([(rows[:, :2] - scaling.centre[:2]) * scaling.scale[:2], np.ones(20)])
+    covariances, expected, left = [], 0.0, []
+    for own in map(slice, starts[:-1], starts[1:]):
+        covariances.append(np.linalg.inv(np.eye(3) + Z[own].T * weights[own] @ Z[own]).ravel())
+        precision = np.linalg.inv(Z[own] @ Z[own].T + np.diag(1 / weights[own]))
+        s, i = slopes[own] @ candidates[own], np.diag(candidates[own].T @ precision @ candidates[own])
+        expected += np.array([s, i, i**2, s**2 - i, (s**2 - i) ** 2])
+        left.extend(precision @ change[own] / weights[own])
+    loss = Linearised(rows, starts, slopes, weights, np.zeros((3, 3)), np.array(covariances), np.zeros((3, 3)))
+    totals, scores = np.zeros((5, 2)), np.zeros(20)
+    weigh_curves(loss, candidates, scaling, totals, scratch(200))
+    follow_offsets(loss, scaling, change, scores, scratch(200))
+    np.testing.assert_allclose(totals, expected)
+    np.testing.assert_allclose(scores, left)
+    np.testing.assert_allclose(change + (Z * np.repeat(loss.thetas, np.diff(starts), axis=0)).sum(axis=1), left)
