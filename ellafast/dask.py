@@ -14,7 +14,7 @@ try:
 except ImportError as error:
     raise missing_extra("dask", error) from error
 
-from ._cluster import worker
+from ._cluster import bends, worker
 from ._cluster.remote import RemoteShards, literal
 from ._facade.persistent import Persistent
 from ._input.ids import key_of
@@ -109,6 +109,8 @@ def _fit_estimator(model: Any, frame: Any, reader: worker.Reader) -> Any:
         shards = dask.persist(*(load(part, *shared) for part in _whole_tasks(frame, reader.task)))
         remote = RemoteShards(list(shards), list(dask.compute(*map(dask.delayed(worker.slots_of), shards))))
     draft = Draft(plan, model._seed(), data, copy.deepcopy(terms), tables["records"][:, WEIGHT].sum())
+    if remote and plan.curves is not None:
+        draft, remote = bends.bent(draft, remote, model._options())
     state = calibrated(draft, model._options(), remote)
     learn.warn_of_wild(state, np.flatnonzero(~state.tame()))
     return state
@@ -118,8 +120,8 @@ def fit(model: AnyModel, frame: Any, *, y: Any, task: Any, sample_weight: Any = 
     """`model.fit` on a Dask DataFrame, whose columns other than `y`, `task` and `sample_weight` are X.
 
     A task's rows may span partitions. The model is an ordinary one that holds no rows, so for
-    classes, counts or your own learner it must have `keep_rows=False`. With groupings, squared error goes on as if
-    it had that too.
+    classes, counts or your own learner it must have `keep_rows=False`. With groupings or `nonlinear=True`,
+    squared error goes on as if it had that too.
     """
     own: Any = model
     others = {"y": y, "task": task} | ({} if sample_weight is None else {"sample_weight": sample_weight})
@@ -140,7 +142,7 @@ def fit(model: AnyModel, frame: Any, *, y: Any, task: Any, sample_weight: Any = 
     classes = None if labels is None else find_classes(labels, None, 2 if is_ella else None)
     plan = DataPlan(schema, classes, FAMILIES["squared_error"], False) if is_ella else own._plan(schema, classes)
     if plan.needs_rows and plan.keep_rows:  # squared error with other terms
-        plan = DataPlan(schema, classes, plan.family, False)
+        plan = DataPlan(schema, classes, plan.family, False, plan.curves)
     reader = worker.Reader(plan, y, task, sample_weight)
     own._adopt((_fit_ella if is_ella else _fit_estimator)(own, frame, reader))
     return model

@@ -14,6 +14,7 @@ from sklearn.base import clone
 
 import ellafast
 import ellafast.dask
+from bench import tables as raw_tables
 from ellafast import ELLA, ELLAClassifier, ELLARegressor
 from tests.models import KINDS, for_kinds, same
 from tests.streams import fingerprint
@@ -172,3 +173,24 @@ def test_a_raw_table_matches_the_local_fit_and_trains_on(target, has_levels, cli
     same(ellafast.dask.predict(model, frame, task="task").compute(), local.predict(X), TOLERANCE)
     same(model.population_table()["se"][:4], local.population_table()["se"][:4], 1e-4)
     same(*(one.partial_fit(X[:9], y[:9]).predict_interval(X) for one in (model, local)), 1e-5)
+
+
+def test_curves_and_trees_match_the_local_fit_and_train_on(client):
+    table = raw_tables.synthetic("counts", 1000, 12, 3)
+    local = raw_tables.estimator(table, True).set_params(keep_rows=False, group_columns=None).fit(table.X, table.y)
+    model = ellafast.dask.fit(clone(local), dd.from_pandas(table.frame, 2), y="y", task="task")
+    assert len(model._state.plan.curves.columns) and len(model._state.terms["trees"].forest)
+    assert not len(model.__getstate__()["arrays"]["rows"])
+    same(model.predict(table.X), local.predict(table.X), 1e-4)
+    same(*(one.partial_fit(table.X[:9], table.y[:9]).predict(table.X) for one in (model, local)), 1e-4)
+
+
+def test_trees_grown_on_a_sample_of_remote_tasks_serve_all(client, monkeypatch):
+    monkeypatch.setattr("ellafast._mixed.nonlinear.bend.SAMPLE_ROWS", 1000)
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.uniform(-2, 2, (3000, 3)), columns=[*"abc"]).assign(store=np.arange(3000) % 150)
+    y = rng.normal(X.a**2 + 2 * (X.b > 0) * (X.c > 0), 0.1)
+    frame = dd.from_pandas(X.assign(y=y), 2)
+    model = ellafast.dask.fit(ELLARegressor("store", nonlinear=True), frame, y="y", task="store")
+    assert np.count_nonzero(model._state.store.table("tree_codes")) == 100
+    assert model.score(X, y) > 0.97
