@@ -363,7 +363,7 @@ def test_every_array_has_its_meaning_in_the_docs():
 
 def test_curves_are_evaluated_as_numpy_interpolates():
     rng, positions = np.random.default_rng(0), np.array([0, 0, 2])
-    knots = np.array([[-1, -1, 0, 0.5, 1, 1.0]] * 2 + [np.sort(rng.normal(size=KNOTS))])
+    knots = np.array([[-1, *np.linspace(-1, 1, KNOTS - 2), 1]] * 2 + [np.sort(rng.normal(size=KNOTS))])
     values, X = np.sin(knots * [[1], [2], [3]]), np.vstack([rng.normal(size=(200, 3)), knots.T])
     expected = [np.interp(X[:, a], *curve) for a, *curve in zip(positions, knots, values)]
     out = Curves(positions, knots, values).beside(X, positions, 3)
@@ -376,7 +376,7 @@ def test_curves_are_orthonormal_and_leave_the_line_to_the_column(zeros):
     x, weights = rng.lognormal(size=500) * (rng.random(500) >= zeros), rng.uniform(0.5, 2, 500)
     knots, values = _bends(x, weights)
     curves = np.array([np.interp(x, knots, own) for own in values])
-    products = curves * weights / weights.sum() @ np.column_stack([np.ones(500), x, *curves])
+    products = curves * weights / weights.sum() @ np.column_stack([np.ones(500), x.clip(*knots[[0, -1]]), *curves])
     np.testing.assert_allclose(products, np.eye(KNOTS)[2:], atol=1e-7)
 
 
