@@ -1,6 +1,7 @@
 """Curves and trees for tasks on Dask's workers. One worker finds them, on a bounded sample of the rows."""
 
 import contextlib
+import operator
 from typing import Any
 
 import dask
@@ -36,7 +37,8 @@ def _find(parts: list[Any], plan: DataPlan, terms: dict[str, Term], seed: int, m
 
     rows, slots = map(np.concatenate, zip(*parts))
     sample = TaskRows(plan, rows[np.argsort(slots, kind="stable")], np.unique(slots, return_counts=True)[1])
-    return find_bends(sample, terms, seed, Options(most, True, threads, lambda: contextlib.nullcontext(tick)), tick)
+    options = Options(most, True, threads, lambda: contextlib.nullcontext(tick), operator.call)
+    return find_bends(sample, terms, seed, options, tick)
 
 
 def _lay_out(shard: Shard, plan: DataPlan, bends: Bends, codes: np.ndarray) -> tuple[Shard, dict[str, np.ndarray]]:
