@@ -35,6 +35,16 @@ def _level_doubt(model: MixedModel, h: int, tame: np.ndarray) -> tuple[np.ndarra
     return doubt, on_mean.sum() ** 2 / (on_mean**2 / np.maximum(counts - 1, 1)).sum()
 
 
+def _contrasts(model: MixedModel) -> np.ndarray:
+    """The rows cannot tell a category's levels from the intercept, so each is put against their mean over rows."""
+    moved, columns = np.eye(model.plan.d), np.array([source.column for source in model.plan.sources()])
+    for c in model.schema.levels:
+        own = np.flatnonzero(columns == c)
+        moved[np.ix_(own, own)] -= model.scaling.centre[own, None]
+        moved[own, -1] = model.scaling.centre[own]
+    return moved
+
+
 def _coefficients(model: MixedModel, h: int) -> tuple[np.ndarray, ...]:
     """In the user's units: the estimates, their standard errors and degrees of freedom, and the tasks' spread."""
     effects, scaling, tame, d = model.effects[h], model.scaling, np.flatnonzero(model.tame()), model.plan.d
@@ -47,7 +57,7 @@ def _coefficients(model: MixedModel, h: int) -> tuple[np.ndarray, ...]:
     mean = prior.basis[0] + (inverse + doubt) @ ((prior.ridge[0] - flat) * prior.basis[0])
     # Under a log link a task's mode is the log of its mean rate, which is above its mean log rate.
     mean -= prior.traits.variance_slope * inverse @ excess
-    to_user = in_user_units(unmixed(np.eye(d), scaling), scaling, with_origin=False)
+    to_user = in_user_units(unmixed(np.eye(d), scaling), scaling, with_origin=False) @ _contrasts(model)
 
     def variances(covariance: np.ndarray) -> np.ndarray:
         return np.maximum(np.einsum("ia,ij,ja->a", to_user, covariance, to_user, optimize=True), 0)
@@ -63,7 +73,7 @@ def _coefficients(model: MixedModel, h: int) -> tuple[np.ndarray, ...]:
         (own + added + 1e-300) ** 2 / (own**2 / freedom + added**2 / level_freedom + 1e-300) if added.any() else freedom
     )
     spread = variances(np.diag(prior.psi) + prior.basis[1:].T @ prior.basis[1:])
-    estimates = in_user_units(unmixed(mean[None], scaling), scaling)[0]
+    estimates = in_user_units(unmixed(mean[None], scaling), scaling)[0] @ _contrasts(model)
     # A constant column's coefficient has no meaning, and a shared one has no spread.
     meaning = np.append(np.where(scaling.scale[:-1] > 0, 1.0, np.nan), 1.0)
     return (

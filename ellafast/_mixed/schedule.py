@@ -48,7 +48,7 @@ class Schedule:
     def shrink_to(self, tasks: int, weight: float) -> None:
         """After `forget`. A task of huge weight would otherwise put off every later calibration."""
         np.minimum(
-            self.counters[: rules.WILD_SINCE], [weight, weight, tasks, weight], self.counters[: rules.WILD_SINCE]
+            self.counters[: rules.WILD_SINCE], [weight, weight, tasks, weight], out=self.counters[: rules.WILD_SINCE]
         )
 
     def can_spare(self, weight: float, tasks_left: int) -> bool:

@@ -135,7 +135,7 @@ class Search:
         return best
 
     def _stopped(self, booster: Any, least: float, start: float) -> tuple[int, float]:
-        """The number of rounds, and how much too small they make the noise seem, beside the optimism at the `start`."""
+        """The number of rounds, and how much too small they make the noise seem, beside the `start` optimism."""
         booster.grow_while_it_helps(0.2 * least)
         if not booster.losses[0] - booster.losses[booster.best] > _CHANCE * least:
             return 0, 1.0
@@ -207,7 +207,7 @@ def _unseen(plan: DataPlan, rows: np.ndarray, prior: Prior) -> tuple[np.ndarray,
 
 
 def _least_gain(outcomes: Outcomes, scores: np.ndarray) -> float:
-    """A gain in held-out loss that is worth having: what fitting two numbers to these rows would give, or a thousandth."""
+    """A worthwhile gain in held-out loss: what fitting two numbers to these rows would give, or a thousandth."""
     _, slopes, curvatures = outcomes.derivatives(scores)
     dispersion = (slopes**2 / outcomes.weights).sum() / (curvatures.sum() + 1e-300)
     return float(dispersion * max(1.0, 5e-4 * outcomes.weights.sum()))
