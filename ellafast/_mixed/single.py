@@ -3,6 +3,7 @@
 It serves a model with one linear model and no other term.
 """
 
+import functools
 import math
 
 import numpy as np
@@ -27,6 +28,9 @@ from .options import Options
 from .scaling import NOTHING
 
 
+_entry = functools.cache(unchecked)  # so that later models never wait for the compiler's lock
+
+
 def serves(model: MixedModel) -> bool:
     return len(model.effects) == 1 and not model.terms
 
@@ -41,7 +45,7 @@ class SinglePredictor:
         self.means, self.variances, self.prior = np.zeros(JUDGED), np.zeros(JUDGED), self.effects.prior
         self.groups = self.slots, self.starts, NO_INTEGERS
         self.outs = (self.means, NO_NUMBERS, NO_NUMBERS), (self.means, self.variances, NO_NUMBERS)
-        self.kernel = unchecked(predict_scores)
+        self.kernel = _entry(predict_scores)
 
     def score(self, X: np.ndarray, slot: int, in_full: bool) -> bool:
         """Set the standardised `means`, and maybe `variances`, of a few rows. False if one leaves the fences."""
@@ -64,7 +68,7 @@ class SingleLearner(SinglePredictor):
         self.fits = self.with_stand_in._replace(stand_ins=NOTHING)
         sweep = sweeping(family.on_rows if model.store.has_rows else family.on_moments)
         self.take_in, self.judge, self.sweep, self.update_sums = map(
-            unchecked, (take_in, judging(family.link), sweep, update_sums)
+            _entry, (take_in, judging(family.link), sweep, update_sums)
         )
 
     def _foresee(self, design: Design, slot: int) -> tuple:

@@ -127,7 +127,7 @@ class Search:
             return booster, trial, with_id
 
         def standing(racer: tuple[Booster, Trial, bool]) -> float:
-            return racer[0].prospect + racer[2] * 0.5 * least
+            return racer[0].prospect + racer[2] * _CHANCE * least
 
         best = min((started(trial, False) for trial in trials), key=standing)
         if len(self.rows.counts) > 1 and self.rows.counts.mean() >= _ROWS_FOR_ID:
