@@ -143,4 +143,5 @@ def forget(model: MixedModel, slot: int, options: Options) -> MixedModel:
         term.forget(store.rows_of(slot), model.plan.at[name], model.store)
     model.schedule.shrink_to(len(model.store), model.store.table("records")[:, WEIGHT].sum())
     model.sum_afresh()
+    model.errors[:2] = model.store.table("errors")[model.tame(), :2].sum(axis=0)  # what the others have shown
     return refine(model, options) if options.auto_refine else model

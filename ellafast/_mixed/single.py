@@ -27,7 +27,6 @@ from .model import MixedModel
 from .options import Options
 from .scaling import NOTHING
 
-
 _entry = functools.cache(unchecked)  # so that later models never wait for the compiler's lock
 
 

@@ -34,7 +34,7 @@ class ELLARegressor(RegressorMixin, SelfTuning):
     max_components : the most shared components; the data may choose fewer.
     unknown_task : a task never seen gets the population's model with a warning ("warn"), silently
         ("population"), or an error ("error").
-    auto_refine : whether `partial_fit` calibrates again each time that the tasks or the rows have doubled.
+    auto_refine : whether `partial_fit` calibrates again as the data doubles, or when it stops fitting the prior.
     keep_rows : if False, a quadratic stands in for earlier rows. Squared error keeps rows only with groupings.
     n_jobs : threads for fits, calibration and prediction. Results do not depend on it.
     verbose : whether to show a progress bar.
