@@ -1,5 +1,6 @@
 """One row, as a dict or a sequence."""
 
+import math
 import operator
 import struct
 from collections.abc import Callable, Sequence
@@ -83,7 +84,7 @@ class RowReader:
         try:
             values = self._numbers(row)
             total = sum(values, 0.0)  # which text, times and None cannot join
-            if len(row) != self.count or total - total != 0:
+            if len(row) != self.count or type(total) not in _NUMBERS or not math.isfinite(total):
                 return None
             self._pack(self._bytes, 0, *values)
             for key, features in self._levels:

@@ -9,13 +9,24 @@ from .._input.checks import NO_NUMBERS
 from .._input.design import Design
 from .._input.schema import Schema, Table
 from .._runtime.memory import scratch
+from .._store.records import ROWS, WEIGHT
 from .families import Posteriors
-from .kernels.forecasts import COUNTED, ERROR, EXCESS, EXCESS_VARIANCE, WIDENING, Forecasts, Judged, judging
+from .kernels.forecasts import (
+    CERTAIN,
+    CHANCE,
+    COUNTED,
+    ERROR,
+    EXCESS,
+    EXCESS_VARIANCE,
+    WIDENING,
+    Forecasts,
+    Judged,
+    judging,
+)
 from .model import MixedModel
 from .predict import score_rows
 
 _ERRORS, _MARGIN = 2.5, 7.0  # a drifting task's excess is this many standard errors, and this much for their skew
-_CHANCE, _CERTAIN = 0.12, 0.24  # log widenings: up to the first is ignored, and from the second is taken whole
 
 
 def foresee(model: MixedModel, schema: Schema, design: Design) -> tuple[Forecasts, Judged]:
@@ -73,10 +84,17 @@ def task_columns(model: MixedModel) -> dict[str, np.ndarray]:
 
 
 def widened(model: MixedModel, scores: Posteriors) -> Posteriors:
-    """For intervals. Only rows of known tasks measure the factor, and only they get it."""
-    log = model.errors.item(WIDENING)
-    if log <= _CHANCE:
+    """For intervals. Only rows of known tasks measure the factor, and only they get it.
+
+    A factor under one is only for tasks that have decayed, whose doubt allows for more drift than there may be.
+    Elsewhere it would come from heavy tails, and would spoil intervals of higher coverage.
+    """
+    log, groups = model.errors.item(WIDENING), scores.groups
+    if abs(log) <= CHANCE:
         return scores
-    factor, groups = math.exp(log * min((log - _CHANCE) / (_CERTAIN - _CHANCE), 1.0)), scores.groups
-    factors = np.where(np.array(groups.keys) < 0, 1.0, factor)
+    slots, records = np.array(groups.keys, np.int64), model.store.table("records")
+    applies = slots >= 0
+    if log < 0:
+        applies[applies] = records[slots[applies], WEIGHT] < 0.8 * records[slots[applies], ROWS]
+    factors = np.where(applies, math.exp(log * min((abs(log) - CHANCE) / (CERTAIN - CHANCE), 1.0)), 1.0)
     return scores._replace(variances=scores.variances * groups.spread(factors), noises=scores.noises * factors)

@@ -22,6 +22,8 @@ TASK_MEMORY, MEMORY = 20.0, 1000.0  # rows
 _MOST_SQUARE = 12.0  # that one row counts for, in variances
 _STEP, _MOST_SAY = 0.02, 10.0  # of the widening for each row; the rows that one task counts for in one call
 _NORMAL_SQUARE = 2.7055  # which a tenth of squared normal numbers exceed
+CHANCE, CERTAIN = 0.12, 0.24  # log widenings: up to the first is ignored, and from the second is taken whole
+_DRIFTING_MISSES = 0.085  # not a tenth, since an interval is often for rows further ahead than the ones judged here
 
 
 class Forecasts(NamedTuple):
@@ -95,8 +97,9 @@ def judging(link: Link) -> Callable[..., None]:
                 if is_tame and tasks.freedom[t] > 0.0 and not of_classes:
                     beyond = max(abs(miss) - (0.0 if traits.is_quadratic else 0.5 * tasks.noise_unit), 0.0) ** 2
                     bound = _NORMAL_SQUARE * (1.0 + 2.0 / tasks.freedom[t]) * variance * math.exp(overall[WIDENING])
-                    step = _STEP * min(_MOST_SAY / (last - first), 1.0) * ((beyond > bound) - 0.1)
-                    overall[WIDENING] = min(max(overall[WIDENING] + step, -0.1), 20.0)
+                    allowed = _DRIFTING_MISSES if overall[WIDENING] > CERTAIN else 0.1
+                    step = _STEP * min(_MOST_SAY / (last - first), 1.0) * ((beyond > bound) - allowed)
+                    overall[WIDENING] = min(max(overall[WIDENING] + step, -0.7 if traits.is_quadratic else -0.1), 20.0)
         kept = math.exp(-counted / MEMORY)
         overall[COUNTED], overall[ERROR] = kept * overall[COUNTED] + counted, kept * overall[ERROR] + summed
 
