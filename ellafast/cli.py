@@ -37,6 +37,7 @@ def _parser() -> argparse.ArgumentParser:
         "--json", nargs="?", const="-", metavar="FILE", help="write JSON, by default to standard output"
     )
     timing.add_argument("--plot", nargs="?", const="profile.png", metavar="FILE", help="draw it (default profile.png)")
+    commands.add_parser("compile", help="fill the kernel cache, so that no later call compiles")
     return parser
 
 
@@ -76,6 +77,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with on_first_compile(_announce_compiling):
             if options.command == "demo":
                 demo.run(options.data)
+            elif options.command == "compile":
+                from ._tools import compiling
+
+                compiling.run()
             else:
                 _profile(options)
     except (ImportError, MemoryError, OSError, ValueError) as error:
