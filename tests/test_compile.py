@@ -19,7 +19,9 @@ for kind in KINDS:
     model = kind.new().fit(X, y, task).partial_fit(X, y, task).partial_fit(X[:5], y[:5], 0).forget(1).refine()
     model.predict(X, 0), model.task_table(), model.similar_tasks(0), ellafast.rank_tasks(model, {"new": (X, y)})
     if not kind.is_ella:
-        model.learn_one(X[0], y[0], 0).predict_one(X[0], 0), model.population_table(), model.effect(0)
+        model.learn_one(X[0], y[0], 0).predict_one(X[0], 0)
+        label = {"label": model.classes_[0]} if kind.has_classes else {}
+        model.population_table(**label), model.effect(0, **label)
 X, y, task = KINDS[0].data()
 X[:, 0] = X[:, 0] > 0
 ellafast.ELLARegressor(group_columns=[0]).fit(X, y, task).partial_fit(X, y, task).predict_interval(X, task)

@@ -260,7 +260,7 @@ def test_a_long_task_survives_saving_and_a_failed_call(loss, tmp_path):
     X, y, _ = world.rows(6)
     model.learn_one(X[0], y[0], 0).save(tmp_path / "model")
     loaded, before = ellafast.load(tmp_path / "model"), fingerprint(model)
-    with pytest.raises(ValueError, match="NaN|nan"):
+    with pytest.raises(ValueError, match=r"NaN|nan"):
         model.partial_fit(np.r_[X[:5], np.full((1, 3), np.nan)], y, 0)
     assert fingerprint(model) == before
     for each in (model, loaded):

@@ -106,7 +106,7 @@ def reads_during_refine() -> Timings:
     trainer.join()
     yield (
         "a reader's longest wait",
-        np.diff(times).max(),
+        float(np.diff(times).max()),
         f"the `refine` of {task[-1] + 1:,} tasks",
         times[-1] - times[0],
     )
@@ -173,8 +173,9 @@ def write(page: Page, events: int | None = None) -> None:
         )
         rows.append([family, *spans, f"{growth:.0f}"])
     note = (
-        f"{events:,} events over {max(events // 100, 2):,} tasks of 6 features, each predicted and then learned. Early is from "
-        "10% to 30% of the stream, and late is its second half. The mean includes calibrations. Only squared error keeps no rows."
+        f"{events:,} events over {max(events // 100, 2):,} tasks of 6 features, each predicted and then learned. "
+        "Early is from 10% to 30% of the stream, and late is its second half. The mean includes calibrations. "
+        "Only squared error keeps no rows."
     )
     header = ["loss", "median event, early → late", "mean, early → late", "bytes of growth an event"]
     page.table("serving.md", "events", header, rows, note)

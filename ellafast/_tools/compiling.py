@@ -77,7 +77,8 @@ def _parts(kernel: Kernel) -> Iterator[Kernel]:
 
 
 def entries() -> list[Kernel]:
-    variants, named = list(_variants()), []
+    variants = list(_variants())
+    named: list[Kernel] = []
     for module in _modules():
         spec: Any = module.__spec__
         named += _named_in(spec.loader.get_code(spec.name), vars(module)) if spec.name != __name__ else ()
