@@ -1,7 +1,7 @@
 """The reduce of calibration: each part of the prior, from what one pass over the tasks found."""
 
 import numpy as np
-from scipy.special import digamma, zeta
+from scipy.special import digamma
 
 from .._linalg.dense import unpack
 from .._linalg.factor import invert
@@ -20,6 +20,19 @@ _RATE_POWERS = np.linspace(0, 1, 6)
 _WORTH = 2e-3  # degrees of freedom saved for each row, which is about the share of the loss
 _SCEPTICISM = 20.0
 _MIN_SIGNAL = 0.01  # a component stays while its signal-to-noise ratio in the average task exceeds this
+
+
+def _summed(rows: np.ndarray) -> np.ndarray:
+    """On few columns, many times as quick as `sum(axis=0)`."""
+    return np.ones(len(rows)) @ rows
+
+
+def _trigamma(x: np.ndarray) -> np.ndarray:
+    """For x ≥ 1, to twelve digits. SciPy's takes a sixth of a narrow model's calibration."""
+    inverse = 1 / (x + 10)
+    series = np.polyval([5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6], square := inverse * inverse)
+    shifted = np.arange(10.0)[:, None] + x
+    return _summed(1 / (shifted * shifted)) + inverse + square * (0.5 + inverse * series)
 
 
 def _scepticism(found: PassTotals) -> float:
@@ -56,9 +69,9 @@ def update_basis(prior: Prior, found: PassTotals, shrinks_mean: bool) -> tuple[P
 
     # Moving the codes' scale into L leaves the model as it is, and saves many passes. A component fitted to
     # few tasks is partly noise: its uncertainty adds informed / count to the code's precision.
-    power = (found.codes**2 + found.code_variances).mean(axis=0) / (1 + informed[1:].sum(axis=1) / count)
+    power = _summed(found.codes**2 + found.code_variances) / (count + informed[1:].sum(axis=1))
     if not shrinks_mean:  # and the same goes for moving their mean into m
-        basis[0] += found.codes.mean(axis=0) @ basis[1:]
+        basis[0] += _summed(found.codes) / count @ basis[1:]
     basis[1:] *= np.sqrt(power)[:, None]
     covariances[1:] *= power[:, None, None]
     slopes, L = basis[0, :-1], basis[1:]
@@ -74,7 +87,7 @@ def update_basis(prior: Prior, found: PassTotals, shrinks_mean: bool) -> tuple[P
 
 def private_variances(prior: Prior, found: PassTotals, taken: float) -> np.ndarray:
     """`taken` is how much of the intercepts' evidence other terms have used."""
-    count, (power, informed) = len(found.states), found.evidence.sum(axis=0).reshape(2, -1)
+    count, (power, informed) = len(found.states), _summed(found.evidence).reshape(2, -1)
     doubt = 1 / count**2  # keeps ψ near its start where a task or two cannot tell it from m
     pool = 0.5 + 30 / count  # few tasks cannot tell the slopes' variances apart, so they lean on a common one
     informed[-1] = max(informed[-1] - taken, 0.1 * informed[-1])
@@ -90,11 +103,11 @@ def noise_coupling(prior: Prior, found: PassTotals) -> float:
         np.log(found.noises / prior.typical_noise),
         found.evidence.reshape(len(found.noises), 2, -1).swapaxes(0, 1),
     )
-    seen, expected = (power / np.maximum(prior.psi, LEAST_PSI)).sum(axis=1), informed.sum(axis=1)
+    seen, expected = power @ (1 / np.maximum(prior.psi, LEAST_PSI)), _summed(informed.T)
     seen *= expected.sum() / (seen.sum() + 1e-100)  # the overall level is ψ's business
     # A task's noise comes from the same residuals as its ε. Averaging over its uncertainty takes off about twice
     # this, which overshoots where the noise is well pooled.
-    settled = (informed**2).sum(axis=1) / (expected + 1e-100)
+    settled = _summed((informed**2).T) / (expected + 1e-100)
     unsure = 1 / (found.states[:, DOF] + prior.trust) * (1 - (1 - prior.coupling) * settled)
     score = (z * (seen - expected) - unsure * seen).sum() - 8 * (prior.coupling - 0.5)
     return float(min(max(prior.coupling + score / ((z**2 * (seen + expected)).sum() / 2 + 8), 0.0), 1.0))
@@ -125,7 +138,7 @@ def update_noise(prior: Prior, family: Family, states: np.ndarray) -> Prior:
     usable = (dof > 2) & (rss > 1e-8 * prior.typical_noise)
     if usable.sum() >= 2:  # DerSimonian and Laird's estimate of how far the true log variances spread
         half = dof[usable] / 2
-        logs, weights = np.log(rss[usable] / 2) - digamma(half), 1 / zeta(2, half)
+        logs, weights = np.log(rss[usable] / 2) - digamma(half), 1 / _trigamma(half)
         excess = (weights * (logs - (weights * logs).sum() / weights.sum()) ** 2).sum() - (len(half) - 1)
         room = weights.sum() - (weights**2).sum() / weights.sum()
         if excess > room * 2 / MAX_TRUST > 0:
@@ -169,7 +182,7 @@ def tidy_basis(prior: Prior, found: PassTotals) -> Prior:
     for _ in range(100 if len(R) > 1 else 0):
         turned, earlier = codes @ R, R
         squares = turned * turned
-        left, _, right = np.linalg.svd(codes.T @ (turned * (squares - squares.sum(axis=0) / len(codes))))
+        left, _, right = np.linalg.svd(codes.T @ (turned * (squares - _summed(squares) / len(codes))))
         R = left @ right
         if np.abs(R - earlier).max() < 1e-5:
             break

@@ -13,6 +13,7 @@ from .._input.design import Design, raise_for
 from .._jit import clock as phase
 from .._jit.clock import python_lap
 from .._jit.kernel import unchecked
+from .._linalg.solvers import fastest_solver, find_solver
 from .._runtime.status import NOT_FINITE
 from .._store.records import WEIGHT
 from .._store.tasks import NO_EXTENTS
@@ -66,6 +67,10 @@ class SingleLearner(SinglePredictor):
         self.with_stand_in = TaskFits(*(np.zeros((min(width, 1), width)) for width in widths))
         self.fits = self.with_stand_in._replace(stand_ins=NOTHING)
         sweep = sweeping(family.on_rows if model.store.has_rows else family.on_moments)
+        effects, solver = self.effects, find_solver(fastest_solver(d, self.effects.k + 1))
+        self.solver = _entry(solver.solve) if (self.prior.psi > 0).all() else None  # else some entries are held at zero
+        self.system = effects.sums.blocks, effects.sums.b, self.prior.ridge, effects.basis, effects.memory, self.work
+        self.basis = effects.basis.reshape(-1)
         self.take_in, self.judge, self.sweep, self.update_sums = map(
             _entry, (take_in, judging(family.link), sweep, update_sums)
         )
@@ -90,7 +95,7 @@ class SingleLearner(SinglePredictor):
         tables, extents, columns = store.tables, NO_EXTENTS, X
         if store.has_rows:
             self.places[0], extents = store.place_one(slot, len(y), decay), tables["extents"].array
-            columns = np.column_stack([X, exposures]) if len(exposures) else X
+            columns = np.ascontiguousarray(np.column_stack([X, exposures])) if len(exposures) else X
         amounts = tables["amounts"].array if "amounts" in tables else NOTHING
         failed, strain = self.take_in(
             (X, y, weights, NO_INTEGERS),
@@ -164,6 +169,7 @@ class SingleLearner(SinglePredictor):
         self.novelty[0] = 0.0 if is_wild else added / tables["records"].array.item(slot, WEIGHT)
         schedule.note_signs(self.signs, self.novelty, auto_refine)
         python_lap(clock, phase.ACCUMULATE)
-        effects.solve()
+        if not (self.solver and self.solver(*self.system) and math.isfinite(self.basis.dot(self.basis))):
+            effects.solve()
         python_lap(clock, phase.SOLVE)
         return self.slots, is_wild > 0, self.slots if is_wild > was_wild else NO_INTEGERS
