@@ -149,7 +149,13 @@ def long_run(family: str, events: int = EVENTS) -> dict[str, list[float]]:
     return found
 
 
+def length_of(family: str, events: int) -> int:
+    """An event of three classes takes milliseconds, so that stream is shorter."""
+    return max(events // 50, 400) if family == "three classes" else events
+
+
 def long_run_apart(family: str, events: int = EVENTS) -> dict[str, list[float]]:
+    events = length_of(family, events)
     code = f"import json, bench.figures.serving as s; print(json.dumps(s.long_run({family!r}, {events})))"
     return long_run(family, events) if SMALL else json.loads(in_new_process(code)[1])
 
@@ -166,16 +172,16 @@ def write(page: Page, events: int | None = None) -> None:
     events, rows = events or EVENTS, []
     for family in FAMILIES:
         found = long_run_apart(family, events)
-        growth = (found["bytes"][-1] - found["bytes"][1]) / (0.8 * events)
+        growth = (found["bytes"][-1] - found["bytes"][1]) / (0.8 * length_of(family, events))
         spans = (
             f"{duration(np.mean(found[name][1:3]))} → {duration(np.mean(found[name][5:]))}"
             for name in ("median", "mean")
         )
-        rows.append([family, *spans, f"{growth:.0f}"])
+        rows.append([family, f"{length_of(family, events):,}", *spans, f"{growth:.0f}"])
     note = (
-        f"{events:,} events over {max(events // 100, 2):,} tasks of 6 features, each predicted and then learned. "
+        "A task for each hundred events, and 6 features. Each event is predicted and then learned. "
         "Early is from 10% to 30% of the stream, and late is its second half. The mean includes calibrations. "
         "Only squared error keeps no rows."
     )
-    header = ["loss", "median event, early → late", "mean, early → late", "bytes of growth an event"]
+    header = ["loss", "events", "median event, early → late", "mean, early → late", "bytes of growth an event"]
     page.table("serving.md", "events", header, rows, note)
