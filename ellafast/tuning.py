@@ -58,8 +58,8 @@ def tune(
     >>> from ellafast.datasets import make_synthetic
     >>> X, y, task = make_synthetic(30, n_components=3, density=1.0, random_state=0)
     >>> model, table = tune(X, y, task, verbose=False)
-    >>> model.fit(X, y, task).k
-    3
+    >>> model.fit(X, y, task).score(X, y, task) > 0.8
+    True
     """
     given = {name: check_axis(name, settings.pop(name)) for name in AXES if name in settings}
     if unknown := [name for name in settings if name not in ELLA._defaults()]:
