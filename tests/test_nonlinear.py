@@ -390,12 +390,19 @@ def test_score_tests_and_following_tasks_agree_with_the_marginal_likelihood():
         covariances.append(np.linalg.inv(np.eye(3) + Z[own].T * weights[own] @ Z[own]).ravel())
         precision = np.linalg.inv(Z[own] @ Z[own].T + np.diag(1 / weights[own]))
         s, i = slopes[own] @ candidates[own], np.diag(candidates[own].T @ precision @ candidates[own])
-        expected += np.array([s, i, i**2, s**2 - i, (s**2 - i) ** 2])
+        expected += np.array([s, i, i**2, s**2 - i, (s**2 - i) ** 2, np.minimum((s**2 - i) / (i + 1e-6), 8)])
         left.extend(precision @ change[own] / weights[own])
     loss = Linearised(rows, starts, slopes, weights, np.zeros((3, 3)), np.array(covariances), np.zeros((3, 3)))
-    totals, scores = np.zeros((5, 2)), np.zeros(20)
+    totals, scores = np.zeros((6, 2)), np.zeros(20)
     weigh_curves(loss, candidates, scaling, totals, scratch(200))
     follow_offsets(loss, scaling, change, scores, scratch(200))
     np.testing.assert_allclose(totals, expected)
     np.testing.assert_allclose(scores, left)
     np.testing.assert_allclose(change + (Z * np.repeat(loss.thetas, np.diff(starts), axis=0)).sum(axis=1), left)
+
+
+def test_a_few_straight_tasks_without_noise_do_not_hide_the_others_curves():
+    rng, task = np.random.default_rng(0), np.arange(3000) % 30
+    X, bends = rng.uniform(-2, 2, (3000, 2)), rng.normal(size=30) * (np.arange(30) >= 5)
+    y = rng.normal(task + X[:, 0] + bends[task] * np.abs(X[:, 0]), np.where(task < 5, 1e-4, 0.05))
+    assert curved_columns(ELLARegressor(nonlinear=True).fit(X, y, task)) == {0}

@@ -28,7 +28,8 @@ def evaluate_curves(X: MatrixIn, sources: IntegersIn, knots: MatrixIn, values: M
 def weigh_curves(loss: Linearised, candidates: MatrixIn, scaling: Scaling, totals: Matrix, work: Vector) -> None:
     """Score tests of further features, with each task integrated out.
 
-    For a task's gradient s and information i in each, the rows of `totals` gain s, i, i², s² - i and its square.
+    For a task's gradient s and information i in each, the rows of `totals` gain s, i, i², s² - i and its square, and
+    last (s² - i) / i, which is capped so that every task has the same say.
     """
     d, count = len(scaling.centre), candidates.shape[1]
     crossed, work = take_matrix(work, count, d)
@@ -52,6 +53,7 @@ def weigh_curves(loss: Linearised, candidates: MatrixIn, scaling: Scaling, total
             excess = gradient * gradient - information
             for row, value in enumerate((gradient, information, information * information, excess, excess * excess)):
                 totals[row, j] += value
+            totals[5, j] += min(excess / (information + 1e-6), 8.0)
         if t & 63 == 63:
             check_interrupt()
 

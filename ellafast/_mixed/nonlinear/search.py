@@ -69,10 +69,12 @@ class Search:
         schema, rows, d = self.plan.schema, linear.shard.data.rows, linear.draft.plan.d
         curves = Curves.candidates(schema, self.rows.rows, self.rows.rows[:, -1])
         candidates, evidence = curves.beside(rows, curves.positions(schema), 0), np.zeros(len(curves.columns))
+        votes = np.zeros(len(evidence))
         for loss in linear.losses if len(evidence) else ():
-            totals = np.zeros((5, len(evidence)))
+            totals = np.zeros((6, len(evidence)))
             weigh_curves(loss, candidates, linear.scaling, totals, scratch((len(evidence) + 4) * (d + 16)))
-            gradient, information, squared, excess, excess_squared = totals
+            gradient, information, squared, excess, excess_squared, voted = totals
+            votes += np.maximum(voted, 0) ** 2 / (2 * len(loss.thetas)) * ~np.isin(curves.columns, schema.shared) - 0.5
             spread = np.maximum(2 * squared, excess_squared - excess**2 / len(loss.thetas)) + 1e-300
             varying = np.maximum(excess, 0) ** 2 / spread * ~np.isin(curves.columns, schema.shared)
             evidence += (
@@ -83,14 +85,16 @@ class Search:
                 + varying
                 - 0.5
             )
-        by_column = np.bincount(curves.columns, evidence, schema.count)
+        by_column, enough = np.bincount(curves.columns, evidence, schema.count), _EVIDENCE * np.sqrt(self.heads)
+        if by_column.max() <= enough:  # a few straight tasks with next to no noise can drown all the others
+            by_column = np.bincount(curves.columns, votes, schema.count)
 
         def effort(width: int) -> float:
             return self.heads * width**2 * (len(rows) + 4.0 * len(linear.shard.slots) * width)
 
         # The smoothest curves of each column, the strongest column first; then the finer ones, where they cost little.
         is_fine = np.arange(len(evidence)) - np.searchsorted(curves.columns, curves.columns) >= _COARSE
-        supported = np.argsort(-by_column, kind="stable")[: (by_column > _EVIDENCE * np.sqrt(self.heads)).sum()]
+        supported = np.argsort(-by_column, kind="stable")[: (by_column > enough).sum()]
         chosen, coarse = np.zeros(len(evidence), bool), max(_FREE_EFFORT, _MORE_EFFORT * effort(d))
         for fine, budget in ((False, coarse), (True, _FREE_EFFORT / 10)):
             for column in supported:
