@@ -67,7 +67,8 @@ def refine(model: MixedModel, options: Options) -> MixedModel:
 def partial_fit(model: MixedModel, plan: DataPlan, design: Design, decay: float, options: Options) -> MixedModel:
     """One ELLA step in place, or a calibration of a copy. `plan` may have more features or names than the model's."""
     run = _watch_classes(model, design) if plan.stand_ins and plan.family.of_classes else None
-    if plan is model.plan or plan.schema.sources() == model.schema.sources():
+    same_features = plan is model.plan or plan.schema.sources() == model.schema.sources()
+    if same_features:
         try:
             if plan is model.plan and not (len(design.y) >= _LONG_CALL and _is_large(design, model.store)):
                 options.exclusively(model.store.atomically, _step, model, design, decay, options, run)
@@ -80,7 +81,7 @@ def partial_fit(model: MixedModel, plan: DataPlan, design: Design, decay: float,
     foreseen = options.exclusively(track_record.foresee, model, plan.schema, design)
     data = model.store.copy([*model.plan.widths, "errors"])
     errors = data.table("errors").copy()
-    data = data if plan.schema.sources() == model.schema.sources() else widened(data, model.plan, plan)
+    data = data if same_features else widened(data, model.plan, plan)
     new = _calibrate(_draft(model, plan, data), options, design, decay)
     track_record.carry_over(model, errors, new)
     track_record.record(new, foreseen[0], foreseen[1], new.store.index.find_keys(design.groups.keys))
@@ -120,10 +121,8 @@ def _step(model: MixedModel, design: Design, decay: float, options: Options, run
 
 
 def _withdraw(model: MixedModel, slot: int) -> None:
-    summaries, is_tame = (
-        [model.summaries(h)[slot : slot + 1].copy() for h in range(len(model.effects))],
-        not model.store.table("wild")[slot, 0],
-    )
+    summaries = [model.summaries(h)[slot : slot + 1].copy() for h in range(len(model.effects))]
+    is_tame = not model.store.table("wild")[slot, 0]
     model.store.vacate(slot)
     for h, (effects, own) in enumerate(zip(model.effects, summaries) if is_tame else ()):
         if effects.exchange(own, own[:0]):

@@ -59,6 +59,11 @@ class Offsets(NamedTuple):
     shifts: np.ndarray = NO_NUMBERS  # how far the scores of rows that were not kept have risen since their stand-in
 
 
+def flattenings(variances: np.ndarray) -> np.ndarray:
+    """The kernels' `flattening`, for an array."""
+    return 1 / np.sqrt(1 + np.pi * variances / 8)
+
+
 def _writable(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return np.require(value, requirements=["C", "A", "W"])
@@ -118,7 +123,7 @@ class Shard:
         return Offsets(*(sum(present[1:], present[0]) if present else NO_NUMBERS for present in parts))
 
     def _flattening(self, h: int) -> np.ndarray:
-        return np.repeat(1 / np.sqrt(1 + np.pi * self.states[h][:, BLUR] / 8), np.diff(self.data.starts))
+        return np.repeat(flattenings(self.states[h][:, BLUR]), np.diff(self.data.starts))
 
     def _rescore(self, h: int, scaling: Scaling) -> None:
         if len(self.scores):

@@ -13,6 +13,7 @@ from ..kernels.layout import Prior, summary_width
 from ..kernels.read import RowGroups, RowScores, predict_scores
 from ..options import Options
 from ..rebuild import Draft, screen
+from ..shards import flattenings
 from ..task_data import DataPlan
 from ..terms.forest import Forest
 from ..terms.term import Term
@@ -207,7 +208,7 @@ def _unseen(plan: DataPlan, rows: np.ndarray, prior: Prior) -> tuple[np.ndarray,
     everything = RowGroups(*(np.array(part, np.int64) for part in ([-1], [0, len(rows)], [])))
     summaries, work = np.empty((0, summary_width(plan.d, k))), scratch(task_work_size(plan.d, k))
     predict_scores(plan.features(rows), everything, summaries, prior, open_fences(np.zeros(plan.d)), out, work)
-    return out.means, 1 / np.sqrt(1 + np.pi * out.variances / 8) if prior.traits.blurs else np.ones(len(rows))
+    return out.means, flattenings(out.variances) if prior.traits.blurs else np.ones(len(rows))
 
 
 def _least_gain(outcomes: Outcomes, scores: np.ndarray) -> float:

@@ -16,7 +16,7 @@ from ..kernels.layout import BLUR, THETA, Prior, Scaling
 from ..kernels.rows import Linearised, add_scores
 from ..prior import as_certain
 from ..rebuild import Draft
-from ..shards import LocalShards, Offsets, Shard
+from ..shards import LocalShards, Offsets, Shard, flattenings
 
 _NOISY = 6.0  # a task counts for less in the trees past this many times the typical noise
 
@@ -104,7 +104,7 @@ class Trial:
             noises = shard.notes["noises"]
             typical = np.exp(np.average(np.log(noises), weights=shard.data.records[:, WEIGHT]))
             self.trust.append(np.repeat(np.minimum(_NOISY * typical / noises, 1), np.diff(shard.data.starts)))
-            self.stretches.append(1 / np.sqrt(1 + np.pi * shard.states[h][:, BLUR] / 8))
+            self.stretches.append(flattenings(shard.states[h][:, BLUR]))
         self.row_stretches = np.repeat(self.stretches, np.diff(shard.data.starts), axis=1)
 
     def recalibrate(self) -> None:
@@ -119,7 +119,7 @@ class Trial:
 
     def derivatives(self) -> tuple[np.ndarray, np.ndarray]:
         """Of the loss of the rows that are learned, with a noisier task counting for less."""
-        self.loss, slopes, curvatures = self.outcomes[0].derivatives(self.row_stretches * self.scores)
+        _, slopes, curvatures = self.outcomes[0].derivatives(self.row_stretches * self.scores)
         return slopes * self.trust, curvatures * self.trust * self.row_stretches
 
     def set_trees(self, own: np.ndarray) -> None:
