@@ -3,7 +3,7 @@
 import math
 
 from .kernel import inline_kernel
-from .simd import Lanes, nearest_integer, polynomial, power_of_two, where_less
+from .simd import Lanes, binary_exponent, nearest_integer, polynomial, power_of_two, where_less
 
 _LOG2_HIGH = math.ldexp(math.floor(math.ldexp(math.log(2), 32)), -32)  # exact when times a small integer
 _LOG2_LOW = 1.9082149292705877e-10
@@ -25,3 +25,11 @@ def log1p(x: Lanes) -> Lanes:
     """For x in [0, 1], as 2 atanh(x / (2 + x))."""
     z = x / (2.0 + x)
     return polynomial(z * z, _ATANH_SERIES) * z
+
+
+@inline_kernel
+def log(x: Lanes) -> Lanes:
+    """Saturates outside [1e-300, 1e300]. Near 1 its error is small absolutely, not relatively."""
+    x = min(max(x, 1e-300), 1e300)
+    n = binary_exponent(x)
+    return n * math.log(2) + log1p(x * power_of_two(0.0 - n) - 1.0)

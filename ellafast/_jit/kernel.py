@@ -9,6 +9,7 @@ cached function. A model then compiles only its own parts.
 """
 
 import contextlib
+import functools
 import gc
 import hashlib
 import inspect
@@ -21,7 +22,7 @@ import llvmlite.binding
 import numpy as np
 from numba import config, types
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import CPUDispatcher
+from numba.core.registry import CPUDispatcher, cpu_target
 
 from .cache import KernelCache, source_digest
 from .fields import Fields
@@ -63,16 +64,33 @@ def _numba_type(annotation: Any) -> Any:
     return Fields([_numba_type(member) for member in members], annotation)
 
 
+_resolved: dict[Any, Any] = {}
+
+
+def _resolve_once(function: Any, args: Any, keywords: Any) -> Any:
+    """Numba would try every overload of an operator again for each use, which is half of its type inference."""
+    context, given = cpu_target.typing_context, (*args, *dict(keywords).values())
+    key = function, *dict(keywords), *(kind if isinstance(kind, types.Type) else repr(kind) for kind in given)
+    if _resolved.get(key) is None:
+        _resolved[key] = type(context).resolve_function_type(context, function, args, keywords)
+    return _resolved[key]
+
+
 @contextlib.contextmanager
 def _compiling() -> Iterator[None]:
     with global_compiler_lock:
         collecting, jit_disabled = gc.isenabled(), config.DISABLE_JIT
+        overrides = vars(cpu_target.typing_context)
+        is_outermost = "resolve_function_type" not in overrides
         try:
+            overrides["resolve_function_type"] = _resolve_once
             gc.disable()  # the compiler makes millions of objects, and searching them takes a tenth of its time
             config.DISABLE_JIT = False  # kernels have no Python form, so that switch is left to the user's own code
             yield
         finally:
             config.DISABLE_JIT = jit_disabled
+            if is_outermost:
+                overrides.pop("resolve_function_type", None)
             if collecting:
                 gc.enable()
 
@@ -119,14 +137,15 @@ class Kernel(CPUDispatcher):
         return tuple(_numba_type(hints[name]) for name in inspect.signature(self.py_func).parameters)
 
 
+@functools.cache
 def unchecked(function: Callable[..., Any]) -> Callable[..., Any]:
     """A kernel's own entry, which saves the microseconds of checking many arguments' types.
 
-    Only for arrays that are known to have the declared dtype and layout. Plain tuples may stand for named ones.
+    Only for arrays that are known to have the declared dtype and layout. With bounds checking on, they are checked.
     """
     dispatcher = cast(Kernel, function)
     dispatcher.ensure_compiled()
-    return next(iter(dispatcher.overloads.values())).entry_point
+    return dispatcher if config.BOUNDSCHECK else next(iter(dispatcher.overloads.values())).entry_point
 
 
 def _make(function: Function, **extra: Any) -> Function:

@@ -16,6 +16,15 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.typing.templates import make_concrete_template
 
 from .counting import count
+from .extremes import greatest, least
+
+_BUILTINS = {"_range": count, "_min": least, "_max": greatest}
+# Kernels have no `with`, `raise`, inner function or array expression.
+_NEEDLESS_PASSES = {
+    *("WithLifting", "InlineClosureLikes", "RewriteDynamicRaises", "MakeFunctionToJitFunction", "InlineInlinables"),
+    *("FindLiterallyCalls", "LiteralUnroll", "LiteralPropagationSubPipelinePass", "DeadBranchPrune"),
+    *("RewriteSemanticConstants", "InlineOverloads", "NopythonRewrites", "DumpParforDiagnostics"),
+}
 
 
 class _CalleeLibrary(JITCodeLibrary):
@@ -51,28 +60,38 @@ class _EntryLibrary(_CalleeLibrary):
         builder.getModulePassManager().run(self._final_module, builder)
 
 
-def _with_own_range(function: Any) -> Any:
-    """Numba types the name `range` itself, so `counting.count` comes in under another."""
-    names = tuple("_range" if name == "range" else name for name in function.__code__.co_names)
-    code, scope = function.__code__.replace(co_names=names), function.__globals__ | {"_range": count}
+def _with_own_builtins(function: Any) -> Any:
+    """Numba types these names itself, so ours come in under others."""
+    names = tuple(f"_{name}" if f"_{name}" in _BUILTINS else name for name in function.__code__.co_names)
+    code, scope = function.__code__.replace(co_names=names), function.__globals__ | _BUILTINS
     copy = FunctionType(code, scope, function.__name__, None, function.__closure__)
     copy.__qualname__ = function.__qualname__
     return copy
 
 
-class EntryCompiler(compiler.Compiler):
+class _CalleeCompiler(compiler.Compiler):
+    def define_pipelines(self) -> Any:
+        (manager,) = super().define_pipelines()
+        manager.passes = [step for step in manager.passes if step[0].__name__ not in _NEEDLESS_PASSES]
+        manager.finalize()
+        return [manager]
+
+
+class EntryCompiler(_CalleeCompiler):
     def compile_extra(self, function: Any) -> Any:
         self.state.library = _EntryLibrary(self.state.targetctx.codegen(), function.__qualname__)
         self.state.library.enable_object_caching()
-        return super().compile_extra(_with_own_range(function))
+        return super().compile_extra(_with_own_builtins(function))
 
 
 def compile_callee(dispatcher: Any, signature: tuple[Any, ...]) -> Any:
     """Compile a dispatcher's function for other kernels to call, and return its Numba type."""
-    flags, function, context = compiler.Flags(), _with_own_range(dispatcher.py_func), dispatcher.targetctx
+    flags, function, context = compiler.Flags(), _with_own_builtins(dispatcher.py_func), dispatcher.targetctx
     dispatcher.targetdescr.options.parse_as_flags(flags, dispatcher.targetoptions)
     flags.no_compile = flags.no_cpython_wrapper = True
     library = _CalleeLibrary(context.codegen(), function.__qualname__)
-    result = compiler.compile_extra(dispatcher.typingctx, context, function, signature, None, flags, {}, library)
+    result = compiler.compile_extra(
+        dispatcher.typingctx, context, function, signature, None, flags, {}, library, _CalleeCompiler
+    )
     context.insert_user_function(library, result.fndesc, [library])
     return types.Function(make_concrete_template(function.__name__, library, [result.signature]))

@@ -30,7 +30,7 @@ LANES = int(os.environ.get("ELLAFAST_LANES") or (8 if _has_wide_registers() else
 if LANES not in (4, 8):
     raise ValueError(f"ELLAFAST_LANES must be 4 or 8, not {LANES}")
 
-_I32, _I64 = ir.IntType(32), ir.IntType(64)
+_I32, _I64, _SINGLE = ir.IntType(32), ir.IntType(64), ir.FloatType()
 _DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
 _FLAGS = ("contract",)
 
@@ -40,8 +40,11 @@ class _LanesType(types.Type):
         super().__init__(name="Lanes")
 
 
-_lanes = _LanesType()
-Lanes = Annotated[Any, _lanes]
+LANES_TYPE = _LanesType()
+Lanes = Annotated[Any, LANES_TYPE]
+# A matrix of registers, from `workspace.take_lanes`: as many matrices as there are lanes.
+LANE_MATRIX = types.Array(LANES_TYPE, 2, "C", aligned=False)
+LaneMatrix = Annotated[Any, LANE_MATRIX]
 
 
 @register_model(_LanesType)
@@ -55,8 +58,8 @@ def _repeat(builder: Any, scalar: Any) -> Any:
     return builder.shuffle_vector(one, one, ir.VectorType(_I32, LANES)(None))
 
 
-def _as_lanes(context: Any, builder: Any, value: Any, kind: Any) -> Any:
-    return value if kind == _lanes else _repeat(builder, context.cast(builder, value, kind, types.float64))
+def as_lanes(context: Any, builder: Any, value: Any, kind: Any) -> Any:
+    return value if kind == LANES_TYPE else _repeat(builder, context.cast(builder, value, kind, types.float64))
 
 
 def _call(builder: Any, name: str, returns: Any, args: list[Any], **options: Any) -> Any:
@@ -66,10 +69,10 @@ def _call(builder: Any, name: str, returns: Any, args: list[Any], **options: Any
 
 def _define_operator(function: Any, instruction: str) -> None:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        left, right = (_as_lanes(context, builder, *pair) for pair in zip(args, signature.args))
+        left, right = (as_lanes(context, builder, *pair) for pair in zip(args, signature.args))
         return getattr(builder, instruction)(left, right, flags=_FLAGS)
 
-    type_callable(function)(lambda context: lambda left, right: _lanes if _lanes in (left, right) else None)
+    type_callable(function)(lambda context: lambda left, right: LANES_TYPE if LANES_TYPE in (left, right) else None)
     for pair in [(_LanesType, _LanesType), (_LanesType, types.Float), (types.Float, _LanesType)]:
         lower_builtin(function, *pair)(generate)
 
@@ -137,23 +140,23 @@ def _storing(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 @intrinsic
 def load(typing_context: Any, array: Any, index: Any) -> Any:
-    return _lanes(array, index), _loading
+    return LANES_TYPE(array, index), _loading
 
 
 @intrinsic
 def load_first(typing_context: Any, array: Any, index: Any, count: Any) -> Any:
     """At most `count` numbers; the other lanes are zero and their memory is not touched."""
-    return _lanes(array, index, types.intp), _loading
+    return LANES_TYPE(array, index, types.intp), _loading
 
 
 @intrinsic
 def store(typing_context: Any, array: Any, index: Any, value: Any) -> Any:
-    return types.none(array, index, _lanes), _storing
+    return types.none(array, index, LANES_TYPE), _storing
 
 
 @intrinsic
 def store_first(typing_context: Any, array: Any, index: Any, value: Any, count: Any) -> Any:
-    return types.none(array, index, _lanes, types.intp), _storing
+    return types.none(array, index, LANES_TYPE, types.intp), _storing
 
 
 @intrinsic
@@ -193,7 +196,7 @@ def broadcast(typing_context: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _repeat(builder, builder.load(_address(context, builder, signature, args, _I64(1))))
 
-    return _lanes(array, index), generate
+    return LANES_TYPE(array, index), generate
 
 
 @intrinsic
@@ -210,7 +213,7 @@ def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def splat(typing_context: Any, value: Any) -> Any:
-    return _lanes(types.float64), lambda context, builder, signature, args: _repeat(builder, args[0])
+    return LANES_TYPE(types.float64), lambda context, builder, signature, args: _repeat(builder, args[0])
 
 
 @intrinsic
@@ -221,7 +224,7 @@ def total(typing_context: Any, value: Any) -> Any:
         start = ir.DoubleType()(-0.0)
         return _call(builder, f"llvm.vector.reduce.fadd.v{LANES}f64", start.type, [start, *args], fastmath=("reassoc",))
 
-    return types.float64(_lanes), generate
+    return types.float64(LANES_TYPE), generate
 
 
 @intrinsic
@@ -229,10 +232,10 @@ def where_less(typing_context: Any, left: Any, right: Any, then: Any, otherwise:
     """Lane by lane, `then if left < right else otherwise`. Any argument may be a scalar."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        a, b, yes, no = (_as_lanes(context, builder, *pair) for pair in zip(args, signature.args))
+        a, b, yes, no = (as_lanes(context, builder, *pair) for pair in zip(args, signature.args))
         return builder.select(builder.fcmp_ordered("<", a, b), yes, no)
 
-    return _lanes(left, right, then, otherwise), generate
+    return LANES_TYPE(left, right, then, otherwise), generate
 
 
 @intrinsic
@@ -240,7 +243,7 @@ def nearest_integer(typing_context: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _call(builder, f"llvm.rint.v{LANES}f64", _DOUBLES, list(args))
 
-    return _lanes(_lanes), generate
+    return LANES_TYPE(LANES_TYPE), generate
 
 
 @intrinsic
@@ -252,7 +255,7 @@ def power_of_two(typing_context: Any, exponent: Any) -> Any:
         biased = builder.add(whole, _repeat(builder, _I64(1023)))
         return builder.bitcast(builder.shl(biased, _repeat(builder, _I64(52))), _DOUBLES)
 
-    return _lanes(_lanes), generate
+    return LANES_TYPE(LANES_TYPE), generate
 
 
 @intrinsic
@@ -267,4 +270,97 @@ def polynomial(typing_context: Any, x: Any, coefficients: Any) -> Any:
             power, terms = builder.fmul(power, power), sums + terms[2 * len(sums) :]
         return terms[0]
 
-    return _lanes(_lanes, coefficients), generate
+    return LANES_TYPE(LANES_TYPE, coefficients), generate
+
+
+@intrinsic
+def root(typing_context: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _call(builder, f"llvm.sqrt.v{LANES}f64", _DOUBLES, list(args))
+
+    return LANES_TYPE(LANES_TYPE), generate
+
+
+@intrinsic
+def binary_exponent(typing_context: Any, value: Any) -> Any:
+    """The floor of log₂, for positive normal numbers."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        biased = builder.lshr(builder.bitcast(args[0], ir.VectorType(_I64, LANES)), _repeat(builder, _I64(52)))
+        whole = builder.sub(builder.trunc(biased, ir.VectorType(_I32, LANES)), _repeat(builder, _I32(1023)))
+        return builder.sitofp(whole, _DOUBLES)
+
+    return LANES_TYPE(LANES_TYPE), generate
+
+
+@intrinsic
+def where_lane(typing_context: Any, lane: Any, then: Any, otherwise: Any) -> Any:
+    """`then` in this lane, if there is one, and `otherwise` in the rest. Either may be a scalar."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        yes, no = (as_lanes(context, builder, *pair) for pair in zip(args[1:], signature.args[1:]))
+        numbers = ir.VectorType(_I64, LANES)(list(range(LANES)))
+        return builder.select(builder.icmp_signed("==", numbers, _repeat(builder, args[0])), yes, no)
+
+    return LANES_TYPE(types.intp, then, otherwise), generate
+
+
+def _down_a_column(context: Any, builder: Any, kind: Any, table: Any, top: Any, column: Any) -> list[Any]:
+    last = builder.sub(builder.extract_value(context.make_array(kind)(context, builder, table).shape, 0), _I64(1))
+    signature, addresses = types.none(kind, types.UniTuple(types.intp, 2)), []
+    for lane in range(LANES):
+        row = builder.add(top, _I64(lane))
+        index = cgutils.pack_array(builder, [builder.select(builder.icmp_signed("<", row, last), row, last), column])
+        addresses.append(_address(context, builder, signature, [table, index], _I64(1)))
+    return addresses
+
+
+@intrinsic
+def gather(typing_context: Any, table: Any, top: Any, column: Any) -> Any:
+    """A column's numbers from the row `top` on. Past the last row, it is repeated."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        value = _DOUBLES(None)
+        for lane, address in enumerate(_down_a_column(context, builder, table, *args)):
+            value = builder.insert_element(value, builder.load(address), _I32(lane))
+        return value
+
+    return LANES_TYPE(table, types.intp, types.intp), generate
+
+
+@intrinsic
+def scatter(typing_context: Any, table: Any, top: Any, column: Any, value: Any) -> Any:
+    """The reverse of `gather`. Lanes past the last row must hold what its own does."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        for lane, address in enumerate(_down_a_column(context, builder, table, *args[:3])):
+            builder.store(builder.extract_element(args[3], _I32(lane)), address)
+        return context.get_dummy_value()
+
+    return types.none(table, types.intp, types.intp, LANES_TYPE), generate
+
+
+def _singles(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """A pointer to a run of single-precision numbers, two of which lie in each place of the vector."""
+    half = builder.lshr(args[1], _I64(1))
+    _address(context, builder, signature, [args[0], half], _I64(LANES // 2))
+    first = builder.bitcast(context.make_array(signature.args[0])(context, builder, args[0]).data, _SINGLE.as_pointer())
+    return builder.bitcast(builder.gep(first, [args[1]]), ir.VectorType(_SINGLE, LANES).as_pointer())
+
+
+@intrinsic
+def load_singles(typing_context: Any, vector: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fpext(builder.load(_singles(context, builder, signature, args), align=1), _DOUBLES)
+
+    return LANES_TYPE(vector, types.intp), generate
+
+
+@intrinsic
+def store_singles(typing_context: Any, vector: Any, index: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        rounded = builder.fptrunc(args[2], ir.VectorType(_SINGLE, LANES))
+        builder.store(rounded, _singles(context, builder, signature, args), align=1)
+        return context.get_dummy_value()
+
+    return types.none(vector, types.intp, LANES_TYPE), generate

@@ -11,12 +11,14 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
+from .simd import LANE_MATRIX, LANES
+
 ALIGNMENT = 8  # numbers in a cache line; each piece is rounded up to a multiple
 
 
 def _view(context: Any, builder: Any, array_type: Any, data: Any, shape: list[Any]) -> Any:
     view = context.make_array(array_type)(context, builder)
-    size = context.get_constant(types.intp, array_type.dtype.bitwidth // 8)
+    size = context.get_constant(types.intp, 8 * LANES if array_type == LANE_MATRIX else 8)
     strides = [builder.mul(shape[1], size), size] if len(shape) == 2 else [size]
     data = builder.bitcast(data, view.data.type)
     populate_array(view, data=data, shape=shape, strides=strides, itemsize=size, meminfo=None)
@@ -24,13 +26,14 @@ def _view(context: Any, builder: Any, array_type: Any, data: Any, shape: list[An
 
 
 def _taking(work: Any, dtype: Any, ndim: int, alignment: int = ALIGNMENT) -> Any:
-    piece_type = types.Array(dtype, ndim, "C", readonly=not work.mutable)
+    piece_type = LANE_MATRIX if dtype is None else types.Array(dtype, ndim, "C", readonly=not work.mutable)
     result_type = types.Tuple([piece_type, work])
 
     def generate(context: Any, builder: Any, signature: Any, args: list[Any]) -> Any:
         whole, shape = context.make_array(work)(context, builder, args[0]), list(args[1:])
         count = builder.mul(*shape) if ndim == 2 else shape[0]
         constant = count.type
+        count = builder.mul(count, constant(LANES)) if dtype is None else count
         count = builder.and_(builder.add(count, constant(alignment - 1)), constant(-alignment))
         with cgutils.if_unlikely(builder, builder.icmp_unsigned(">", count, whole.nitems)):
             context.call_conv.return_user_exc(builder, MemoryError, ("a kernel's buffer is too small",))
@@ -49,6 +52,11 @@ def take(typing_context: Any, work: Any, count: Any) -> Any:
 @intrinsic
 def take_matrix(typing_context: Any, work: Any, rows: Any, columns: Any) -> Any:
     return _taking(work, types.float64, 2)
+
+
+@intrinsic
+def take_lanes(typing_context: Any, work: Any, rows: Any, columns: Any) -> Any:
+    return _taking(work, None, 2)
 
 
 @intrinsic
