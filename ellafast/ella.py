@@ -107,7 +107,6 @@ class ELLA(Predictor, Persistent, Inspectable):
         _warn_if_crushed(self._state)
         return self
 
-    @locked
     def partial_fit(
         self, X: Any, y: Any, task: Any, *, sample_weight: Any = None, classes: Any = None, decay: float = 1.0
     ) -> Self:
@@ -117,6 +116,15 @@ class ELLA(Predictor, Persistent, Inspectable):
         rows. `classes` names both labels, for a first call that does not show them. A call that
         fails changes nothing.
         """
+        if sample_weight is None and classes is None and decay == 1.0:
+            # On one line, as in `locked`.
+            with self._lock: done = (state := self._state) and state.learn_as_is(X, y, task, self._clock)  # noqa: E701 # fmt: skip
+            if done:
+                return self
+        return self._partial_fit(X, y, task, sample_weight, classes, decay)
+
+    @locked
+    def _partial_fit(self, X: Any, y: Any, task: Any, sample_weight: Any, classes: Any, decay: float) -> Self:
         if decay != 1.0:
             decay = check_number("decay", decay, most=1.0)
         self._learn(self._current(), X, y, task, sample_weight, classes, decay)
@@ -132,9 +140,8 @@ class ELLA(Predictor, Persistent, Inspectable):
         X, y, weights = self._read(state.schema, state.classes, given, y, sample_weight, classes)
         if given is not X and (schema := state.schema.named_like(given)) is not state.schema:
             state = state.with_schema(schema)
-        plain = type(task) is int or type(task) is str
-        if (plain or is_one_id(task)) and state.summarizer.built_in and (sample_weight is None or weights.all()):
-            task, key = (task, task) if plain else one_id(task)
+        if is_one_id(task) and state.summarizer.built_in and (sample_weight is None or weights.all()):
+            task, key = one_id(task)
             state.store.atomically(state.learn_one, X, y, weights, task, key, decay, self._clock)
         else:
             rows = gather_rows(X, y, weights, task, state.schema.names)

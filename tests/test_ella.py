@@ -360,3 +360,15 @@ def test_the_params_of_a_subclass_and_of_an_own_learner():
     learner = Tunable()
     model = clone(Named("b", k=2, learner=learner).set_params(learner__ridge=0.5))
     assert (model.name, model.k, model.get_params()["learner__ridge"], learner.ridge) == ("b", 2, 0.5, 1e-2)
+
+
+@pytest.mark.parametrize("solver", ["cholesky", "cg", "eigen"])
+def test_a_step_that_overflows_is_undone_to_the_bit_after_any_run_of_steps(solver):
+    rng, model, twin = np.random.default_rng(0), ELLA(3, solver=solver), ELLA(3, solver=solver)
+    for t in range(90):
+        X, y, task = rng.normal(size=(8, 4)), rng.normal(size=8), t - 2 * (t % 41 == 40)
+        model.partial_fit(X, y, task), twin.partial_fit(X, y, task)
+        if t in (3, 4, 20, 40, 42, 80, 89):
+            with pytest.raises(ValueError, match="overflow"):
+                model.partial_fit(3e152 * np.sign(X), 3e152 * np.sign(y), 0 if t == 4 else "huge")
+            assert fingerprint(model) == fingerprint(twin)

@@ -19,9 +19,9 @@ from tests.test_package import PACKAGE, python
 # Prints the result, and whether the kernel came from the cache.
 SOLVE = """
 import numpy as np
-from ellafast._linalg.factor import solve_upper
-solve_upper(np.triu(np.ones((2, 2))), x := np.array([5.0, 2.0]))
-print(x[0], sum(solve_upper.stats.cache_hits.values()))
+from ellafast._linalg.sums import accumulate
+accumulate(np.ones((1, 1)), b := np.full((1, 1), 2.0), *[np.ones(1)] * 4, 1.0)
+print(b.item(), sum(accumulate.stats.cache_hits.values()))
 """
 
 
@@ -57,7 +57,7 @@ def test_every_install_is_cached_and_an_edited_callee_leaves_no_stale_code(copie
     code = f"import sys; sys.path.insert(0, {str(install(copied))!r})\n{SOLVE}"
     assert [python(code) for _ in range(2)] == ["3.0 0", "3.0 1"]
     callee = copied / "ellafast/_linalg/dense.py"
-    callee.write_bytes(callee.read_bytes().replace(b"return total(partial)", b"return 2.0 * total(partial)"))
+    callee.write_bytes(callee.read_bytes().replace(b"whole) + scale *", b"whole) - scale *"))
     install(copied)
     assert python(code) == "1.0 0"
 

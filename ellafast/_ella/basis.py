@@ -33,6 +33,9 @@ class Basis:
         sums = Sums(*(parts[name] for name in sums_shapes(self.d, self.k)))
         return SharedState(shared[: len(COUNTERS)], parts["users"], parts["basis"], sums, parts["solver/memory"])
 
+    def users(self, shared: np.ndarray) -> list[float]:
+        return shared[len(COUNTERS) : len(COUNTERS) + self.k].tolist()
+
     def forget_memory(self, shared: np.ndarray) -> None:
         """Have the solver start afresh from A."""
         memory = self.view(shared).memory

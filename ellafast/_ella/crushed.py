@@ -1,5 +1,7 @@
 """Telling when the penalties have crushed a model. Plain NumPy on a sample of the tasks, so nothing compiles for it."""
 
+import operator
+
 import numpy as np
 
 from .._store.records import HEADER, KIND, MOMENTS, ROWS
@@ -19,8 +21,7 @@ def diagnose(model: EllaModel) -> str | None:
         return None
     sample = slice(None, None, -1 - len(model.store) // _SAMPLE)
     records, codes = model.store.table("records")[sample], model.store.table("codes")[sample]
-    with np.errstate(all="ignore"):
-        found = _zero_codes(model, records, codes) or _far_from_centred(model, records, codes)
+    found = _zero_codes(model, records, codes) or _far_from_centred(model, records, codes)
     model.look_at = np.inf if found else max(model.look_at, _PATIENCE * model.store.shared.item(UPDATES))
     return found
 
@@ -28,7 +29,7 @@ def diagnose(model: EllaModel) -> str | None:
 def _zero_codes(model: EllaModel, records: np.ndarray, codes: np.ndarray) -> str | None:
     settings = model.settings
     # Each component has one user from when it was seeded or drawn, before any penalty had shrunk it.
-    if codes.any(axis=1).all() or model.basis.view(model.store.shared).users.sum() > settings.k:
+    if sum(model.basis.users(model.store.shared)) > settings.k or codes.any(axis=1).all():
         return None
     # Where y or θ is zero, so is the right code.
     p, zero = model.schema.features, records[~codes.any(axis=1)]
@@ -46,15 +47,21 @@ def _far_from_centred(model: EllaModel, records: np.ndarray, codes: np.ndarray) 
     settings, p = model.settings, model.schema.features
     if settings.learner != "linear" or not settings.fit_intercept:
         return None
-    known = records[:, KIND] == MOMENTS
-    records, codes = records[known], codes[known]
-    if (rows := records[:, ROWS].sum()) < _LEAST_ROWS:
+    kinds, counts, levels, spreads = (records[:, at].tolist() for at in (KIND, ROWS, HEADER + p, -1))
+    counts = [count * (kind == MOMENTS) for kind, count in zip(kinds, counts)]
+    if (rows := sum(counts)) < _LEAST_ROWS:
         return None
-    shares, means = records[:, ROWS] / rows, records[:, HEADER : HEADER + p + 1]
-    centre = shares @ means[:, p]
-    variance = shares @ (records[:, -1] + (means[:, p] - centre) ** 2)
-    if not centre**2 > variance > 0:
+    centre = sum(map(operator.mul, counts, levels)) / rows
+    variance = sum(n * (own + (y - centre) * (y - centre)) for n, y, own in zip(counts, levels, spreads) if n) / rows
+    if not centre * centre > variance > 0:
         return None
+    with np.errstate(all="ignore"):
+        return _misses(model, records[known := records[:, KIND] == MOMENTS], codes[known], centre, variance)
+
+
+def _misses(model: EllaModel, records: np.ndarray, codes: np.ndarray, centre: float, variance: float) -> str | None:
+    p = model.schema.features
+    shares, means = records[:, ROWS] / records[:, ROWS].sum(), records[:, HEADER : HEADER + p + 1]
     try:
         slopes = codes @ model.L()
     except ValueError:  # an overflow in a solve that `refresh` put off is for a read to report

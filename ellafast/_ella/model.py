@@ -7,20 +7,29 @@ from typing import Any
 
 import numpy as np
 
-from .._input.checks import NO_INTEGERS
+from .._input.checks import FLOAT, NO_INTEGERS, NO_NUMBERS
 from .._input.design import Design, raise_for
 from .._input.ids import key_of
+from .._input.labels import encode_by_pair, encode_labels, numeric_pair
 from .._input.schema import Schema
+from .._jit.kernel import unchecked
 from .._linalg.scores import pad_basis, score_codes
 from .._linalg.solvers import fastest_solver
-from .._store.tasks import NO_EXTENTS
+from .._runtime.status import NOT_A_LABEL
+from .._store.tasks import NO_EXTENTS, TaskStore
 from .basis import Basis
-from .kernels import step
+from .kernels import journal, step
 from .kernels.state import PENDING, UPDATES
 from .kernels.turns import list_turns
 from .refine import refine_codes
 from .settings import Settings
 from .summarizer import Summarizer
+
+
+def _restore(basis: Basis, marks: np.ndarray, store: TaskStore, change: int) -> None:
+    if marks[journal.CHANGE] == change:  # or else the step never came to the shared state
+        tables = store.table("records"), store.table("codes")
+        journal.restore(store.shared, basis.numbers, store.backup, marks, *tables, basis.work)
 
 
 class EllaModel:
@@ -34,10 +43,18 @@ class EllaModel:
         self.summarizer = Summarizer(settings, schema)
         self.store = self.summarizer.new_store(np.zeros(self.basis.size), codes=k)
         self.drops_rows = self.store.has_rows and not settings.keep_rows
-        self._step = step.fused_step(self.summarizer.kernel, self.basis.learn)
+        self._marks, self._recodes = np.zeros(journal.MARKS, np.int64), settings.recode > 0
+        self._restore = functools.partial(_restore, self.basis, self._marks)
+        self._pair = numeric_pair(classes)
+        self._takes_y = classes is None or self._pair == [0.0, 1.0]  # as it is; the kernel checks labels
+        self._plain_width = schema.count if self.summarizer.built_in and schema.is_plain else -1
         self._learn_tasks = step.learning_stage(self.basis.learn)
         self._read: tuple[float, np.ndarray | None] = (-1.0, None)
         self.look_at = 16.0  # after how many steps `crushed.diagnose` is next due
+
+    @functools.cached_property
+    def _step(self) -> Callable[..., int]:
+        return unchecked(step.fused_step(self.summarizer.kernel, self.basis.learn))
 
     def _open(self, ids: list[Any], keys: list[Any]) -> np.ndarray:
         """These tasks' slots. The change that it begins also covers the tasks that their steps will encode again."""
@@ -53,19 +70,46 @@ class EllaModel:
         more = [store.index.ids[slot] for slot in others.difference(slots.tolist())]
         return store.open_many([*ids, *more], [*keys, *map(key_of, more)])[: len(ids)]
 
+    def learn_as_is(self, X: Any, y: Any, task: Any, clock: np.ndarray) -> bool:
+        """`learn_one` as a whole change, for arguments that need no reading. False for any others.
+
+        It also leaves the step after which the model is due to be diagnosed.
+        """
+        store = self.store
+        if not (
+            type(X) is type(y) is np.ndarray
+            and (type(task) is int or type(task) is str)
+            and y.ndim == 1
+            and X.shape == (len(y) or -1, self._plain_width)
+            and X.dtype is FLOAT
+            and X.flags.carray
+            and store.undo is None
+            and store.shared.item(UPDATES) + 1.0 < self.look_at
+        ):
+            return False
+        if not (self._takes_y and y.dtype is FLOAT and y.flags.carray) and not (
+            self._pair and (y := encode_by_pair(y, self._pair)) is not None
+        ):
+            return False
+        store.atomically(self.learn_one, X, y, NO_NUMBERS, task, task, 1.0, clock)
+        return True
+
     def learn_one(
         self, X: np.ndarray, y: np.ndarray, weights: np.ndarray, task: Any, key: Any, decay: float, clock: np.ndarray
     ) -> None:
         """The hot path: one task of a built-in learner, in one call into compiled code."""
-        store, basis = self.store, self.basis
-        slot = self._open([task], [key]).item() if self.settings.recode else store.open_one(task, key)
-        tables = store.tables
-        place, extents = (store.place_one(slot, len(y), decay), store.extents) if store.has_rows else (0, NO_EXTENTS)
+        store, basis, marks = self.store, self.basis, self._marks
+        slot = self._open([task], [key]).item() if self._recodes else store.open_one(task, key, self._restore)
+        tables, place, extents = store.tables, 0, NO_EXTENTS
+        if store.has_rows:
+            place, extents = store.place_one(slot, len(y), decay), tables["extents"].array
         code = self._step(
-            X, y, weights, decay, slot, store.shared, basis.numbers, tables["records"].array,
-            tables["codes"].array, store.arena.array, extents, place, clock, basis.work,
+            X, y, weights, decay, slot, store.shared, basis.numbers, tables["records"].array, tables["codes"].array,
+            store.arena.array, extents, place, store.backup, marks, store.changes, clock, basis.work,
         )  # fmt: skip
         if code:
+            if code == NOT_A_LABEL and self.classes is not None:
+                encode_labels(y, self.classes, len(y), weights)  # raises, with the row
             raise_for(code, task, {"X": X, "y": y}, self.schema.names)
         if self.drops_rows:
             store.drop_rows(slot)

@@ -97,13 +97,28 @@ def label_positions(y: Any, classes: np.ndarray, rows: int) -> np.ndarray:
     return positions
 
 
+def numeric_pair(classes: np.ndarray | None) -> list[float] | None:
+    """Two classes as floats, if that keeps them distinct from all other labels."""
+    if classes is None or len(classes) != 2 or classes.dtype.char not in _NUMERIC:
+        return None
+    first, second = classes.tolist()
+    return [float(first), float(second)] if first > -_EXACT and second < _EXACT else None
+
+
+def encode_by_pair(labels: np.ndarray, pair: list[float]) -> np.ndarray | None:
+    """None unless every label of the vector is one of the pair."""
+    if labels.dtype is FLOAT or labels.dtype.char in _NUMERIC:
+        encoded = labels.astype(FLOAT)
+        if encode_pair(encoded, pair[0], pair[1]):
+            return encoded
+    return None
+
+
 def encode_labels(y: Any, classes: np.ndarray, rows: int, weights: np.ndarray) -> np.ndarray:
     """Each label's position among the classes, as a float. Labels of weight zero are not read."""
     labels = y if type(y) is np.ndarray and y.shape == (rows,) else as_vector(y, "y", rows)
-    if len(classes) == 2 and labels.dtype.char in _NUMERIC and classes.dtype.char in _NUMERIC:
-        (first, second), encoded = classes.tolist(), labels.astype(FLOAT)
-        if first > -_EXACT and second < _EXACT and encode_pair(encoded, float(first), float(second)):
-            return encoded
+    if (pair := numeric_pair(classes)) and (encoded := encode_by_pair(labels, pair)) is not None:
+        return encoded
     positions = _positions(labels, classes)
     if len(weights):
         positions[weights == 0] = 0

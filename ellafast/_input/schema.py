@@ -136,6 +136,11 @@ class Schema:
         levels = sum(len(levels) for c, levels in self.levels.items() if c not in self.wide)
         return self.count - others + levels + len(self.fills)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether X is the features as they are."""
+        return self._plan.is_plain
+
     def sources(self) -> list[Source]:
         """One for each feature. A grown schema has the old ones in the same order."""
         return list(self._plan.sources)

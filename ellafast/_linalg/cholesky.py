@@ -3,7 +3,7 @@
 from .._jit.kernel import Matrix, MatrixIn, Vector, kernel
 from .._jit.lapack import call
 from .._jit.workspace import flat, take_matrix
-from .dense import copy, padded, triangle, unpack
+from .dense import copy, padded, triangle
 from .factor import JITTERS, cholesky, solve_factored, solve_upper
 
 LAPACK_FROM = 512  # below this order the register-tiled factorisation is quicker
@@ -19,10 +19,15 @@ def work_size(d: int, k: int) -> int:
 
 @kernel
 def assemble(blocks: MatrixIn, k: int, d: int, M: Matrix) -> None:
-    """Write out the blocks of A on and above the diagonal."""
+    """Write out A on and above the diagonal."""
     for j in range(k):
         for i in range(j + 1):
-            unpack(blocks[triangle(j) + i], M[i * d : (i + 1) * d, j * d : (j + 1) * d])
+            packed, top, left = blocks[triangle(j) + i], i * d, j * d
+            for a in range(d):
+                if i < j:
+                    copy(packed[triangle(a) : triangle(a + 1)], M[top + a, left:])
+                for b in range(a + 1):
+                    M[top + b, left + a] = packed[triangle(a) + b]
 
 
 @kernel

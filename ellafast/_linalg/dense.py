@@ -154,11 +154,10 @@ def multiply_packed(packed: VectorIn, x: VectorIn, out: Vector) -> None:
 @inline_kernel
 def largest(x: VectorIn) -> float:
     """The largest magnitude, or NaN if there is one."""
-    top = 0.0
+    top = summed = 0.0
     for i in range(len(x)):
-        if abs(x[i]) > top or x[i] != x[i]:
-            top = abs(x[i])
-    return top
+        top, summed = max(top, abs(x[i])), summed + abs(x[i])
+    return top if summed == summed else summed
 
 
 @inline_kernel

@@ -8,12 +8,14 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .._jit.elementary import exp, log1p
+from .._jit.elementary import exp, log, log1p
 from .._jit.interrupt import CHECK_EVERY, check_interrupt
 from .._jit.kernel import Matrix, MatrixIn, Vector, VectorIn, inline_kernel, kernel
 from .._jit.simd import LANES, Lanes, broadcast, load_first, splat, store, store_first, total, where_less
 from .._jit.workspace import flat, take, take_matrix
 from .dense import BLOCK, add_product, add_scaled, combine_rows, fill, multiply_vector, pack, padded
+
+_MOST_FACTORS = 512  # of up to 2 each
 
 Link = Callable[[float, Vector, VectorIn, VectorIn, Vector], float]
 
@@ -54,24 +56,35 @@ def take_block(work: Vector, features: int) -> tuple[Block, Vector]:
 
 @inline_kernel
 def sigmoid_parts(score: Lanes) -> tuple[Lanes, Lanes, Lanes]:
-    """log(1 + exp(-|score|)), and the probabilities of the likelier and of the other outcome."""
-    tail = exp(where_less(score, 0.0, score, 0.0 - score))
+    """exp(-|score|), and the probabilities of the likelier and of the other outcome."""
+    tail = exp(min(score, 0.0 - score))
     likelier = 1.0 / (1.0 + tail)
-    return log1p(tail), likelier, tail * likelier
+    return tail, likelier, tail * likelier
 
 
 @kernel
 def logistic_link(label: float, scores: Vector, targets: VectorIn, exposures: VectorIn, weights: Vector) -> float:
-    loss = splat(0.0)
+    """Where all weights are one or zero, a product of the rows' 1 + tail takes one logarithm for all."""
+    loss = growth = uneven = splat(0.0)
+    for r in range(0, len(scores), LANES):
+        w = load_first(weights, r, len(scores) - r)
+        uneven = max(uneven, w * (1.0 - w), w * (w - 1.0))
+    multiplies = 2 * LANES < len(scores) <= _MOST_FACTORS * LANES and total(uneven) == 0.0
     for r in range(0, len(scores), LANES):
         count = len(scores) - r
         score, y, w = load_first(scores, r, count), load_first(targets, r, count), load_first(weights, r, count)
         against = where_less((y - label) * (y - label), 0.25, -1.0, 1.0)
         wrongness = against * score
-        rest, likelier, other = sigmoid_parts(score)
-        loss += w * (where_less(wrongness, 0.0, 0.0, wrongness) + rest)
+        tail, likelier, other = sigmoid_parts(score)
+        loss += w * max(wrongness, 0.0)
+        if multiplies:
+            growth = growth * (1.0 + w * tail) + w * tail  # the product less one, so that tiny losses keep their digits
+        else:
+            loss += w * log1p(tail)
         store_first(scores, r, w * (against * where_less(wrongness, 0.0, other, likelier)), count)
         store_first(weights, r, w * (other * likelier), count)
+    if multiplies:
+        loss += where_less(growth, 1.0, log1p(growth), log(1.0 + growth))
     return total(loss)
 
 

@@ -1,19 +1,37 @@
 """The preconditioner S ⊗ D̄ + ridge, for a typical curvature D̄ and the codes' weighted moments S.
 
-In the eigenvectors Q of D̄ it falls apart into one k×k system an eigenvalue. D̄ drifts slowly, so Q
-is kept in the solver's memory and renewed now and then. The small systems are factored at every
-solve, side by side in the lanes of a register.
+While the ridge is slight it joins S, and the inverse is S⁻¹ ⊗ D̄⁻¹. Otherwise, at twice the cost, the matrix falls
+apart in the eigenvectors of D̄ into one k×k system an eigenvalue. Those are factored side by side in the lanes of a
+register. D̄ drifts slowly, so its inverse or its eigenvectors are kept in the solver's memory and renewed now and then.
 """
 
-from .._jit.kernel import Matrix, MatrixIn, Vector, inline_kernel, kernel
+import math
+from typing import NamedTuple
+
+from .._jit.kernel import Matrix, MatrixIn, Vector, VectorIn, inline_kernel, kernel
 from .._jit.lapack import decompose
 from .._jit.simd import LANES, Lanes, broadcast, load, load_first, splat, store, where_less
 from .._jit.workspace import cut, cut_matrix, flat, take, take_matrix
-from .dense import add_scaled, fill, triangle, unpack
+from .dense import add_scaled, dot, fill, multiply, multiply_vector, padded, triangle, unpack
+from .factor import invert
 
 SOLVES, DUE, ITERATIONS, RESTING = range(4)  # the counters that open the memory
 _LONGEST_WAIT = 250
-STRIP = 2 * LANES  # columns of Q that are stored together, so that a rotation reads it straight through
+_INVERSE_FROM = 12  # coefficients; with fewer, the eigenvectors cost next to nothing
+_SLIGHT, _NO_LONGER_SLIGHT = 1.0, 3.0  # the ridge, over the least eigenvalue of the rest
+STRIP = 2 * LANES  # columns that are stored together, so that a product reads the matrix straight through
+
+
+class Preconditioner(NamedTuple):
+    forth: Matrix  # in strips: D̄⁻¹, or D̄'s eigenvectors as columns
+    back: Matrix  # in strips: the eigenvectors as rows; empty beside the inverse
+    codes: Matrix  # S⁻¹, or the packed LDLᵀ factors of the small systems with D inverted
+
+
+class _Typical(NamedTuple):
+    values: Vector  # D̄'s eigenvalues; beside the inverse, the first is minus the inverse's largest
+    weights: Vector  # which turn a block's diagonal into its entry of S
+    matrix: Matrix
 
 
 def memory_size(d: int, k: int) -> int:
@@ -21,52 +39,70 @@ def memory_size(d: int, k: int) -> int:
 
 
 @kernel
-def _renew(blocks: MatrixIn, k: int, Q: Matrix, values: Vector, weights: Vector, work: Vector) -> None:
-    d = len(Q)
-    typical, work = take(work, triangle(d))
-    fill(typical, 0.0)
+def _renew(blocks: MatrixIn, k: int, typical: _Typical, as_inverse: bool, work: Vector) -> None:
+    (values, weights, matrix), d = typical, len(typical.values)
+    summed, work = take(work, triangle(d))
+    fill(summed, 0.0)
     for i in range(k):
         trace = 0.0
         for a in range(d):
             trace += blocks[triangle(i) + i, triangle(a) + a]
         if trace > 1e-300:
-            add_scaled(1.0 / trace, blocks[triangle(i) + i], typical)
-    unpack(typical, Q)
+            add_scaled(1.0 / trace, blocks[triangle(i) + i], summed)
+    unpack(summed, matrix)
     for a in range(d):
-        weights[a] = 1.0 / (d * Q[a, a]) if Q[a, a] > 1e-300 else 0.0
-    decompose(Q, values, work)
+        weights[a] = 1.0 / (d * matrix[a, a]) if matrix[a, a] > 1e-300 else 0.0
+    if not as_inverse:
+        decompose(matrix, values, work)
+        for a in range(d):
+            values[a] = max(values[a], 1e-16 * values[d - 1], 0.0)
+        return
+    invert(matrix, work)
+    image, size = summed[:d], 0.0
     for a in range(d):
-        values[a] = max(values[a], 1e-16 * values[d - 1])
+        values[a] = math.cos(a * a)  # a start for the power method that no feature's direction is orthogonal to
+    for _ in range(8):
+        multiply_vector(matrix, values, image)
+        size = math.sqrt(dot(image, image))
+        for a in range(d):
+            values[a] = image[a] / size
+    if not size < 1e150:
+        fill(flat(matrix), 0.0)
+    fill(values, -size if size < 1e150 else -1e300)
 
 
 @kernel
-def prepare(blocks: MatrixIn, ridge: MatrixIn, memory: Vector, Q: Matrix, Qt: Matrix, F: Matrix, work: Vector) -> None:
-    """Fill Q (an eigenvector a row) and its transpose, in strips, and the packed LDLᵀ factors F with D inverted."""
+def _weigh_codes(blocks: MatrixIn, weights: VectorIn, S: Matrix) -> None:
+    for i in range(len(S)):
+        for j in range(i + 1):
+            moment = 0.0
+            for a in range(len(weights)):
+                moment += weights[a] * blocks[triangle(i) + j, triangle(a) + a]
+            S[i, j] = S[j, i] = moment
+
+
+@kernel
+def _invert_codes(S: Matrix, ridge: MatrixIn, typical: _Typical, work: Vector) -> float:
+    """With the ridge as it weighs at a middling eigenvalue. Returns how much it weighs at the least."""
+    (k, d), trace, share = ridge.shape, 0.0, 0.0
+    for a in range(d):
+        trace += typical.matrix[a, a]
+    for i in range(k):
+        S[i, i] += ridge[i, 0] * trace / d
+    invert(S, work)
+    for i in range(k):
+        share -= ridge[i, 0] * S[i, i] * typical.values[0]
+    return share if trace > 0.0 else math.inf
+
+
+@kernel
+def _factor_codes(S: MatrixIn, ridge: MatrixIn, values: VectorIn, F: Matrix, work: Vector) -> None:
     k, d = ridge.shape
-    counters, memory = cut(memory, 4)
-    values, memory = cut(memory, d)
-    weights, memory = cut(memory, d)
-    vectors, memory = cut_matrix(memory, d, d)
-    if counters[SOLVES] >= counters[DUE]:
-        _renew(blocks, k, vectors, values, weights, work)
-        counters[DUE] = counters[SOLVES] + min(counters[SOLVES] / 2.0, _LONGEST_WAIT)
-    counters[SOLVES] += 1.0
-    for first in range(0, d, STRIP):
-        top = first // STRIP * d
-        for a in range(d):
-            for b in range(0, STRIP, LANES):
-                store(Q, (top + a, b), load_first(vectors, (a, first + b), d - first - b))
-        for b in range(STRIP):
-            for a in range(d):
-                Qt[top + a, b] = vectors[first + b, a] if first + b < d else 0.0
     scaled, work = take_matrix(work, k, F.shape[1])
     for i in range(k):
         for j in range(i + 1):
-            moment = 0.0
-            for a in range(d):
-                moment += weights[a] * blocks[triangle(i) + j, triangle(a) + a]
             for a in range(0, d, LANES):
-                start = moment * load_first(values, a, d - a) + (ridge[i, 0] if i == j else 0.0)
+                start = S[i, j] * load_first(values, a, d - a) + (ridge[i, 0] if i == j else 0.0)
                 entry = start
                 for m in range(j):
                     entry -= load(scaled, (m, a)) * load(F, (triangle(j) + m, a))
@@ -74,8 +110,45 @@ def prepare(blocks: MatrixIn, ridge: MatrixIn, memory: Vector, Q: Matrix, Qt: Ma
                     store(scaled, (j, a), entry)
                     store(F, (triangle(i) + j, a), entry * load(F, (triangle(j) + j, a)))
                 else:
-                    pivot = where_less(entry, 1e-14 * start, 1e-14 * start, entry)
+                    pivot = max(entry, 1e-14 * start)
                     store(F, (triangle(i) + i, a), where_less(pivot, 1e-300, splat(0.0), 1.0 / pivot))
+
+
+@kernel
+def prepare(blocks: MatrixIn, ridge: MatrixIn, memory: Vector, work: Vector) -> tuple[Preconditioner, Vector]:
+    """Also returns what is left of `work`."""
+    k, d = ridge.shape
+    counters, memory = cut(memory, 4)
+    values, memory = cut(memory, d)
+    weights, memory = cut(memory, d)
+    matrix = cut_matrix(memory, d, d)[0]
+    typical, is_due = _Typical(values, weights, matrix), counters[SOLVES] >= counters[DUE]
+    forth, work = take_matrix(work, (d + STRIP - 1) // STRIP * d, STRIP)
+    back, work = take_matrix(work, len(forth), STRIP)
+    S, work = take_matrix(work, k, k)
+    for as_inverse in (d >= _INVERSE_FROM, False):
+        if is_due:
+            _renew(blocks, k, typical, as_inverse, work)
+            counters[DUE] = counters[SOLVES] + min(counters[SOLVES] / (6.0 if as_inverse else 2.0), _LONGEST_WAIT)
+        _weigh_codes(blocks, weights, S)
+        if not values[0] < 0.0 or _invert_codes(S, ridge, typical, work) < (_SLIGHT if is_due else _NO_LONGER_SLIGHT):
+            break
+        is_due = True
+    counters[SOLVES] += 1.0
+    is_inverse = values[0] < 0.0
+    for first in range(0, d, STRIP):
+        top, rows = first // STRIP * d, forth if is_inverse else back
+        for a in range(d):
+            for b in range(0, STRIP, LANES):
+                store(rows, (top + a, b), load_first(matrix, (a, first + b), d - first - b))
+        for b in range(0 if is_inverse else STRIP):
+            for a in range(d):
+                forth[top + a, b] = matrix[first + b, a] if first + b < d else 0.0
+    if is_inverse:
+        return Preconditioner(forth, back[:0], S), work
+    F, work = take_matrix(work, len(blocks), padded(d))
+    _factor_codes(S, ridge, values, F, work)
+    return Preconditioner(forth, back, F), work
 
 
 @inline_kernel
@@ -116,10 +189,13 @@ def _rotate(x: MatrixIn, d: int, Q: MatrixIn, out: Matrix) -> None:
 
 
 @kernel
-def precondition(Q: MatrixIn, Qt: MatrixIn, F: MatrixIn, d: int, residual: MatrixIn, out: Matrix, work: Vector) -> None:
-    k, width = residual.shape
+def precondition(parts: Preconditioner, d: int, residual: MatrixIn, out: Matrix, work: Vector) -> None:
+    (k, width), F = residual.shape, parts.codes
     z, work = take_matrix(work, k, width)
-    _rotate(residual, d, Qt, z)
+    _rotate(residual, d, parts.forth, z)
+    if not len(parts.back):
+        multiply(F, z, out)
+        return
     for i in range(k):
         for a in range(0, width, LANES):
             entry = load(z, (i, a))
@@ -132,4 +208,4 @@ def precondition(Q: MatrixIn, Qt: MatrixIn, F: MatrixIn, d: int, residual: Matri
             for j in range(k - 1, i, -1):
                 entry -= load(F, (triangle(j) + i, a)) * load(z, (j, a))
             store(z, (i, a), entry)
-    _rotate(z, d, Q, out)
+    _rotate(z, d, parts.back, out)

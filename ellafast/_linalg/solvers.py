@@ -44,4 +44,4 @@ def _iterative_work_size(d: int, k: int) -> int:
 
 def task_work_size(d: int, k: int) -> int:
     """Enough scratch for all that is done to one task, the basis solve apart."""
-    return (d + 16) * (12 * d + 6 * k + 450) + 8 * (k + 8) ** 2
+    return (d + 16) * (12 * d + 6 * k + 750) + 8 * (k + 8) ** 2

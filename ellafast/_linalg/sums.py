@@ -55,14 +55,20 @@ def add_task(sums: Sums, s: VectorIn, spread: VectorIn, D: VectorIn, g: VectorIn
 
 
 @kernel
-def withdraw_task(sums: Sums, s: VectorIn, spread: VectorIn, D: VectorIn, g: VectorIn) -> None:
+def note_subtraction(sums: Sums) -> None:
+    """Before it is made."""
     k, d = sums.b.shape
     for i in range(k):
         for a in range(d):
             sums.peaks[i, a] = max(sums.peaks[i, a], sums.blocks[triangle(i) + i, triangle(a) + a])
         sums.peaks[i, d] = max(sums.peaks[i, d], largest(sums.b[i]))
-    accumulate(sums.blocks, sums.b, s, spread, D, g, -1.0)
     sums.subtractions[0] += 1.0
+
+
+@inline_kernel
+def withdraw_task(sums: Sums, s: VectorIn, spread: VectorIn, D: VectorIn, g: VectorIn) -> None:
+    note_subtraction(sums)
+    accumulate(sums.blocks, sums.b, s, spread, D, g, -1.0)
 
 
 @inline_kernel

@@ -6,3 +6,4 @@ NO_UNIQUE_FIT = 2
 SUMMARY_ONLY = 3  # rows for a task that was given as a summary
 NOT_SEMIDEFINITE = 4
 NOT_CONVERGED = 5
+NOT_A_LABEL = 6

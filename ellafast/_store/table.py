@@ -43,7 +43,8 @@ class Table:
         (capacity, width), dtype = self.array.shape, self.array.dtype
         if rows * width * 8 > MAP_FROM:
             check_memory(rows * width, f"storage for {rows:,} tasks or rows", "use fewer features or keep_rows=False")
-        shape = (max(rows, capacity + capacity // 2, 16), width)
+        # A small table grows by copying into fresh pages, so it does that seldom.
+        shape = (max(rows, capacity + capacity // 2, min(4 * capacity, (MAP_FROM - 1) // (8 * width or 1)), 16), width)
         self._growing = mapping_of(self.array)
         if self._growing is not None:
             self.array = np.zeros((0, width), dtype)

@@ -20,6 +20,7 @@ NO_EXTENTS = np.zeros((0, 2), np.int64)
 _LONG = 256  # rows from which a task gets room to spare
 
 Result = TypeVar("Result")
+Restore = Callable[["TaskStore", int], None]  # is told the number of the change
 
 
 class _Undo(NamedTuple):
@@ -30,6 +31,8 @@ class _Undo(NamedTuple):
     arena: Table
     known: Any  # indexes the existing tasks that may change
     saved: Any  # their rows in each table
+    change: int
+    restore: Restore | None
     companions: list[Any]  # other things to roll back
 
 
@@ -51,8 +54,9 @@ class TaskStore:
             self.tables["extents"] = Table(NO_EXTENTS)
         self.used = self.garbage = 0  # rows of the arena; of those, the ones that no task points at
         self._room: dict[int, tuple[int, int]] = {}  # by slot: where a long task starts, and how far it may grow
-        self.undo: _Undo | None = None
-        self._backup = np.empty_like(shared)
+        self.undo: tuple[Any, ...] | None = None  # a plain tuple of `_Undo`'s fields, which is quicker to make
+        self.changes = 0  # begun or undone, so that whatever was derived from the store can tell that it is stale
+        self.backup = np.empty_like(shared)
 
     def __len__(self) -> int:
         return len(self.index.ids)
@@ -89,20 +93,24 @@ class TaskStore:
                 raise RuntimeError("the model was used from inside its own update, by a signal handler or a learner")
         self._roll_back()
 
-    def _begin(self, known: Any) -> None:
+    def _begin(self, known: Any, restore: Restore | None = None) -> None:
+        self.changes += 1
         if self.garbage > 1024 and 2 * self.garbage > self.used:
             self.compact()
-        if len(self._backup) != len(self.shared):
-            self._backup = np.empty_like(self.shared)
-        self._backup[...] = self.shared
-        saved = () if known is None else [table.array[known].copy() for table in self.tables.values()]
-        fields: Any = len(self.index.ids), self.used, self.garbage, self.tables, self.arena, known, saved, []
-        self.undo = tuple.__new__(_Undo, fields)  # its own constructor would be a tenth of the facade's time
+        if restore is None:
+            if len(self.backup) != len(self.shared):
+                self.backup = np.empty_like(self.shared)
+            self.backup[...] = self.shared
+        tasks, tables = len(self.index.ids), self.tables
+        saved = () if known is None else [table.array[known].copy() for table in tables.values()]
+        self.undo = tasks, self.used, self.garbage, tables, self.arena, known, saved, self.changes, restore, []
 
     def _roll_back(self) -> None:
         """Each step may be repeated, so this may itself be interrupted."""
-        if (undo := self.undo) is None:
+        if self.undo is None:
             return
+        undo = _Undo._make(self.undo)
+        self.changes += 1
         for companion in undo.companions:
             companion._roll_back()
         for table in (*undo.tables.values(), undo.arena):
@@ -115,14 +123,20 @@ class TaskStore:
         self.index.truncate(undo.tasks)
         self._room = {}
         self.used, self.garbage, self.tables, self.arena = undo.used, undo.garbage, undo.tables, undo.arena
-        self.shared[...] = self._backup
+        if undo.restore is None:
+            self.shared[...] = self.backup
+        else:
+            undo.restore(self, undo.change)
         self.undo = None
 
-    def open_one(self, given: Any, key: Any) -> int:
-        """Begin a change to one task, known or new, and return its slot."""
+    def open_one(self, given: Any, key: Any, restore: Restore | None = None, saves_rows: bool = True) -> int:
+        """Begin a change to one task, known or new, and return its slot.
+
+        With a way to `restore` the shared state, the caller backs it up itself, and may see to the task's rows too.
+        """
         index = self.index
         slot = index.slots.get(key)
-        self._begin(slot)
+        self._begin(slot if saves_rows else None, restore)
         if slot is None:
             slot = len(index.ids)
             for table in self.tables.values():
@@ -145,7 +159,7 @@ class TaskStore:
         if self.undo is None:
             return companion.admit(ids, keys)
         companion.undo = None  # from a change that has since taken effect
-        self.undo.companions.append(companion)
+        _Undo._make(self.undo).companions.append(companion)
         return companion.open_many(ids, keys)
 
     def admit(self, ids: list[Any], keys: list[Any], slots: np.ndarray | None = None) -> np.ndarray:
@@ -196,7 +210,7 @@ class TaskStore:
         """Begin a change that empties a task's slot. Only `copy` closes the gap, which costs a pass over all tasks."""
         self._begin(slot)
         assert self.undo is not None
-        self.undo.companions.append(vacancy := Vacancy(self.index, slot))
+        _Undo._make(self.undo).companions.append(vacancy := Vacancy(self.index, slot))
         vacancy.open()
         self.garbage += self.extents.item(slot, COUNT) if self.has_rows else 0
         for table in self.tables.values():

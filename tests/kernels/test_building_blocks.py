@@ -11,7 +11,7 @@ from scipy.special import expit
 from ellafast._input.batch import Batch
 from ellafast._jit.kernel import Matrix, MatrixIn, Vector, kernel
 from ellafast._jit.simd import LANES
-from ellafast._linalg import block_product, cg, dense, glm
+from ellafast._linalg import block_product, cg, columns, dense, factor, glm
 from ellafast._linalg.block_product import lay_out, multiply_product
 from ellafast._linalg.lasso import encode
 from ellafast._linalg.solvers import find_solver, task_work_size
@@ -79,6 +79,29 @@ def test_expansion_of_the_loss(seed, p, n, counts, size):
         np.testing.assert_allclose(got, expected, atol=1e-11 * np.abs(expected).max() + 1e-14)
 
 
+@given(seeds, st.integers(1, 18), st.sampled_from([1, 3, 40, 511, 1100]), st.booleans(), st.booleans(), st.booleans())
+def test_expansion_by_columns(seed, p, n, weighted, intercept, at_zero):
+    rng = np.random.default_rng(seed)
+    X, y, w = rng.normal(size=(n, p)), rng.integers(2, size=n), rng.random(n) if weighted else np.ones(n)
+    Z, turned = naive.with_constant(X) if intercept else X, np.full((p + 3, columns.MOST_ROWS + 8), np.nan)
+    for is_first, size in [(True, 0.0 if at_zero else 1.0), (False, 30.0)]:
+        d, theta = Z.shape[1], size * rng.normal(size=Z.shape[1])
+        f, gradient, hessian = Z @ theta, np.empty(d), np.empty(d * (d + 1) // 2)
+        total = columns.expand_by_columns(np.c_[X, y, w], turned, is_first, theta, gradient, hessian, work(d))
+        assert total == pytest.approx(w @ np.logaddexp(0, (1 - 2 * y) * f), rel=1e-11, abs=1e-290)
+        np.testing.assert_allclose(gradient, Z.T @ (w * (expit(f) - y)), atol=1e-11 * n)
+        np.testing.assert_allclose(hessian, packed((Z.T * w * expit(f) * expit(-f)) @ Z), atol=1e-11 * n)
+
+
+@given(seeds, st.integers(1, 26), st.sampled_from([1.0, 1e-4, 1e-9]))
+def test_inverse(seed, n, lift):
+    rng = np.random.default_rng(seed)
+    scales = np.outer(*[10.0 ** rng.uniform(-20, 20, n)] * 2)
+    M = random_curvature(rng, n, (n + 1) // 2) + lift * np.eye(n)
+    factor.invert(inverse := M * scales, work(n))
+    np.testing.assert_allclose(inverse * scales, np.linalg.inv(M), atol=1e-13 * n / lift**2)
+
+
 def code_of(L, theta, D, mu):
     s = np.full(L.shape[1], np.nan)
     encode(np.ascontiguousarray(L.T), packed(D), D @ theta, mu, s, work(*L.shape))
@@ -144,6 +167,21 @@ def test_cg_converges_without_its_fallback():
     assert residual_after(iterate, "cg", np.random.default_rng(0), 29, 9, 40) < 1e-8
 
 
+@pytest.mark.parametrize("ridge", [1e-6, 30.0])
+@pytest.mark.parametrize("size", [1.0, 1e-45, 1e45])
+def test_cg_on_a_large_system_with_either_preconditioner_and_beyond_single_precision(size, ridge):
+    (blocks, b, A), solver = random_system(np.random.default_rng(0), 90, 6, 30), find_solver("cg")
+    L, memory, scratch = (
+        np.zeros((6, 90)),
+        np.zeros(solver.memory_size(90, 6)),
+        np.full(solver.work_size(90, 6), np.nan),
+    )
+    no_tasks = (np.zeros((0, 0)),) * 2
+    assert cg.iterate(no_tasks, size * blocks, size * b, np.full_like(b, size * ridge), L, memory, scratch)
+    assert np.linalg.norm(A @ L.ravel() + (ridge * L - b).ravel()) < 1e-8 * np.linalg.norm(b)
+    assert (memory[4] < 0) == (ridge < 1)
+
+
 @given(seeds, st.integers(1, 19), st.integers(1, 9), st.integers(1, 12), st.booleans())
 def test_the_block_product_keeps_each_components_digits(seed, d, k, tasks, by_terms):
     rng = np.random.default_rng(seed)
@@ -173,6 +211,6 @@ def times_a(lay_out, multiply_product):
         terms: block_product.OwnTasks, blocks: MatrixIn, ridge: MatrixIn, x: Matrix, y: Matrix, work: Vector
     ) -> None:
         product, work = lay_out(terms, blocks, ridge, work)
-        multiply_product(product, ridge.shape[1], x, y, len(x) & 1 == 0, work)
+        multiply_product(product, ridge.shape[1], x, y, len(x) & 1 == 0, False, work)
 
     return run

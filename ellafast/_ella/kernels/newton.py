@@ -4,9 +4,9 @@ import math
 
 from ..._jit.kernel import MatrixIn, Vector, VectorIn, kernel
 from ..._jit.workspace import take, take_matrix
+from ..._linalg.columns import expand_by_columns, take_columns
 from ..._linalg.dense import add_scaled, copy, dot, largest, multiply_packed, padded
 from ..._linalg.factor import SINGULAR_PIVOT, factor_packed, solve_factored
-from ..._linalg.glm import as_stored, expand_logistic
 from ..._runtime.status import NO_UNIQUE_FIT, NOT_CONVERGED, NOT_FINITE, OK
 
 _TOLERANCE = 1e-17  # of the objective, for the gain of the next step; leaves θ good to about 1e-8
@@ -48,7 +48,8 @@ def newton(rows: MatrixIn, P: VectorIn, q: VectorIn, theta: Vector, H: Vector, m
 
     P and H are packed. NO_UNIQUE_FIT still leaves one of the best θ.
     """
-    d, reading = len(theta), as_stored(rows, theta)
+    d = len(theta)
+    columns, work = take_columns(work, rows)
     R, work = take_matrix(work, d, padded(d))
     moves, work = take_matrix(work, _MOST_REUSES + 1, d)
     turns, work = take_matrix(work, _MOST_REUSES + 1, d)
@@ -57,8 +58,8 @@ def newton(rows: MatrixIn, P: VectorIn, q: VectorIn, theta: Vector, H: Vector, m
     copy(theta, trial)
     objective, gain, length, pivot = math.inf, math.inf, 1.0, 1.0
     refactor, finished, reuses, steps = True, False, 0, 0
-    for _ in range(most_steps):
-        loss = expand_logistic(rows, reading, trial, gradient, H if refactor else H[:0], work)
+    for turn in range(most_steps):
+        loss = expand_by_columns(rows, columns, turn == 0, trial, gradient, H if refactor else H[:0], work)
         multiply_packed(P, trial, pull)
         penalty, linear = 0.5 * dot(trial, pull), dot(trial, q)
         value, size = loss + penalty - linear, abs(loss) + abs(penalty) + abs(linear)
@@ -97,7 +98,7 @@ def newton(rows: MatrixIn, P: VectorIn, q: VectorIn, theta: Vector, H: Vector, m
         steps += 1
         # The curvature changes most over the first two steps, so a Hessian taken after them lasts.
         slow = steps == 2 or reuses == _MOST_REUSES or (rate > 0.5 and not refactor)
-        refactor, objective, length = finished or slow or d < _REUSE_FROM, value, 1.0
+        refactor, objective, length = finished or slow or (d < _REUSE_FROM and gain > 1e-5 * size), value, 1.0
         if earlier == math.inf and largest(theta) == 0.0 and not finished:
             # The first step is least squares. Discriminant analysis lengthens it by 1 / (1 - R²).
             length = 1.0 / max(1.0 - gain * math.log(2.0) / value, 0.35)

@@ -12,9 +12,10 @@ from ..._jit.interrupt import CHECK_EVERY, check_interrupt
 from ..._jit.kernel import Integers, IntegersIn, Matrix, MatrixIn, Vector, VectorIn, kernel
 from ..._jit.workspace import take
 from ..._linalg.dense import copy
-from ..._runtime.status import OK, SUMMARY_ONLY
-from ..._store.records import GIVEN, KIND
+from ..._runtime.status import NOT_A_LABEL, OK, SUMMARY_ONLY
+from ..._store.records import EMPTY, GIVEN, KIND
 from ..._store.rows import Extents
+from .journal import back_up
 from .state import D_SIZE, K_SIZE, PENDING, RECODE
 
 
@@ -34,13 +35,21 @@ def fused_step(summarize: Callable[..., int], learn: Callable[..., int]) -> Call
         arena: Matrix,
         extents: Extents,
         place: int,
+        backup: Vector,
+        marks: Integers,
+        change: int,
         clock: Integers,
         work: Vector,
     ) -> int:
-        """Summarise one task and learn it."""
+        """Summarise one task and learn it. `journal` explains the backup."""
         lap(clock, CHECKS)
         if records[slot, KIND] == GIVEN:
             return SUMMARY_ONLY
+        others = 0
+        for i in range(len(y) if len(extents) else 0):
+            others += (y[i] != 0.0) & (y[i] != 1.0)
+        if others:
+            return NOT_A_LABEL
         new, work = take(work, records.shape[1])
         copy(records[slot], new)
         extent = extents[slot] if len(extents) else clock[:0]
@@ -50,6 +59,8 @@ def fused_step(summarize: Callable[..., int], learn: Callable[..., int]) -> Call
         lap(clock, FIT)
         if status != OK:
             return status
+        back_up(shared, settings, backup, marks, change, records[slot, KIND] == EMPTY and settings[RECODE] == 0.0)
+        lap(clock, CHECKS)
         return learn(new, slot, shared, settings, records, codes, clock, work)
 
     return step

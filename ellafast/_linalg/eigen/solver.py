@@ -62,7 +62,7 @@ def _solve_and_probe(
         add_scaled(1.0, residual, flat(L))
         for i in range(k):
             copy(L[i], x[i])
-        multiply_product(product, d, x, image, False, work)
+        multiply_product(product, d, x, image, False, False, work)
         plain = scaled = plain_size = scaled_size = 0.0
         for i in range(k):
             for a in range(d):

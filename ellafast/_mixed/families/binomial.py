@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import betaincinv, expit
 
+from ..._jit.elementary import log1p
 from ..._jit.kernel import Matrix, MatrixIn, Vector, VectorIn, kernel
 from ..._jit.simd import LANES, load_first, splat, store_first, total, where_less
 from ..._linalg.glm import sigmoid_parts
@@ -24,8 +25,8 @@ def binomial_link(label: float, scores: Vector, targets: VectorIn, exposures: Ve
         count = len(scores) - r
         score, y, w = load_first(scores, r, count), load_first(targets, r, count), load_first(weights, r, count)
         trials = load_first(exposures, r, count)
-        rest, likelier, other = sigmoid_parts(score)
-        loss += w * (trials * rest + where_less(score, 0.0, 0.0 - y, trials - y) * score)
+        tail, likelier, other = sigmoid_parts(score)
+        loss += w * (trials * log1p(tail) + where_less(score, 0.0, 0.0 - y, trials - y) * score)
         store_first(scores, r, w * where_less(score, 0.0, trials * other - y, trials - y - trials * other), count)
         store_first(weights, r, w * trials * other * likelier, count)
     return total(loss)
