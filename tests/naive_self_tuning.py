@@ -356,18 +356,29 @@ def start_basis(states, prior, max_components):
 
 def rotate(prior, codes):
     """Varimax: the same model, with codes as near to sparse as a rotation can make them."""
-    R = np.eye(codes.shape[1])
-    for _ in range(100):
-        turned = codes @ R
-        left, _, right = np.linalg.svd(codes.T @ (turned * (turned**2 - np.mean(turned**2, axis=0))))
-        R = left @ right
+    k = codes.shape[1]
+    R = np.eye(k)
+    for i, j in 100 * [*zip(*np.tril_indices(k, -1))]:
+        squares = (codes @ R[:, i] + 1j * codes @ R[:, j]) ** 2
+        angle = np.angle(np.sum((squares - squares.mean()) ** 2)) / 4
+        R[:, [i, j]] = R[:, [i, j]] @ [[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]
     return replace(prior, basis=prior.basis @ R, ridges=np.r_[prior.ridges[0], 1 / ((1 / prior.ridges[1:]) @ R**2)])
+
+
+def has_settled(old, new, T):
+    if old.basis.shape != new.basis.shape:
+        return False
+    before, after = (prior.basis @ prior.basis.T + np.diag(prior.psi) for prior in (old, new))
+    sd = np.sqrt(np.diag(after))
+    moves = [*((after - before) / np.outer(sd, sd)).flat, *(new.mean - old.mean) / sd, new.typical / old.typical - 1]
+    others = [new.coupling - old.coupling, new.trust / old.trust - 1, *(new.ridges / old.ridges - 1)[1:] / 2]
+    return np.abs(moves).max() < 0.04 / np.sqrt(T) and np.abs(others).max() < 0.01
 
 
 def calibrate(tasks, family, max_components=10, passes=PASSES):
     """Returns the prior, and each task's summary and state. `encode(summary, prior)` gives a task's posterior."""
     T, d = len(tasks), tasks[0][0].shape[1]
-    gaussian, origin, typical, shrinks_mean = family == "gaussian", 0.0, 1.0, True
+    gaussian, origin, typical = family == "gaussian", 0.0, 1.0
     if family == "poisson":  # whole counts, whose grain is 1
         rows, events = sum(weight.sum() for *_, weight in tasks), sum(weight @ y for _, y, weight in tasks)
         within = sum(weight @ (y - np.average(y, weights=weight)) ** 2 for _, y, weight in tasks)
@@ -382,10 +393,11 @@ def calibrate(tasks, family, max_components=10, passes=PASSES):
         coupling=0.5 if gaussian else 0.0,
         origin=origin,
     )
-    states = [first_state(task, prior) for task in tasks]
+    may_shrink = d > 3 or (d > 1 and T == 1)
+    states, shrinks_mean = [first_state(task, prior) for task in tasks], may_shrink or not gaussian
     prior = replace(prior, mean=sum(state.theta for state in states) / T)
     for done in range(1, passes + 1):
-        summaries = [summarise(task, state, prior) for task, state in zip(tasks, states)]
+        earlier, summaries = prior, [summarise(task, state, prior) for task, state in zip(tasks, states)]
         posts = [encode(summary, replace(prior, shared_cov=None)) for summary in summaries]
         if T > FEW_TASKS:
             states = [next_state(*each, prior) for each in zip(tasks, states, summaries, posts)]
@@ -406,6 +418,8 @@ def calibrate(tasks, family, max_components=10, passes=PASSES):
             prior = update_noise_prior(tasks, states, prior)
         if done == BASIS_PASS:
             prior = start_basis(states, prior, max_components)
+        if gaussian and done > (MEAN_PASS if may_shrink else BASIS_PASS) and has_settled(earlier, prior, T):
+            break
 
     summaries = [summarise(task, state, prior) for task, state in zip(tasks, states)]
     signals, directions = np.linalg.eigh(prior.basis.T @ sum(summary.D for summary in summaries) @ prior.basis / T)

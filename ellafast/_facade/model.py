@@ -17,6 +17,10 @@ LOCKS = ("_lock", "_write_lock")
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
+def under(lock: Any, function: Callable[..., Any], *arguments: Any) -> Any:
+    with lock: return function(*arguments)  # noqa: E701 # fmt: skip
+
+
 def locked(method: Method) -> Method:
     """Run a model's method under its lock."""
 

@@ -1,9 +1,9 @@
 """One row, as a dict or a sequence."""
 
-import math
 import operator
 import struct
 from collections.abc import Callable, Sequence
+from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -59,12 +59,13 @@ def _getter(keys: list[Any]) -> Callable[[Any], tuple[Any, ...]]:
 class RowReader:
     """Reads ordinary rows of numbers and known levels into `X`, quickly. It declines any other, and judges none."""
 
-    def __init__(self, schema: Schema, by_name: bool, has_id: bool) -> None:
-        """`has_id`: whether the task's column is in the row."""
+    def __init__(self, schema: Schema, kind: type, has_id: bool, X: np.ndarray) -> None:
+        """For rows of this `kind`. `has_id`: whether the task's column is in the row."""
+        by_name, self._is_array = kind is dict, kind is np.ndarray
         columns = [c for c in range(schema.count) if has_id or c != schema.task]
         keys = {c: schema.name(c) if by_name else position for position, c in enumerate(columns)}
         sources = schema.sources()
-        self.count, self.X, self.exposure = len(columns), np.zeros((1, schema.features)), 1.0
+        self.count, self.X, self.exposure = len(columns), X, 1.0
         self._numbers = _getter([keys[source.column] for source in sources if source.kind == "number"])
         # Padding is written as zeros, which clears the indicators of levels and gaps.
         self._pack = struct.Struct("=" + "".join("d" if s.kind == "number" else "8x" for s in sources)).pack_into
@@ -74,6 +75,7 @@ class RowReader:
             for c in schema.levels
         ]
         self._id, self._exposure = ([keys[c]] if c in keys else [] for c in (schema.task, schema.exposure))
+        self._has_more = bool(self._levels or self._exposure)
 
     @staticmethod
     def suits(schema: Schema) -> bool:
@@ -81,22 +83,31 @@ class RowReader:
 
     def read(self, row: Any, task: Any) -> Any:
         """Returns the task's id, or None to decline."""
+        if self._is_array:
+            if row.ndim != 1 or row.dtype.kind != "f":
+                return None
+            row = row.tolist()
         try:
             values = self._numbers(row)
             total = sum(values, 0.0)  # which text, times and None cannot join
-            if len(row) != self.count or type(total) not in _NUMBERS or not math.isfinite(total):
+            if len(row) != self.count or type(total) not in _NUMBERS or not isfinite(total):
                 return None
             self._pack(self._bytes, 0, *values)
-            for key, features in self._levels:
-                if type(level := row[key]) not in PLAIN_IDS:
-                    return None
-                self.X[0, features[level]] = 1.0
-            for key in self._exposure:
-                self.exposure = row[key] + 0.0
-                if not (type(self.exposure) is float and 0 < self.exposure < 1e300):
-                    return None
-            for key in self._id:
-                task = row[key]
+            if self._has_more and not self._read_more(row):
+                return None
+            if self._id:
+                task = row[self._id[0]]
         except (LookupError, TypeError, ValueError, OverflowError, struct.error):
             return None
         return task if type(task) in PLAIN_IDS else int(task) if type(task) is np.int64 else None
+
+    def _read_more(self, row: Any) -> bool:
+        for key, features in self._levels:
+            if type(level := row[key]) not in PLAIN_IDS:
+                return False
+            self.X[0, features[level]] = 1.0
+        for key in self._exposure:
+            self.exposure = row[key] + 0.0
+            if not (type(self.exposure) is float and 0 < self.exposure < 1e300):
+                return False
+        return True

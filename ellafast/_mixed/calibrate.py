@@ -4,12 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from .._jit.kernel import unchecked
 from . import evidence
 from .families import Family
 from .kernels.layout import THETA, Prior
+from .kernels.reduce import has_settled
 from .kernels.sweep import ADVANCE, ENCODE
-from .prior import as_certain, with_basis
-from .shards import PassTotals, Shard, Shards
+from .prior import as_certain
+from .shards import LocalShards, PassTotals, Shard, Shards
 from .terms.term import Refit
 
 Tick = Callable[[float], object]  # is told each share of the work as it is done
@@ -21,19 +23,22 @@ _SETTLED = 4e-3  # of the log loss, over three passes
 _BASIS_PASS = 2  # the pass after which L is started; before it, tasks share only m
 
 
-def _totals(shards: Shards, h: int, mode: int, prior: Prior) -> PassTotals:
-    parts = shards.map(Shard.totals, h, mode, prior)
-    blocks, b, *first = next(parts)
-    rows = [first]
-    for more_blocks, more_b, *more in parts:
-        blocks, b = blocks + more_blocks, b + more_b
-        rows.append(more)
-    return PassTotals(blocks, b, *(first if len(rows) == 1 else map(np.concatenate, zip(*rows))))
+def _totals(shards: Shards, h: int, mode: int, prior: Prior, with_codes: bool = False) -> PassTotals:
+    parts = shards.map(Shard.totals, h, mode, prior, with_codes)
+    first = next(parts)
+    if len(shards.slots) == 1 and type(shards) is LocalShards:
+        return first
+    sums, rows = [np.array(part) for part in first[:3]], [first[3:]]
+    for more in parts:
+        for summed, part in zip(sums, more):
+            summed += part
+        rows.append(more[3:])
+    return PassTotals._make([*sums, *map(np.concatenate, zip(*rows))])
 
 
 def _start(shards: Shards, h: int, prior: Prior) -> Prior:
     states = np.concatenate(list(shards.map(Shard.start, h, prior)))
-    return prior._replace(basis=states[:, THETA:].mean(axis=0, keepdims=True))
+    return prior._replace(basis=np.full((1, len(states)), 1 / len(states)) @ states[:, THETA:])
 
 
 class Passes:
@@ -41,7 +46,14 @@ class Passes:
         self.most, self.done = most, 0
         self.shards, self.family, self.refits = shards, family, refits
         self.priors = [_start(shards, h, prior) for h, prior in enumerate(priors)]
-        self.shrinks = [True] * len(priors)  # whether m has a ridge from the evidence
+        self.tasks = sum(map(len, shards.slots))
+        self.are_few, self.may_shrink = (
+            self.tasks <= evidence.FEW_TASKS,
+            evidence.may_shrink(len(priors[0].psi), self.tasks),
+        )
+        # Then no state has to converge beside the prior.
+        self.is_exact = family.traits.is_quadratic and not any(refit.learns for refit in refits)
+        self.shrinks = [self.may_shrink or not self.is_exact] * len(priors)  # whether m has a ridge from the evidence
         if family.couples_classes:
             list(shards.map(Shard.couple, priors[0].scaling))
 
@@ -52,14 +64,18 @@ class Passes:
                 self._improve(h, self.done, self.most)
 
     def converge(self, tick: Tick) -> None:
-        """A softmax and other terms get further passes if they need them."""
+        """Squared error may need fewer passes. A softmax and other terms get further ones if they need them."""
         losses = []
         while self.done < MOST_PASSES:
+            earlier, may_stop = self.priors[0], self.done >= (_MEAN_PASS if self.may_shrink else _BASIS_PASS)
             self.run()
             tick((self.done <= PASSES) / PASSES)
+            if self.is_exact and may_stop and unchecked(has_settled)(earlier, self.priors[0], self.tasks):
+                tick(1 - self.done / PASSES)
+                break
             losses.append(sum(self.shards.map(Shard.class_loss)) if self.family.couples_classes else 0.0)
-            is_steady = np.ptp(losses[-4:]) <= _SETTLED * losses[-1]
-            if self.done >= PASSES and is_steady and all(refit.is_settled for refit in self.refits):
+            is_steady = self.done >= PASSES and max(losses[-4:]) - min(losses[-4:]) <= _SETTLED * losses[-1]
+            if is_steady and all(refit.is_settled for refit in self.refits):
                 break
 
     def _improve(self, h: int, done: int, most: int) -> None:
@@ -67,21 +83,24 @@ class Passes:
         for refit in self.refits if done > 1 else ():
             prior, share = refit.step(h, as_certain(prior))
             taken += share
-        few = sum(map(len, shards.slots)) <= evidence.FEW_TASKS
-        found = _totals(shards, h, ENCODE if few else ADVANCE, as_certain(prior))
+        found = _totals(shards, h, ENCODE if self.are_few else ADVANCE, as_certain(prior))
         if done == _MEAN_PASS:
-            self.shrinks[h] = evidence.is_worth_shrinking(prior, found)
+            self.shrinks[h] = self.may_shrink and evidence.is_worth_shrinking(
+                prior, found, np.concatenate(list(shards.map(Shard.weights)))
+            )
         prior, keep = evidence.update_basis(prior, found, self.shrinks[h])
-        if few:  # the correction nearly cancels a task's information, so it must come from this very pass
+        if self.are_few:  # the correction nearly cancels a task's information, so it must come from this very pass
             found = _totals(shards, h, ADVANCE, prior)
-        coupling = evidence.noise_coupling(prior, found) if family.first_coupling else 0.0
-        prior = with_basis(prior, prior.basis[keep], prior.ridge[keep, 0])
+        if keep is not None:
+            prior = prior._replace(basis=prior.basis[keep], ridge=prior.ridge[keep])
         # Each class takes the others as known, and on that evidence a softmax's ψ would creep up without end.
-        if done <= PASSES or not family.couples_classes:
-            prior = prior._replace(psi=evidence.private_variances(prior, found, taken), coupling=coupling)
-        if family.has_noise:
-            prior = evidence.update_noise(prior, family, found.states)
+        prior = evidence.update_variances(prior, family, found, taken, done <= PASSES or not family.couples_classes)
         self.priors[h] = evidence.start_basis(prior, family, found.states, most) if done == _BASIS_PASS else prior
+
+
+def _tidied(shards: Shards, h: int, prior: Prior) -> Prior:
+    found = _totals(shards, h, ENCODE, as_certain(prior), with_codes=True)
+    return evidence.tidy_basis(prior, found.blocks, found.codes)
 
 
 def learn_priors(
@@ -90,10 +109,7 @@ def learn_priors(
     """One a linear model, with up to `most` components."""
     passes = Passes(shards, family, priors, refits, most)
     passes.converge(tick)
-    return [
-        evidence.tidy_basis(prior, _totals(shards, h, ENCODE, as_certain(prior))) if len(prior.basis) > 1 else prior
-        for h, prior in enumerate(passes.priors)
-    ]
+    return [_tidied(shards, h, prior) if len(prior.basis) > 1 else prior for h, prior in enumerate(passes.priors)]
 
 
 def choose_sample(weights: np.ndarray, d: int, seed: int, needs_all: bool) -> np.ndarray:

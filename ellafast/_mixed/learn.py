@@ -107,8 +107,8 @@ def _step(model: MixedModel, design: Design, decay: float, options: Options, run
     # While every y is zero the rate has no unit, and a stand-in for the first event would be expanded far too low.
     if model.family.has_grain and not model.scaling.centre[-1] and design.y.any():
         raise CalibrationDue
-    if len(design.groups.ids) == 1 and not len(design.groups.order) and single.serves(model):
-        model.single = model.single or single.SingleLearner(model)
+    if len(design.groups.ids) == 1 and not len(design.groups.order) and (model.single or single.serves(model)):
+        model.single = model.single or single.learner_of(model)
         slots, has_wild, newly_wild = model.single.step(design, decay, options)
     else:
         slots, has_wild, newly_wild = step_many(model, design, decay, options)
@@ -117,7 +117,7 @@ def _step(model: MixedModel, design: Design, decay: float, options: Options, run
     if run is not None:
         model.views["schedule/run"][:] = run
     if model.plan.stand_ins:
-        model.store.drop_rows(slots)
+        model.store.drop_rows(model.store.index.find_keys(design.groups.keys))
 
 
 def _withdraw(model: MixedModel, slot: int) -> None:

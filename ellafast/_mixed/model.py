@@ -1,5 +1,6 @@
 """All that an estimator has learned."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,15 @@ from .terms.term import Term
 
 
 def shared_layout(priors: list[Prior]) -> Layout:
+    return _layout(*(prior.basis.shape for prior in priors))
+
+
+@functools.lru_cache(64)
+def _layout(*bases: tuple[int, int]) -> Layout:
     shapes = {f"schedule/{name}": shape for name, shape in (schedule.SHAPES | sorted_stream.SHAPES).items()}
     shapes["errors"] = (3,)
-    for h, prior in enumerate(priors):
-        own = changing_shapes(len(prior.psi), len(prior.basis) - 1)
-        shapes |= {f"effects{h}/{name}": shape for name, shape in own.items()}
+    for h, (rows, d) in enumerate(bases):
+        shapes |= {f"effects{h}/{name}": shape for name, shape in changing_shapes(d, rows - 1).items()}
     return Layout(shapes)
 
 

@@ -1,34 +1,33 @@
 """Making and changing a `Prior`, whose fields are described with the kernels' other arguments."""
 
+import functools
 import math
 
 import numpy as np
 
+from .._jit.kernel import unchecked
 from .._linalg import cholesky
-from .._linalg.solvers import fastest_solver, find_solver
+from .._linalg.solvers import fastest_solver, find_solver, task_work_size
 from .._runtime.memory import scratch
 from .families import Family
 from .kernels.layout import Prior, Scaling
+from .kernels.reduce import MAX_TRUST
 from .scaling import NOTHING
 
-MAX_TRUST = 30.0  # most rows' worth of trust in the typical noise
 
-
-def with_basis(prior: Prior, basis: np.ndarray, ridges: np.ndarray) -> Prior:
-    """`ridges` has one for each row of the basis."""
-    ridge = np.repeat(ridges[:, None], len(prior.psi), axis=1)
-    ridge[0, -1] = prior.traits.intercept_ridge
-    return prior._replace(basis=np.ascontiguousarray(basis), ridge=ridge)
+def with_components(prior: Prior, L: np.ndarray, ridges: np.ndarray) -> Prior:
+    """With this L beside its m. `ridges` has one for each component."""
+    basis, ridge = np.empty((2, len(L) + 1, len(prior.psi)))
+    basis[0], basis[1:], ridge[0], ridge[1:] = prior.basis[0], L, prior.ridge[0], ridges[:, None]
+    return prior._replace(basis=basis, ridge=ridge)
 
 
 def first_prior(family: Family, label: float, scaling: Scaling, noise: float, shared: np.ndarray) -> Prior:
     """A ψ of zero marks a `shared` feature, which has no part in L either."""
     d = len(scaling.centre)
-    psi = np.append(~shared / d, 0.5)
-    prior = Prior(
-        family.traits, scaling, label, NOTHING, NOTHING, psi, NOTHING, noise, MAX_TRUST, family.first_coupling, 0.0
-    )
-    return with_basis(prior, np.zeros((1, d)), np.array([float(d)]))
+    psi, ridge = np.array([*(~shared / d).tolist(), 0.5]), np.array([[d] * (d - 1) + [family.traits.intercept_ridge]])
+    mean, coupling = np.zeros((1, d)), family.first_coupling
+    return Prior(family.traits, scaling, label, mean, ridge, psi, NOTHING, noise, MAX_TRUST, coupling, 0.0)
 
 
 def as_certain(prior: Prior) -> Prior:
@@ -36,14 +35,22 @@ def as_certain(prior: Prior) -> Prior:
     return prior._replace(basis_covariance=NOTHING) if len(prior.basis_covariance) else prior
 
 
+@functools.cache
+def solver_sizes(d: int, rows: int) -> tuple[int, int]:
+    """For a basis of so many rows: the solver's memory, and scratch for it and for a task."""
+    solver = find_solver(fastest_solver(d, rows))
+    return solver.memory_size(d, rows), solver.work_size(d, rows) + task_work_size(d, rows)
+
+
 def solve_basis(
     prior: Prior, blocks: np.ndarray, b: np.ndarray, basis: np.ndarray, memory: np.ndarray, work: np.ndarray
 ) -> None:
     """Set `basis`, which is also where conjugate gradients start."""
-    (rows, d), varies = basis.shape, prior.psi > 0
-    if rows == 1 or varies.all():
-        solved = find_solver(fastest_solver(d, rows)).solve(blocks, b, prior.ridge, basis, memory, work)
+    rows, d = basis.shape
+    if rows == 1 or 0.0 not in prior.psi.tolist():
+        solved = unchecked(find_solver(fastest_solver(d, rows)).solve)(blocks, b, prior.ridge, basis, memory, work)
     else:  # a block against m is then no longer symmetric, so the free entries get a system of their own
+        varies = prior.psi > 0
         A, free = (
             np.zeros((rows * d, rows * d)),
             np.flatnonzero(np.vstack([np.ones(d, bool), np.tile(varies, (rows - 1, 1))])),
@@ -58,5 +65,5 @@ def solve_basis(
         )
         basis[:] = 0.0
         basis.flat[free] = solution
-    if not (solved and math.isfinite(basis.sum())):
+    if not (solved and math.isfinite(np.vdot(basis, basis))):
         raise ValueError("the basis overflows: rescale the data or the weights")

@@ -1,6 +1,6 @@
 """From the tasks' data to a new model: all of a calibration but its passes."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from .._input.design import raise_for
 from .._runtime.limits import check_sizes
 from .._runtime.memory import zeros
 from .._runtime.status import NOT_FINITE
-from .._store.records import HEADER, WEIGHT
+from .._store.records import WEIGHT
 from .._store.rows import COUNT
 from .._store.tasks import TaskStore
 from . import calibrate, long_tasks, wild
@@ -16,6 +16,7 @@ from .families import Target
 from .kernels.forecasts import ERROR_SUMS
 from .kernels.layout import Fences, Prior, summary_width
 from .kernels.ranges import EXPOSURE, GRAIN, pooled_grain
+from .kernels.screen import CENTRE, POOLED, WITHIN, pool_columns
 from .model import MixedModel, shared_layout
 from .options import Options
 from .prior import as_certain, first_prior
@@ -43,34 +44,32 @@ def check_plan(plan: DataPlan, max_components: int) -> None:
     check_sizes(plan.d, k + 1, len(plan.labels) * numbers_needed(plan.d, k), "max_components + 1")
 
 
-def _target(plan: DataPlan, store: TaskStore, tame: np.ndarray) -> Target:
-    weights, means, variances = store.table("records")[:, [WEIGHT, HEADER + plan.d - 1, -1]][tame].T
-    total, grain, exposure = weights.sum(), 1.0, 1.0
+def _target(plan: DataPlan, store: TaskStore, tame: np.ndarray, weight: float, pooled: np.ndarray) -> Target:
+    grain, exposure = 1.0, 1.0
     if plan.family.has_grain:
         amounts = store.table("amounts")[tame]
         grains = np.sort(amounts[amounts[:, GRAIN] > 0, GRAIN])
         # The finest few are left out, lest one task in other units take the floor from under all dispersions.
-        grain, exposure = pooled_grain(grains[len(grains) // 20 :]), amounts[:, EXPOSURE].sum() / total
-    return Target(*map(float, (total, weights @ means / total, weights @ variances / total, grain, exposure)))
+        grain, exposure = pooled_grain(grains[len(grains) // 20 :]), float(amounts[:, EXPOSURE].sum() / weight)
+    return Target(weight, pooled.item(CENTRE, -1), pooled.item(WITHIN, -1), grain, exposure)
 
 
 def screen(plan: DataPlan, store: TaskStore) -> tuple[list[Prior], Fences, np.ndarray]:
     """The priors to start from, the fences, and which tasks are not wild."""
-    records, ranges = store.table("records"), store.table("ranges")
+    records, ranges, shared = store.table("records"), store.table("ranges"), plan.shared_features()
     low, high = wild.find_fences(records, ranges)
     curves = slice(plan.schema.features, -1)  # they are bounded, and a value that matters is wild in its own column
     low[curves], high[curves] = -wild.FARTHEST, wild.FARTHEST
-    tame: Any = ~wild.beyond(ranges, low, high).any(axis=1)
-    if 2 * tame.sum() < len(tame):  # many columns, each with a few
-        low, high, tame = *wild.open_fences(low)[:2], np.ones(len(tame), bool)
-    scaling, slack = find_scaling(records, ranges, tame)
-    scaling = with_mixing(scaling, records, tame, plan.shared_features())
-    scaling, noise = plan.family.with_units(scaling, _target(plan, store, tame))
-    return (
-        [first_prior(plan.family, label, scaling, noise, plan.shared_features()) for label in plan.labels],
-        Fences(low, high, slack),
-        tame,
-    )
+    marks, pooled = np.empty(len(records)), np.empty((POOLED, plan.d))
+    weight = pool_columns(records, ranges, low, high, marks, pooled)
+    if 2 * np.count_nonzero(marks) > len(marks):  # many columns, each with a few
+        low, high, _ = wild.open_fences(low)
+        weight = pool_columns(records, ranges, np.inf * low, np.inf * high, marks, pooled)
+    (scaling, slack), tame = find_scaling(pooled), marks == 0
+    scaling = with_mixing(scaling, records, tame, shared)
+    scaling, noise = plan.family.with_units(scaling, _target(plan, store, tame, weight, pooled))
+    priors = [first_prior(plan.family, label, scaling, noise, shared) for label in plan.labels]
+    return priors, Fences(low, high, slack), tame
 
 
 def _fit_everyone(
@@ -139,6 +138,6 @@ def calibrated(draft: Draft, options: Options, remote: Shards | None = None) -> 
     model = MixedModel(plan, draft.seed, store, priors, fences, terms)
     for effects, prior in zip(model.effects, priors):
         effects.basis[:] = prior.basis  # where conjugate gradients start
-    model.schedule.restart(draft.seen, count, weights.sum(), signs[tame].mean(axis=0))
+    model.schedule.restart(draft.seen, count, weights.sum(), tame @ signs / np.count_nonzero(tame))
     model.sum_afresh()
     return model

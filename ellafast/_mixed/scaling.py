@@ -1,11 +1,14 @@
 """The standardisation of the features and of y, from the tasks' moments."""
 
+import math
+
 import numpy as np
 
 from .._linalg.dense import unpack
 from .._store.records import HEADER, WEIGHT
 from .kernels.collinear import own_parts
 from .kernels.layout import CONSTANT, Scaling
+from .kernels.screen import CENTRE
 
 NOTHING = np.zeros((0, 0))
 _COLLINEAR = 1e-3  # a feature with less of its variance to itself is replaced by that part
@@ -15,36 +18,28 @@ def plain_scaling(centre: np.ndarray, scale: np.ndarray) -> Scaling:
     return Scaling(centre, scale, NOTHING, 0.0, 1.0, 1.0)
 
 
-def _bits(values: np.ndarray, most: int) -> np.ndarray:
-    """Whether each has at most this many significant bits."""
-    return np.frexp(values)[0] * 2.0**most % 1 == 0
+def _bits(low: float, high: float, most: int) -> bool:
+    """Whether both have at most this many significant bits."""
+    return math.frexp(low)[0] * 2.0**most % 1 == math.frexp(high)[0] * 2.0**most % 1 == 0
 
 
-def _varies_by_rounding(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    size, width = np.maximum(np.abs(low), np.abs(high)), high - low
+def _varies_by_rounding(low: float, high: float) -> bool:
+    size, width = max(abs(low), abs(high)), high - low
     # A difference of larger numbers carries their rounding. Times near 1e12 vary as little, but in whole steps.
-    in_doubles = (width <= CONSTANT * size) | (width <= np.minimum(1e-10 * size, 1e-9))
-    in_singles = (width <= 5e-7 * size) & _bits(low, 24) & _bits(high, 24) & ((low % 1 != 0) | (high % 1 != 0))
+    in_doubles = width <= max(CONSTANT * size, min(1e-10 * size, 1e-9), 1e-150)
+    in_singles = width <= 5e-7 * size and _bits(low, high, 24) and (low % 1 != 0 or high % 1 != 0)
     # What is left of a difference that should be zero has a few bits. A tiny measurement has them all.
-    return in_doubles | in_singles | ((size < 2e-6) & _bits(low, 12) & _bits(high, 12)) | (width < 1e-150)
+    return in_doubles or in_singles or (size < 2e-6 and _bits(low, high, 12))
 
 
-def find_scaling(records: np.ndarray, ranges: np.ndarray, tame: np.ndarray) -> tuple[Scaling, np.ndarray]:
-    """From the tasks that are marked, with `Fences.slack`. Measuring from a task's mean loses no digits."""
-    size, own = ranges.shape[1] // 2, slice(None) if tame.all() else tame
-    shares = records[own, WEIGHT] / records[own, WEIGHT].sum()
-    gaps = np.array(records[own, HEADER : HEADER + size])
-    origin = gaps[np.argmax(shares)].copy()
-    gaps -= origin
-    shift = np.einsum("t,ta->a", shares, gaps)
-    gaps -= shift
-    within = records[:, HEADER + size + np.cumsum(np.arange(1, size + 1)) - 1][own]
-    with np.errstate(over="ignore"):
-        spread = np.sqrt(np.einsum("t,ta->a", shares, np.maximum(within, 0) + gaps**2))
-    centre, low, high = origin + shift, ranges[own, :size].min(axis=0), ranges[own, size:].max(axis=0)
-    varies = ~_varies_by_rounding(low, high) & (spread > np.maximum(0.1 * CONSTANT * np.abs(centre), 1e-150))
-    slack = np.maximum(np.maximum(16 * (high - low), 100 * CONSTANT * np.abs(centre)), 1e-145)
-    return plain_scaling(centre, np.divide(1.0, spread, out=np.zeros(size), where=varies)), slack
+def find_scaling(pooled: np.ndarray) -> tuple[Scaling, np.ndarray]:
+    """From what `pool_columns` sets, with `Fences.slack`."""
+    centre, scale, slack = pooled[CENTRE].copy(), [], []
+    for middle, spread, _, low, high in pooled.T.tolist():
+        varies = not _varies_by_rounding(low, high) and spread > max(0.1 * CONSTANT * abs(middle), 1e-150)
+        scale.append(1.0 / spread if varies else 0.0)
+        slack.append(max(16 * (high - low), 100 * CONSTANT * abs(middle), 1e-145))
+    return plain_scaling(centre, np.array(scale)), np.array(slack)
 
 
 def with_mixing(scaling: Scaling, records: np.ndarray, tame: np.ndarray, last: np.ndarray) -> Scaling:
@@ -52,9 +47,10 @@ def with_mixing(scaling: Scaling, records: np.ndarray, tame: np.ndarray, last: n
 
     Features marked `last` are never mixed into the others.
     """
-    d, order = len(scaling.centre), np.argsort(last, kind="stable")
-    if d < 3 or records[tame, WEIGHT].sum() < 2 * d + 10:  # few rows are nearly collinear by chance
+    d = len(scaling.centre)
+    if d < 3 or records[:, WEIGHT] @ tame < 2 * d + 10:  # few rows are nearly collinear by chance
         return scaling
+    order = np.argsort(last, kind="stable")
     correlations = pooled_moments(records, scaling, tame)[np.ix_(order, order)]
     parts, variances = np.zeros((d - 1, d - 1)), np.empty(d - 1)
     own_parts(correlations, parts, variances)

@@ -15,7 +15,11 @@ _MATTERS, _SHRUNK = 1e-3, 0.75  # shares of the tasks or the rows
 
 # In the order of the rules' counters.
 _COUNTERS = ("weight_seen", "weight_seen_then", "tasks_then", "weight_then", "wild_since", "tasks_since")
-SHAPES: dict[str, tuple[int, ...]] = dict.fromkeys(_COUNTERS, (1,)) | {"signs_then": (2,), "signs": (3, 2)}
+SHAPES: dict[str, tuple[int, ...]] = dict.fromkeys(_COUNTERS, (1,)) | {
+    "signs_then": (2,),
+    "signs": (3, 2),
+    "unsolved": (1,),
+}
 
 
 def signs_of(fits: list[TaskFits], priors: list[Prior]) -> np.ndarray:
@@ -24,7 +28,7 @@ def signs_of(fits: list[TaskFits], priors: list[Prior]) -> np.ndarray:
     for fit, prior in zip(fits, priors):
         signs[:, 0] += fit.states[:, SURPRISE]
         signs[:, 1] += np.log(fit.summaries[:, NOISE] / prior.typical_noise)
-    return np.clip(signs / len(fits), -2.0, 10.0)
+    return np.minimum(np.maximum(signs / len(fits), -2.0), 10.0)
 
 
 class CalibrationDue(Exception):
@@ -32,7 +36,7 @@ class CalibrationDue(Exception):
 
 
 class Schedule:
-    """Counters at the start of the store's shared array. The `note` methods raise `CalibrationDue`."""
+    """Counters at the start of the store's shared array. Most `note` methods raise `CalibrationDue`."""
 
     def __init__(self, shared: np.ndarray) -> None:
         self.counters = shared[: sum(map(math.prod, SHAPES.values()))]
@@ -40,6 +44,10 @@ class Schedule:
     @property
     def seen(self) -> float:
         return self.counters.item(rules.SEEN)
+
+    @property
+    def most_wild(self) -> int:
+        return most_wild(int(self.counters.item(rules.TASKS_THEN)))
 
     def restart(self, seen: float, tasks: int, weight: float, signs: np.ndarray) -> None:
         self.counters[: rules.WILD_SINCE] = seen, seen, tasks, weight
@@ -61,10 +69,13 @@ class Schedule:
             raise CalibrationDue
 
     def note_strain(self, strain: float, newly_wild: int, auto_refine: bool) -> None:
-        most = newly_wild and most_wild(int(self.counters[rules.TASKS_THEN]))
-        if rules.note_strain(self.counters, strain, newly_wild, most, auto_refine):
+        if rules.note_strain(self.counters, strain, newly_wild, self.most_wild, auto_refine):
             raise CalibrationDue
 
     def note_signs(self, signs: np.ndarray, novelty: np.ndarray, auto_refine: bool) -> None:
         if rules.note_signs(self.counters, signs, novelty, auto_refine):
             raise CalibrationDue
+
+    def note_unsolved(self, weight: float) -> bool:
+        """Whether the basis is to be solved for, after a single row."""
+        return rules.note_unsolved(self.counters, weight)

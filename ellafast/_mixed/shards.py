@@ -7,12 +7,13 @@ import numpy as np
 from scipy.special import logsumexp
 
 from .._input.checks import NO_INTEGERS, NO_NUMBERS
+from .._jit.kernel import unchecked
 from .._linalg.solvers import task_work_size
-from .._linalg.sums import Sums, sums_shapes
-from .._runtime.memory import scratch
+from .._runtime.memory import own_scratch, scratch
 from .._runtime.threads import in_order
 from .._store.records import WEIGHT
 from .families import Family
+from .kernels import abreast
 from .kernels.layout import (
     BLUR,
     NOISE,
@@ -25,9 +26,9 @@ from .kernels.layout import (
     stand_in_width,
     summary_width,
 )
+from .kernels.reduce import add_tasks
 from .kernels.rows import Linearised, add_scores, linearise, row_derivatives, subtract_rivals
 from .kernels.stand_ins import shift_stand_ins
-from .kernels.stream import ADD, update_sums
 from .kernels.sweep import ADVANCE, ENCODE, RESUME, SETTLE, START, sweeping
 from .scaling import NOTHING, unmixed
 
@@ -39,16 +40,15 @@ class Overflow(ArithmeticError):
 
 
 class PassTotals(NamedTuple):
-    """What the reduce needs from one pass over tasks: A and b, and then a row for each task."""
+    """What the reduce needs from one pass over tasks: three sums, and then a row for each task."""
 
     blocks: np.ndarray
     b: np.ndarray
+    moments: np.ndarray  # of the codes, packed
     states: np.ndarray
-    codes: np.ndarray
-    code_variances: np.ndarray
     noises: np.ndarray
     evidence: np.ndarray
-    weights: np.ndarray
+    codes: np.ndarray  # only if asked for
 
 
 class Offsets(NamedTuple):
@@ -160,44 +160,46 @@ class Shard:
         self, h: int, mode: int, prior: Prior, work: np.ndarray | None = None, clock: np.ndarray = NO_INTEGERS
     ) -> TaskFits:
         """One sweep of linear model h."""
-        count, d, k = len(self.slots), len(prior.psi), len(prior.basis) - 1
-        fits = TaskFits(
+        data, d, k = self.data_of(h), len(prior.psi), len(prior.basis) - 1
+        fits, has_rows = self._new_fits(h, mode, d, k), len(data.starts) > 0
+        is_narrow = not (has_rows or len(prior.scaling.mixing)) and d <= abreast.WIDEST
+        if not (
+            is_narrow
+            and unchecked(abreast.sweep_abreast)(mode, data, prior, fits, clock, own_scratch(abreast.work_size(d, k)))
+        ):
+            fits = self._new_fits(h, mode, d, k) if is_narrow else fits
+            sweep = unchecked(sweeping(self.family.on_rows if has_rows else self.family.on_moments))
+            work = own_scratch(task_work_size(d, k)) if work is None else work
+            if (failed := sweep(mode, data, prior, fits, clock, work)) >= 0:
+                raise Overflow(int(self.slots[failed]))
+        if mode != ENCODE:
+            self.set_states(h, fits.states, prior.scaling)
+        return fits
+
+    def _new_fits(self, h: int, mode: int, d: int, k: int) -> TaskFits:
+        count = len(self.slots)
+        return TaskFits(
             np.empty((count, THETA + d)) if mode in (START, SETTLE) else self.states[h].copy(),
             np.empty((count, summary_width(d, k))),
             np.empty((count, 2 * d)) if mode == ADVANCE else NOTHING,
             np.empty((count, stand_in_width(d - 1))) if self.stand_ins else NOTHING,
         )
-        data = self.data_of(h)
-        sweep = sweeping(self.family.on_rows if len(data.starts) else self.family.on_moments)
-        if (
-            failed := sweep(mode, data, prior, fits, clock, scratch(task_work_size(d, k)) if work is None else work)
-        ) >= 0:
-            raise Overflow(int(self.slots[failed]))
-        if mode != ENCODE:
-            self.set_states(h, fits.states, prior.scaling)
-        return fits
 
     def start(self, h: int, prior: Prior) -> np.ndarray:
         return self.fit(h, START, prior).states
 
-    def totals(self, h: int, mode: int, prior: Prior) -> PassTotals:
-        """With the basis's own uncertainty in the prior, this is a second sweep, which leaves out A and b."""
-        fits, d, k = self.fit(h, mode, prior), len(prior.psi), len(prior.basis) - 1
-        sums = Sums(NOTHING, NOTHING, NOTHING, NO_NUMBERS)
+    def totals(self, h: int, mode: int, prior: Prior, with_codes: bool = False) -> PassTotals:
+        """With the basis's own uncertainty in the prior, this is a second sweep, which leaves out the sums."""
+        (states, summaries, evidence, _), (rows, d) = self.fit(h, mode, prior), prior.basis.shape
+        sums, pairs = (NOTHING, NOTHING, NO_NUMBERS), rows * (rows + 1) // 2
         if not len(prior.basis_covariance):
-            sums = Sums(*map(np.zeros, sums_shapes(d, k + 1).values()))
-            update_sums(sums, fits.summaries, ADD, 0.0)
-        codes, variances = (fits.summaries.take(columns, axis=1) for columns in code_columns(d, k))
-        return PassTotals(
-            sums.blocks,
-            sums.b,
-            fits.states,
-            codes,
-            variances,
-            fits.summaries[:, NOISE].copy(),
-            fits.evidence,
-            self.data.records[:, WEIGHT].copy(),
-        )
+            sums = np.zeros((pairs, d * (d + 1) // 2)), np.zeros((rows, d)), np.zeros(pairs)
+            unchecked(add_tasks)(summaries, *sums, own_scratch(32 * pairs + 8))
+        codes = summaries[:, code_columns(d, rows - 1)].copy() if with_codes else NOTHING
+        return PassTotals(*sums, states, summaries[:, NOISE].copy(), evidence, codes)
+
+    def weights(self) -> np.ndarray:
+        return self.data.records[:, WEIGHT].copy()
 
     def linearise(self, h: int, prior: Prior) -> tuple[Linearised, np.ndarray]:
         """The rows' loss as a quadratic, and the precision of m that it gives."""
@@ -272,4 +274,6 @@ class LocalShards:
         return LocalShards([shard.select(chosen) for shard in self.shards if chosen[shard.slots].any()], self.threads)
 
     def map(self, method: Callable[..., Any], *shared: Any) -> Iterator[Any]:
+        if len(self.shards) == 1:
+            return iter([method(self.shards[0], *shared)])
         return in_order(lambda shard, _: method(shard, *shared), self.shards, self.threads, NO_NUMBERS)

@@ -1,10 +1,12 @@
-"""One task at a time, with as little Python as can be: the same kernels as in `step` and `predict`, entered directly.
+"""One task at a time, with as little Python as can be. The results are those of `step` and `predict`.
 
-It serves a model with one linear model and no other term.
+It serves a model with one linear model, whose other terms stay fixed in a stream.
 """
 
+import abc
 import functools
 import math
+import operator
 
 import numpy as np
 
@@ -13,163 +15,217 @@ from .._input.design import Design, raise_for
 from .._jit import clock as phase
 from .._jit.clock import python_lap
 from .._jit.kernel import unchecked
-from .._linalg.solvers import fastest_solver, find_solver
 from .._runtime.status import NOT_FINITE
-from .._store.records import WEIGHT
-from .._store.tasks import NO_EXTENTS
+from .._store.tasks import NO_EXTENTS, TaskStore
+from .kernels import single
 from .kernels.forecasts import JUDGED, judging
-from .kernels.layout import FREEDOM, NOISE, SURPRISE, THETA, TaskFits, stand_in_width, summary_width
-from .kernels.read import predict_scores
+from .kernels.layout import THETA, TaskFits, stand_in_width, summary_width
+from .kernels.moments_step import TABLES, Fixed, Journal, step_on_moments
+from .kernels.read import RowScores, predict_scores
 from .kernels.stand_ins import fade_stand_ins
-from .kernels.stream import ADD, WITHDRAW, take_in, update_sums
 from .kernels.sweep import SETTLE, sweeping
 from .long_tasks import LongTasks, least_rows
 from .model import MixedModel
 from .options import Options
 from .scaling import NOTHING
+from .schedule import CalibrationDue
+from .terms.term import FixedScores, FixedTerm
 
-_entry = functools.cache(unchecked)  # so that later models never wait for the compiler's lock
+_KEPT_NUMBERS = 1 << 15  # of tasks' θ, between changes of the model
+_NOT_KEPT = math.inf
+_own_tables = operator.itemgetter(*TABLES)
+
+Outcome = tuple[np.ndarray, bool, np.ndarray]  # as of `step.step_many`
+_UNEVENTFUL = NO_INTEGERS, False, NO_INTEGERS
 
 
 def serves(model: MixedModel) -> bool:
-    return len(model.effects) == 1 and not model.terms
+    return len(model.effects) == 1 and all(isinstance(term, FixedTerm) for term in model.terms.values())
 
 
-class SinglePredictor:
+class _Single:
     """Its buffers make it no more thread-safe than its model."""
 
     def __init__(self, model: MixedModel) -> None:
         self.store, self.effects, self.fences, self.work = model.store, model.effects[0], model.fences, model.work
+        self.plan, self.prior = model.plan, self.effects.prior
         self.origin, self.unit = model.scaling.origin, model.scaling.unit
+        self.terms = [term for term in model.terms.values() if isinstance(term, FixedTerm)]
         self.slots, self.starts = np.zeros(1, np.int64), np.zeros(2, np.int64)
-        self.means, self.variances, self.prior = np.zeros(JUDGED), np.zeros(JUDGED), self.effects.prior
-        self.groups = self.slots, self.starts, NO_INTEGERS
-        self.outs = (self.means, NO_NUMBERS, NO_NUMBERS), (self.means, self.variances, NO_NUMBERS)
-        self.kernel = _entry(predict_scores)
+        self.means, self.variances, self.follows = np.zeros((3, JUDGED))
+        self.out = RowScores(self.means, self.variances, self.follows if self.terms else NO_NUMBERS)
 
-    def score(self, X: np.ndarray, slot: int, in_full: bool) -> bool:
-        """Set the standardised `means`, and maybe `variances`, of a few rows. False if one leaves the fences."""
-        self.slots[0], self.starts[1] = slot, len(X)
-        summaries = self.store.tables["summaries0"].array
-        return self.kernel(X, self.groups, summaries, self.prior, self.fences, self.outs[in_full], self.work)
+    def _add_terms(self, scores: list[FixedScores]) -> None:
+        """To the forecasts."""
+        for own in scores:
+            count = min(len(own.scores), JUDGED)
+            self.means[:count] += own.expected(self.follows[:count]) / self.unit
 
 
-class SingleLearner(SinglePredictor):
+class SinglePredictor(_Single):
     def __init__(self, model: MixedModel) -> None:
         super().__init__(model)
-        plan, family, d = model.plan, model.family, model.plan.d
-        self.plan, self.schedule, self.errors, self.traits = plan, model.schedule, model.errors, family.traits
-        self.long_from = least_rows(plan)
-        self.places, self.noise, self.freedom = np.zeros(1, np.int64), np.zeros(1), np.zeros(1)
-        self.signs, self.novelty, self.bounds = np.zeros((1, 2)), np.zeros(1), np.zeros(2, np.int64)
-        self.judged = self.slots, self.starts, NO_INTEGERS, self.noise, self.freedom, model.scaling.noise_unit
+        self.starts[1], self.variance = 1, 0.0
+
+    def score(self, X: np.ndarray, slot: int) -> float:
+        """Of one row, or NaN if it leaves the fences. Where the family blurs, it sets the score's `variance`."""
+        store, summaries, kernel = self.store, self.store.tables["summaries0"].array, unchecked(predict_scores)
+        self.slots[0], groups = slot, (self.slots, self.starts, NO_INTEGERS)
+        if not kernel(self.plan.features(X), groups, summaries, self.prior, self.fences, self.out, self.work):
+            return math.nan
+        if self.terms:
+            self._add_terms([term.score_task(X, slot, store, 1) for term in self.terms])
+        self.variance = self.variances.item(0)
+        return self.origin + self.unit * self.means.item(0)
+
+
+class _PlainPredictor(SinglePredictor):
+    """For a score that is linear in the row. It keeps tasks' θ until the model next changes."""
+
+    def __init__(self, model: MixedModel) -> None:
+        super().__init__(model)
+        d, scaling = self.plan.d, model.scaling
+        self.kept = np.zeros((single.KEPT_FROM + 2 ** (_KEPT_NUMBERS // (d + 2) or 1).bit_length(), d + 2))
+        self.kept[: single.KEPT_FROM, :d] = scaling.centre, scaling.scale, self.fences.low, self.fences.high
+        self.kept[0, d:] = self.origin, self.unit
+        self.as_kept, self.anew = unchecked(single.score_kept), unchecked(single.score_anew)
+
+    def score(self, X: np.ndarray, slot: int) -> float:
+        stamp = self.store.changes + 1
+        if (score := self.as_kept(X, slot, stamp, self.kept)) != _NOT_KEPT:
+            return score
+        return self.anew(X, slot, stamp, self.kept, self.store.tables["summaries0"].array, self.prior, self.work)
+
+
+def predictor_of(model: MixedModel) -> SinglePredictor:
+    return (SinglePredictor if model.terms or model.family.traits.blurs else _PlainPredictor)(model)
+
+
+class SingleLearner(_Single, abc.ABC):
+    def __init__(self, model: MixedModel) -> None:
+        super().__init__(model)
+        d, self.facts = model.plan.d, np.zeros(single.FACTS)
         widths = THETA + d, summary_width(d, self.effects.k), 0, stand_in_width(d - 1)
         self.with_stand_in = TaskFits(*(np.zeros((min(width, 1), width)) for width in widths))
         self.fits = self.with_stand_in._replace(stand_ins=NOTHING)
-        sweep = sweeping(family.on_rows if model.store.has_rows else family.on_moments)
-        effects, solver = self.effects, find_solver(fastest_solver(d, self.effects.k + 1))
-        self.solver = _entry(solver.solve) if (self.prior.psi > 0).all() else None  # else some entries are held at zero
-        self.system = effects.sums.blocks, effects.sums.b, self.prior.ridge, effects.basis, effects.memory, self.work
-        self.basis = effects.basis.reshape(-1)
-        self.take_in, self.judge, self.sweep, self.update_sums = map(
-            _entry, (take_in, judging(family.link), sweep, update_sums)
-        )
 
-    def _foresee(self, design: Design, slot: int) -> tuple:
-        """`track_record.foresee`."""
-        X, y, weights, _, _, exposures = design
-        if len(y) > JUDGED:
-            X, y, weights, exposures = X[-JUDGED:], y[-JUDGED:], weights[-JUDGED:], exposures[-JUDGED:]
-        self.score(X, slot, True)
-        prior, summaries = self.prior, self.store.tables["summaries0"].array
-        if slot < 0:
-            self.noise[0], self.freedom[0] = prior.typical_noise, 0.0
-        else:
-            self.noise[0] = summaries.item(slot, NOISE)
-            self.freedom[0] = max(min(summaries.item(slot, FREEDOM) + prior.trust / 2, prior.pooled_dof + 1), 2)
-        return self.origin, self.unit, self.means, self.variances, y, weights, exposures, NO_NUMBERS
+    @abc.abstractmethod
+    def step(self, design: Design, decay: float, options: Options) -> Outcome:
+        """`step.step_many`, for one task whose rows all have weight."""
 
-    def _take_in(self, design: Design, slot: int, decay: float) -> float:
-        """`DataPlan.take_in`."""
-        (X, y, weights, groups, _, exposures), store, plan = design, self.store, self.plan
-        tables, extents, columns = store.tables, NO_EXTENTS, X
-        if store.has_rows:
-            self.places[0], extents = store.place_one(slot, len(y), decay), tables["extents"].array
-            columns = np.ascontiguousarray(np.column_stack([X, exposures])) if len(exposures) else X
-        amounts = tables["amounts"].array if "amounts" in tables else NOTHING
-        failed, strain = self.take_in(
-            (X, y, weights, NO_INTEGERS),
-            (columns, plan.exposure_at),
-            (groups.starts, self.slots, self.places, decay, self.traits.is_quadratic),
-            (
-                tables["records"].array,
-                tables["ranges"].array,
-                tables["wild"].array,
-                amounts,
-                store.arena.array,
-                extents,
-            ),
-            self.prior.scaling,
-            self.fences,
-            self.work,
-        )
-        if failed >= 0:
-            plan.refuse(design, 0)
-        return strain
+    def _finish(self, left: int, design: Design, clock: np.ndarray) -> Outcome:
+        """Do what the kernels have left."""
+        if left == single.CALIBRATE:
+            raise CalibrationDue
+        if left == single.REFUSE:
+            self.plan.refuse(design, 0)
+        if left == single.OVERFLOW:
+            raise_for(NOT_FINITE, design.groups.ids[0], {})
+        if left == single.SUM_AFRESH:
+            self.effects.sum_afresh(self.store.table("summaries0"), self.store.table("wild")[:, 0] == 0)
+        python_lap(clock, phase.ACCUMULATE)
+        if left:
+            self.effects.solve()
+        python_lap(clock, phase.SOLVE)
+        slots = self.store.index.find_keys(design.groups.keys) if self.facts.item(single.IS_WILD) else NO_INTEGERS
+        return slots, len(slots) > 0, NO_INTEGERS if self.facts.item(single.WAS_WILD) else slots
 
-    def _settle(self, slot: int, rows: int, added: float, decay: float, clock: np.ndarray) -> None:
-        """`step.settle`, into `fits`."""
+
+def _restore(journal: Journal, store: TaskStore, change: int) -> None:
+    (made_for, slot), at = journal.marks.tolist(), 0
+    if made_for == change:  # or else the kernel never began
+        store.shared[...] = journal.backup
+        for table in map(store.table, TABLES) if slot < len(store) else ():
+            table[slot], at = journal.rows[at : at + table.shape[1]], at + table.shape[1]
+
+
+class _OnMoments(SingleLearner):
+    def __init__(self, model: MixedModel) -> None:
+        super().__init__(model)
+        store, schedule = self.store, model.schedule
+        rows = np.empty(sum(store.table(name).shape[1] for name in TABLES))
+        journal = Journal(store.shared, np.empty_like(store.shared), rows, np.zeros(2, np.int64))
+        self.restore, self.kernel = functools.partial(_restore, journal), unchecked(step_on_moments)
+        self.fixed = Fixed(
+            self.prior, self.fences, schedule.counters, schedule.most_wild, self.out, self.facts, model.errors,
+            self.fits, self.effects.sums, NO_EXTENTS, journal,
+        )  # fmt: skip
+
+    def step(self, design: Design, decay: float, options: Options) -> Outcome:
+        (X, y, weights, groups, _, _), store, clock = design, self.store, options.clock
+        slot = store.open_one(groups.ids[0], groups.keys[0], self.restore, False)
+        records, ranges, wild, errors, summaries = _own_tables(store.tables)
+        left = self.kernel(
+            (X, y, weights, NO_INTEGERS), slot, len(store.index.ids), store.changes, decay, options.auto_refine,
+            (records.array, ranges.array, wild.array, errors.array, summaries.array), self.fixed, clock, self.work,
+        )  # fmt: skip
+        return self._finish(left, design, clock) if left or len(clock) else _UNEVENTFUL
+
+
+class _OnRows(SingleLearner):
+    def __init__(self, model: MixedModel) -> None:
+        super().__init__(model)
+        family, prior, schedule = model.family, self.prior, model.schedule
+        self.errors, self.traits, self.long_from = model.errors, family.traits, least_rows(self.plan)
+        noise, freedom = (self.facts[at : at + 1] for at in (single.FORECAST_NOISE, single.FORECAST_FREEDOM))
+        self.judged = self.slots, self.starts, NO_INTEGERS, noise, freedom, model.scaling.noise_unit
+        self.opening = (prior, self.fences, schedule.counters, schedule.most_wild), (self.out, self.facts)
+        ridge, self.bounds = family.traits.intercept_ridge, np.zeros(2, np.int64)
+        self.closing = self.fits, self.facts, self.effects.sums, schedule.counters, prior.typical_noise, ridge
+        kernels = single.open_step, judging(family.link), sweeping(family.on_rows), single.close_step
+        self.open, self.judge, self.sweep, self.close = map(unchecked, kernels)
+
+    def _settle(self, slot: int, rows: int, decay: float, clock: np.ndarray) -> bool:
+        """`step.settle`, into `fits`. False if that overflows."""
         store, plan, long, own = self.store, self.plan, None, slice(slot, slot + 1)
-        stored, starts, stand_ins = NOTHING, NO_INTEGERS, NOTHING
-        if store.has_rows:
-            stored, starts = store.rows_of(slot), self.bounds
-            if plan.stand_ins:
-                stand_ins = store.tables[plan.stand_ins[0]].array[own]
-                if decay != 1.0:
-                    stand_ins *= fade_stand_ins(plan.d, decay)
-            elif (len(stored) >= self.long_from or decay != 1.0) and LongTasks.are_among(plan, store, self.slots):
-                long = LongTasks(plan, store, self.slots, np.array([rows]), np.array([added]), decay)
-                stored, stand_ins = stored[long.skipped.item() :], long.stand_ins[0]
-            starts[1] = len(stored)
-        fits = self.with_stand_in if len(stand_ins) else self.fits
-        data = store.tables["records"].array[own], stored, starts, stand_ins, NO_NUMBERS, NO_NUMBERS, plan.exposure_at
-        if self.sweep(SETTLE, data, self.effects.for_learning, fits, clock, self.work) >= 0:
-            raise_for(NOT_FINITE, store.index.ids[slot], {})
+        stored, stand_ins, offsets = store.rows_of(slot), NOTHING, NO_NUMBERS
+        if plan.stand_ins:
+            stand_ins = store.tables[plan.stand_ins[0]].array[own]
+            if decay != 1.0:
+                stand_ins *= fade_stand_ins(plan.d, decay)
+        elif (len(stored) >= self.long_from or decay != 1.0) and LongTasks.are_among(plan, store, self.slots):
+            long = LongTasks(plan, store, self.slots, np.array([rows]), self.facts[[single.ADDED]], decay)
+            stored, stand_ins = stored[long.skipped.item() :], long.stand_ins[0]
+        if self.terms:
+            offsets = stored[:, -2 - len(self.terms) : -2].sum(axis=1)
+        self.bounds[1], fits = len(stored), self.with_stand_in if len(stand_ins) else self.fits
+        data = store.tables["records"].array[own], stored, self.bounds, stand_ins, offsets, NO_NUMBERS, plan.exposure_at
+        failed = self.sweep(SETTLE, data, self.effects.for_learning, fits, clock, self.work)
         if long:
             long.keep([fits])
         elif len(stand_ins):
             stand_ins[:] = fits.stand_ins
+        return failed < 0
 
-    def step(self, design: Design, decay: float, options: Options) -> tuple[np.ndarray, bool, np.ndarray]:
-        """`step.step_many`, for one task whose rows all have weight."""
-        store, schedule, effects, groups, clock = self.store, self.schedule, self.effects, design.groups, options.clock
-        known, rows, auto_refine = store.index.slots.get(groups.keys[0], -1), len(design.y), options.auto_refine
-        forecasts, added = self._foresee(design, known), design.weights.sum() if len(design.weights) else rows
+    def step(self, design: Design, decay: float, options: Options) -> Outcome:
+        (X, y, weights, groups, _, exposures), store, work = design, self.store, self.work
+        rows, auto_refine, clock, fixed = len(y), options.auto_refine, options.clock, []
         self.slots[0] = slot = store.open_one(groups.ids[0], groups.keys[0])
-        schedule.note_growth(float(added), len(store.index.ids), auto_refine)
+        tables, where = store.tables, (slot, store.place_one(slot, rows, decay), len(store.index.ids))
+        if self.terms:
+            fixed, X = [term.score_task(X, slot, store, JUDGED) for term in self.terms], self.plan.features(X)
+        extras = [exposures] * (len(exposures) > 0) + [own.scores for own in fixed]
+        stored = np.ascontiguousarray(np.column_stack([X, *extras])) if extras else X, self.plan.exposure_at
+        records, ranges, wild, errors, summaries = [table.array for table in _own_tables(tables)]
+        amounts = tables["amounts"].array if "amounts" in tables else NOTHING
+        own = records, ranges, wild, amounts, store.arena.array, tables["extents"].array
         python_lap(clock, phase.CHECKS)
-        tables = store.tables
-        marks, own = tables["wild"].array, tables["summaries0"].array[slot : slot + 1]
-        was_wild, strain = marks.item(slot), self._take_in(design, slot, decay)
-        is_wild, fits = marks.item(slot), self.fits
-        schedule.note_strain(strain, int(is_wild > was_wild), auto_refine)
-        self.judge(forecasts, self.judged, self.traits, marks, tables["errors"].array, self.errors, self.work)
-        self._settle(slot, rows, added, decay, clock)
-        python_lap(clock, phase.FIT)
-        if was_counted := known >= 0 and not was_wild:
-            self.update_sums(effects.sums, own, WITHDRAW, 0.0)
-        own[:] = fits.summaries
-        if (
-            self.update_sums(effects.sums, own[:0] if is_wild else own, ADD, self.traits.intercept_ridge)
-            and was_counted
-        ):
-            effects.sum_afresh(store.table("summaries0"), store.table("wild")[:, 0] == 0)
-        self.signs[0, 0] = fits.states.item(SURPRISE)
-        self.signs[0, 1] = math.log(own.item(NOISE) / self.prior.typical_noise)
-        self.novelty[0] = 0.0 if is_wild else added / tables["records"].array.item(slot, WEIGHT)
-        schedule.note_signs(self.signs, self.novelty, auto_refine)
-        python_lap(clock, phase.ACCUMULATE)
-        if not (self.solver and self.solver(*self.system) and math.isfinite(self.basis.dot(self.basis))):
-            effects.solve()
-        python_lap(clock, phase.SOLVE)
-        return self.slots, is_wild > 0, self.slots if is_wild > was_wild else NO_INTEGERS
+        batch = X, y, weights, NO_INTEGERS
+        if left := self.open(batch, stored, where, decay, auto_refine, own, summaries, *self.opening, work):
+            return self._finish(left, design, clock)
+        if rows > JUDGED:
+            y, weights, exposures = y[-JUDGED:], weights[-JUDGED:], exposures[-JUDGED:]
+        if fixed:
+            self._add_terms(fixed)
+            self.facts[single.FORECAST_NOISE] *= math.prod(own.widening for own in fixed)
+        self.starts[1] = len(y)
+        forecasts = self.origin, self.unit, self.means, self.variances, y, weights, exposures, NO_NUMBERS
+        self.judge(forecasts, self.judged, self.traits, wild, errors, self.errors, work)
+        if not self._settle(slot, rows, decay, clock):
+            return self._finish(single.OVERFLOW, design, clock)
+        left = self.close(slot, rows == 1, auto_refine, records, summaries, self.closing, work)
+        return self._finish(left, design, clock) if left or len(clock) else _UNEVENTFUL
+
+
+def learner_of(model: MixedModel) -> SingleLearner:
+    return (_OnRows if model.store.has_rows else _OnMoments)(model)

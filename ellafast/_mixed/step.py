@@ -119,6 +119,9 @@ def step_many(model: MixedModel, design: Design, decay: float, options: Options)
         signs.append(signs_of(fits, model.priors))
     novelty = is_tame * added / store.table("records")[slots, WEIGHT]
     schedule.note_signs(np.concatenate(signs), novelty, options.auto_refine)
+    may_wait = len(design.y) == 1 and was_tame[0] and is_tame[0] and not worn
+    if may_wait and not schedule.note_unsolved(float(added[0] * (1 + faded))):
+        return slots, not is_tame.all(), newly_wild
     for h, effects in enumerate(model.effects):
         if h in worn:
             effects.sum_afresh(model.summaries(h), model.tame())

@@ -10,7 +10,7 @@ from .._input.design import Design, gather_rows, raise_for
 from .._input.ids import key_of
 from .._input.schema import Schema, Source, Table
 from .._linalg.solvers import task_work_size
-from .._runtime.memory import scratch, zeros
+from .._runtime.memory import own_scratch, scratch, zeros
 from .._runtime.status import NOT_FINITE
 from .._runtime.threads import chunks, run_all
 from .._store.merge import merge_records
@@ -148,8 +148,8 @@ class DataPlan:
                 self.refuse(design, part.start + t)
             return strain
 
-        parts = [slice(0, 1)] if len(slots) == 1 else chunks((np.diff(starts) + 20.0) * (self.d + 4) ** 2)
-        strain = max(run_all(take_part, parts, threads, scratch(task_work_size(self.d, 0))))
+        parts = [slice(0, 1)] if len(slots) == 1 else chunks((starts[1:] - starts[:-1] + 20.0) * (self.d + 4) ** 2)
+        strain = max(run_all(take_part, parts, threads, own_scratch(task_work_size(self.d, 0))))
         for name in self.stand_ins if decay != 1.0 else ():
             store.table(name)[slots] *= fade_stand_ins(self.d, decay)
         return strain
@@ -181,7 +181,7 @@ class DataPlan:
 
     def shard(self, store: TaskStore, slots: np.ndarray, skipped: np.ndarray | None = None) -> Shard:
         """On views of the store, where the tasks already stand side by side. Each may have its first rows `skipped`."""
-        together = len(slots) == 1 or (np.diff(slots) == 1).all()
+        together = len(slots) == 1 or (slots[1:] - slots[:-1] == 1).all()
         own = slice(slots[0], slots[-1] + 1) if together else slots
         rows, starts = NOTHING, NO_INTEGERS
         if store.has_rows:

@@ -3,28 +3,32 @@
 An estimator has one, or with more than two classes one for each. It sees every other term as an offset.
 """
 
+import functools
 import itertools
 import math
 
 import numpy as np
 
 from .._input.checks import NO_NUMBERS
-from .._linalg.solvers import fastest_solver, find_solver, task_work_size
+from .._jit.interrupt import CHECK_EVERY
+from .._linalg.solvers import find_solver, task_work_size
 from .._linalg.sums import Sums, sums_shapes
-from .._runtime.memory import scratch
+from .._runtime.memory import own_scratch, scratch
 from .kernels.layout import Prior
 from .kernels.read import describe_tasks
-from .kernels.stream import ADD, SUM_AFRESH, WITHDRAW, update_sums
-from .prior import as_certain, solve_basis
+from .kernels.reduce import add_tasks
+from .kernels.stream import ADD, WITHDRAW, update_sums
+from .prior import as_certain, solve_basis, solver_sizes
 from .scaling import NOTHING
 
 
 def changing_shapes(d: int, k: int) -> dict[str, tuple[int, ...]]:
     """What a stream changes, for k components beside m."""
-    memory = find_solver(fastest_solver(d, k + 1)).memory_size(d, k + 1)
+    memory = solver_sizes(d, k + 1)[0]
     return {"basis": (k + 1, d)} | sums_shapes(d, k + 1) | {"solver/memory": (memory,)}
 
 
+@functools.cache
 def numbers_needed(d: int, k: int) -> int:
     """With scratch space, and the copies that calibration holds."""
     held = sum(map(math.prod, changing_shapes(d, k).values())) + 2 * d * d
@@ -40,8 +44,7 @@ class TaskEffects:
         self.prior = prior._replace(basis=self.basis)
         # The basis's own uncertainty predates a stream's new rows, and would overcount the freedom that they use.
         self.for_learning = as_certain(self.prior)
-        solver = find_solver(fastest_solver(self.d, self.k + 1))
-        self.work = scratch(task_work_size(self.d, self.k) + solver.work_size(self.d, self.k + 1))
+        self.work = scratch(solver_sizes(self.d, self.k + 1)[1])
 
     def exchange(self, old: np.ndarray, new: np.ndarray) -> bool:
         """Put new summaries in place of old ones. Returns whether the sums must now be taken afresh."""
@@ -51,9 +54,14 @@ class TaskEffects:
 
     def sum_afresh(self, summaries: np.ndarray, counted: np.ndarray) -> None:
         self.memory[:] = 0.0
-        edges = [-1, *np.flatnonzero(~counted).tolist(), len(summaries)]
+        edges = [-1, *(~counted).nonzero()[0].tolist(), len(summaries)]
+        for part in self.sums:
+            part[...] = 0.0
+        moments, most = np.zeros(len(self.sums.blocks)), 1 + int(CHECK_EVERY / self.sums.blocks.size)
         for before, end in itertools.pairwise(edges):
-            update_sums(self.sums, summaries[before + 1 : end], SUM_AFRESH if before < 0 else ADD, 0.0)
+            for first in range(before + 1, end, most):
+                part = summaries[first : min(first + most, end)]
+                add_tasks(part, self.sums.blocks, self.sums.b, moments, own_scratch(32 * len(moments) + 8))
 
     def thetas(self, summaries: np.ndarray) -> np.ndarray:
         """Posterior means. A row of zeros is a task with no rows."""

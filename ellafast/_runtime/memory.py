@@ -4,12 +4,15 @@ import contextlib
 import math
 import mmap
 import sys
+import threading
 from typing import Any
 
 import numpy as np
 
 MAP_FROM = 1 << 18  # bytes
 HUGE_PAGE = 1 << 21  # a mapping of whole ones is aligned to them, and takes one page fault for each
+_KEPT_SCRATCH = 1 << 18  # numbers; pages that are never touched cost no memory
+_threads = threading.local()
 
 
 class Mapping(mmap.mmap):
@@ -51,3 +54,12 @@ def scratch(size: int) -> np.ndarray:
     buffer = np.empty(size + 8)
     start = -buffer.ctypes.data % 64 // 8
     return buffer[start : start + size]
+
+
+def own_scratch(size: int) -> np.ndarray:
+    """At least so much `scratch`, for one call of a kernel. Unless it is large, a thread gets the same again."""
+    if size > _KEPT_SCRATCH:
+        return scratch(size)
+    if (kept := getattr(_threads, "scratch", None)) is None:
+        kept = _threads.scratch = scratch(_KEPT_SCRATCH)
+    return kept

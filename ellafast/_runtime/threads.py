@@ -19,6 +19,8 @@ _CHUNK_EFFORT = 2e7  # multiply-adds: a few milliseconds, against tens of micros
 
 def chunks(effort: np.ndarray) -> list[slice]:
     """Cut tasks, given the multiply-adds of each, into runs of similar cost."""
+    if len(effort) and effort.sum() < _CHUNK_EFFORT:
+        return [slice(0, len(effort))]
     ends = np.flatnonzero(np.diff(np.cumsum(effort) // _CHUNK_EFFORT)) + 1
     return [slice(*pair) for pair in itertools.pairwise([0, *ends.tolist(), len(effort)]) if pair[0] < pair[1]]
 

@@ -65,7 +65,7 @@ def _not_in_format_1(arrays: Arrays, records: np.ndarray, family: str) -> Arrays
     new |= {"tasks/ranges": np.hstack([means - reach, means + reach]), "tasks/wild": np.zeros((count, 1))}
     if family == "poisson":
         new["tasks/amounts"] = np.hstack([np.ones((count, 1)), weights])
-    sizes = {"wild_since": 1, "tasks_since": 1, "signs": (3, 2), "run": 3}
+    sizes = {"wild_since": 1, "tasks_since": 1, "signs": (3, 2), "unsolved": 1, "run": 3}
     return (
         new
         | {f"schedule/{name}": np.zeros(size) for name, size in sizes.items()}

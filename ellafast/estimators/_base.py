@@ -1,6 +1,7 @@
 """What the regressor and the classifier share."""
 
 import contextlib
+import functools
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -9,7 +10,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import DataConversionWarning, NotFittedError
 
-from .._facade.model import locked, writing
+from .._facade.model import locked, under, writing
 from .._facade.persistent import Persistent
 from .._input.checks import (
     FLOAT,
@@ -94,9 +95,8 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
         most = check_integer("max_components", self.max_components, 0)
         auto_refine, threads = check_flag("auto_refine", self.auto_refine), count_threads(self.n_jobs)
         own: Any = weakref.proxy(self)  # options are kept with the events, and must not keep the model alive
-        return Options(
-            most, auto_refine, threads, lambda: own._progress(delay), lambda *call: own._exclusively(*call), self._clock
-        )
+        exclusively = functools.partial(under, self._lock)
+        return Options(most, auto_refine, threads, lambda: own._progress(delay), exclusively, self._clock)
 
     @contextlib.contextmanager
     def _progress(self, delay: float) -> Iterator[Callable[[float], Any]]:
@@ -212,17 +212,18 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
             self._adopt(model)
         return self
 
-    @writing
     def _learn_one(self, row: Any, y: Any, task: Any, classes: Any, decay: float) -> Self:
+        """Call with the write lock held."""
         events = self._events
-        if events is None or events.model.store.undo is not None:
+        if events is None or events.store.undo is not None:
             events = self._exclusively(self._find_events) if self._state is not None else None
         if events is not None and classes is None and (design := events.design(row, y, task)):
             if not events.may_learn:
                 self._check_unchanged(events.model)
                 events.may_learn = True
             decay = 1.0 if decay == 1.0 else check_number("decay", decay, 1.0)
-            return self._become(learn.partial_fit(events.model, events.model.plan, design, decay, events.options))
+            model = learn.partial_fit(events.model, events.model.plan, design, decay, events.options)
+            return self if model is events.model else self._become(model)
         if np.ndim(y):
             raise ValueError(f"y must be one value, but has shape {np.shape(y)}: for several rows call partial_fit")
         return self._learn(False, row_cells(row), [y], task, None, classes, decay)
@@ -234,10 +235,10 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
         self._events = events
         return events
 
-    @locked
     def _expected_one(self, row: Any, task: Any) -> Any:
+        """Call with the lock held."""
         events = self._events
-        if events is None or events.model.store.undo is not None:
+        if events is None or events.store.undo is not None:
             events = self._find_events()
         expected = events.expected(row, task)
         if expected is None:

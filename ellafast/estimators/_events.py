@@ -15,15 +15,19 @@ from .._mixed.options import Options
 _ONE_ROW = np.array([0, 1], np.int64)
 
 
-def _readers(model: MixedModel) -> dict[tuple[type, bool], RowReader]:
-    """By the type of a row, and whether `task` is left out."""
-    schema = model.schema
-    readers: dict[tuple[type, bool], RowReader] = {}
-    if single.serves(model) and RowReader.suits(schema):
-        for has_id in (False, True) if schema.task is not None else (False,):
-            readers |= dict.fromkeys([(list, has_id), (tuple, has_id)], RowReader(schema, False, has_id))
-            readers |= {} if schema.names is None else {(dict, has_id): RowReader(schema, True, has_id)}
-    return readers
+class _Readers(dict[Any, Any]):
+    """By the type of a row, and whether `task` is left out. None where the long way must read it."""
+
+    def __init__(self, model: MixedModel) -> None:
+        self.schema, self.X = model.schema, np.zeros((1, model.schema.features))
+        self.serves = single.serves(model) and RowReader.suits(model.schema)
+
+    def __missing__(self, key: tuple[type, bool]) -> RowReader | None:
+        (kind, has_id), schema = key, self.schema
+        is_readable = kind in (list, tuple, np.ndarray) or (kind is dict and schema.names is not None)
+        suits = self.serves and is_readable and (schema.task is not None or not has_id)
+        self[key] = RowReader(schema, kind, has_id, self.X) if suits else None
+        return self[key]
 
 
 class Events:
@@ -32,39 +36,44 @@ class Events:
     def __init__(self, model: MixedModel, options: Options, accepts_unseen: bool) -> None:
         self.model, self.options, self.accepts_unseen, self.may_learn = model, options, accepts_unseen, False
         # Readers and the writer hold different locks, so each has its own buffers.
-        self.readers, self.writer = _readers(model), _readers(model)
-        self.predictor = single.SinglePredictor(model) if self.readers else None
-        self.slots, self.family, self.blurs = model.store.index.slots, model.family, model.family.traits.blurs
-        self.labels = None if model.classes is None else model.classes.tolist()
-        self.codes = {(type(label), label): float(code) for code, label in enumerate(self.labels or ())}
+        self.readers, self.writer = _Readers(model), _Readers(model)
+        self.predictor: Any = None
+        self.store, self.slots, self.family, schema = model.store, model.store.index.slots, model.family, model.schema
+        labels = [] if model.classes is None else model.classes.tolist()
+        self.codes = {(type(label), label): float(code) for code, label in enumerate(labels)}
+        self.task, self.y = [None], np.zeros(1)
+        self.exposures, self.exposure_name = NO_NUMBERS, None
+        if schema.exposure is not None:
+            self.exposures, self.exposure_name = np.zeros(1), schema.name(schema.exposure)
+        groups = Groups(self.task, self.task, _ONE_ROW, NO_INTEGERS)
+        self.one_row = Design(self.writer.X, self.y, NO_NUMBERS, groups, (), self.exposures)
 
     def expected(self, row: Any, task: Any) -> Any:
-        if type(row) is np.ndarray and row.ndim == 1 and row.dtype.kind == "f":
-            row = row.tolist()
-        reader, predictor = self.readers.get((type(row), task is None)), self.predictor
-        if reader is None or predictor is None or (task := reader.read(row, task)) is None:
-            return None
-        slot = self.slots.get(task, -1)
-        if not ((slot >= 0 or self.accepts_unseen) and predictor.score(reader.X, slot, self.blurs)):
-            return None
-        mean = predictor.origin + predictor.unit * predictor.means.item(0)
-        return self.family.expected_one(mean, predictor.variances.item(0), reader.exposure)
-
-    def design(self, row: Any, y: Any, task: Any) -> Design | None:
-        if type(row) is np.ndarray and row.ndim == 1 and row.dtype.kind == "f":
-            row = row.tolist()
-        reader = self.writer.get((type(row), task is None))
+        reader = self.readers[type(row), task is None]
         if reader is None or (task := reader.read(row, task)) is None:
             return None
-        y = y.item() if isinstance(y, np.number | np.bool_) and not isinstance(y, np.timedelta64) else y
-        if self.labels is not None:
-            y = self.codes.get((type(y), y)) if type(y) in (bool, int, float, str) else None
-        if type(y) not in (float, int, bool) or not abs(y) < 1e300:
+        if (slot := self.slots.get(task, -1)) < 0 and not self.accepts_unseen:
             return None
-        schema, targets, exposures = self.model.schema, np.array([y], float), NO_NUMBERS
+        if (predictor := self.predictor) is None:
+            predictor = self.predictor = single.predictor_of(self.model)
+        score = predictor.score(reader.X, slot)
+        return self.family.expected_one(score, predictor.variance, reader.exposure) if score == score else None
+
+    def design(self, row: Any, y: Any, task: Any) -> Design | None:
+        """It holds until the next call."""
+        reader = self.writer[type(row), task is None]
+        if reader is None or (task := reader.read(row, task)) is None:
+            return None
+        if type(y) is not float or self.codes:
+            y = y.item() if isinstance(y, np.number | np.bool_) and not isinstance(y, np.timedelta64) else y
+            if self.codes:
+                y = self.codes.get((type(y), y)) if type(y) in (bool, int, float, str) else None
+            if type(y) not in (float, int, bool):
+                return None
+        if not -1e300 < y < 1e300:
+            return None
+        self.y[0], self.task[0] = y, task
         if self.family.takes_exposure:
-            exposures = NO_NUMBERS if schema.exposure is None else np.array([reader.exposure])
-            self.family.check_target(
-                targets, exposures, None if schema.exposure is None else schema.name(schema.exposure)
-            )
-        return Design(reader.X, targets, NO_NUMBERS, Groups([task], [task], _ONE_ROW, NO_INTEGERS), (), exposures)
+            self.exposures[:] = reader.exposure
+            self.family.check_target(self.y, self.exposures, self.exposure_name)
+        return self.one_row

@@ -69,7 +69,7 @@ class ELLAClassifier(ClassifierMixin, SelfTuning):
         """
         if classes is None and self._state is None and isinstance(y, numbers.Real | np.bool_) and y in (0, 1):
             classes = np.array([0, 1], type(y))
-        return self._learn_one(row, y, task, classes, decay)
+        with self._write_lock: return self._learn_one(row, y, task, classes, decay)  # noqa: E701 # fmt: skip
 
     @locked
     def predict_proba_one(self, row: Any, task: Any = None) -> dict[Any, float]:

@@ -88,11 +88,11 @@ class ELLARegressor(RegressorMixin, SelfTuning):
 
     def learn_one(self, row: Any, y: Any, task: Any = None, *, decay: float = 1.0) -> Self:
         """`partial_fit` for one row, which is a dict by column or a sequence."""
-        return self._learn_one(row, y, task, None, decay)
+        with self._write_lock: return self._learn_one(row, y, task, None, decay)  # noqa: E701 # fmt: skip
 
     def predict_one(self, row: Any, task: Any = None) -> float:
         """`predict` for one row."""
-        return self._expected_one(row, task)
+        with self._lock: return self._expected_one(row, task)  # noqa: E701 # fmt: skip
 
     def predict_interval(self, X: Any, task: Any = None, *, coverage: float = 0.9) -> np.ndarray:
         """Bounds for a new observation, as (rows, 2). Student's t, negative binomial or beta-binomial.

@@ -66,10 +66,9 @@ class Family(abc.ABC):
         """With the origin and unit of a score and the unit of the noise; and the noise to start from."""
         return scaling, 1.0
 
-    def pool_noise(self, rss: np.ndarray, dof: np.ndarray, earlier: float) -> tuple[float, np.ndarray]:
-        """The noise of all tasks together, and the sums of squares to judge their differences by."""
-        # Never steadier than the family's own variance.
-        return max((rss.sum() + earlier) / (dof.sum() + 1), 1.0), np.maximum(rss, dof)
+    def pool_noise(self, rss: float, dof: float, earlier: float) -> float:
+        """The noise of all tasks together. It is never steadier than the family's own variance."""
+        return max((rss + earlier) / (dof + 1), 1.0)
 
     @abc.abstractmethod
     def expected(self, scores: list[Posteriors]) -> np.ndarray:

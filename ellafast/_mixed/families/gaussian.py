@@ -42,10 +42,10 @@ class Gaussian(Family):
         unit = 1 / scale if scale else abs(origin) or 1.0  # a constant y has no spread, so its own size stands in
         return scaling._replace(origin=origin, unit=unit, noise_unit=unit * unit), 0.5
 
-    def pool_noise(self, rss: np.ndarray, dof: np.ndarray, earlier: float) -> tuple[float, np.ndarray]:
+    def pool_noise(self, rss: float, dof: float, earlier: float) -> float:
         # Holds the noise off zero while the rows can be interpolated, yet fades with it, so it sets no floor.
         nudge = 0.1 * earlier
-        return (rss.sum() + nudge) / (dof.sum() + 2 * nudge), rss
+        return (rss + nudge) / (dof + 2 * nudge)
 
     def expected(self, scores: list[Posteriors]) -> np.ndarray:
         return scores[0].means

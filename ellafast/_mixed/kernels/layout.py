@@ -78,7 +78,7 @@ class TaskFits(NamedTuple):
 
     states: Matrix
     summaries: Matrix
-    evidence: Matrix  # ε²/τ, and then `Posterior.informed`
+    evidence: Matrix  # ε²/τ, and then the share of each ε's prior variance that the rows removed
     stand_ins: Matrix
 
 
@@ -93,7 +93,7 @@ THETA = 7
 
 # A task's summary is all that prediction and A and b need: three scalars and then a `Summary`.
 NOISE, TAU, FREEDOM = range(3)
-_SCALARS = 3
+SCALARS = 3
 
 
 class Summary(NamedTuple):
@@ -114,17 +114,15 @@ class StandIn(NamedTuple):
 
 
 def summary_width(d: int, k: int) -> int:
-    return _SCALARS + d * (d + 3) // 2 + (k + 1) * (k + 4) // 2
+    return SCALARS + d * (d + 3) // 2 + (k + 1) * (k + 4) // 2
 
 
 def curvature_columns(d: int) -> slice:
-    return slice(_SCALARS + d, _SCALARS + d * (d + 3) // 2)
+    return slice(SCALARS + d, SCALARS + d * (d + 3) // 2)
 
 
-def code_columns(d: int, k: int) -> tuple[list[int], list[int]]:
-    """Where a summary holds s, and its variances."""
-    code = curvature_columns(d).stop
-    return [code + i for i in range(1, k + 1)], [code + k + (i + 1) * (i + 2) // 2 for i in range(1, k + 1)]
+def code_columns(d: int, k: int) -> slice:
+    return slice(curvature_columns(d).stop + 1, curvature_columns(d).stop + 1 + k)
 
 
 def stand_in_width(features: int) -> int:
@@ -133,7 +131,7 @@ def stand_in_width(features: int) -> int:
 
 @inline_kernel
 def open_summary(row: Vector, d: int, k: int) -> Summary:
-    g, row = cut(row[_SCALARS:], d)
+    g, row = cut(row[SCALARS:], d)
     D, row = cut(row, triangle(d))
     code, row = cut(row, k + 1)
     return Summary(g, D, code, row)

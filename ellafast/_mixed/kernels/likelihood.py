@@ -8,7 +8,7 @@ from ..._linalg.dense import fill, triangle
 from ..._store.records import WEIGHT, fields
 from .layout import CONSTANT, STUCK, TELLING, THETA, Prior, TaskData
 
-_STUCK_FROM = 5.0  # rows; fewer often agree by chance
+STUCK_FROM = 5.0  # rows; fewer often agree by chance
 
 
 class Expansion(NamedTuple):
@@ -33,4 +33,4 @@ def clear_state(data: TaskData, t: int, prior: Prior, state: Vector, work: Vecto
     fill(state, 0.0)
     state[TELLING] = 1.0
     constant = covariance[triangle(p) + p] <= (CONSTANT * mean[p]) ** 2
-    state[STUCK] = prior.traits.is_quadratic and record[WEIGHT] >= _STUCK_FROM and constant
+    state[STUCK] = prior.traits.is_quadratic and record[WEIGHT] >= STUCK_FROM and constant

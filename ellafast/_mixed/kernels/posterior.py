@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from ..._jit.kernel import Matrix, Vector, WindowIn, inline_kernel, kernel
+from ..._jit.kernel import Matrix, Vector, VectorIn, WindowIn, inline_kernel, kernel
 from ..._jit.workspace import flat, take, take_matrix
 from ..._linalg.dense import (
     add_product,
@@ -11,7 +11,6 @@ from ..._linalg.dense import (
     combine_rows,
     copy,
     dot,
-    fill,
     multiply,
     multiply_vector,
     triangle,
@@ -30,18 +29,18 @@ class Posterior(NamedTuple):
     pull: Vector  # g - D(m + Ls), which is ε over its prior variance
     theta: Vector  # this and its covariance are on the standardised features, with any mixing undone
     covariance: Matrix
-    precision: Matrix  # D with the code integrated out too: what the task tells of m
-    informed: Vector  # the share of each ε's prior variance that the rows removed
+    precision: Matrix  # D; with the covariance, W, which has the code integrated out too: what the task tells of m
+    projected: Matrix  # the basis times D
 
 
 @inline_kernel
 def take_posterior(work: Vector, d: int, k: int) -> tuple[Posterior, Vector]:
-    vectors, work = take_matrix(work, 3, d)
+    vectors, work = take_matrix(work, k + 3, d)
     code, work = take(work, k + 1)
     code_covariance, work = take_matrix(work, k, k)
     covariance, work = take_matrix(work, d, d)
     precision, work = take_matrix(work, d, d)
-    return Posterior(code, code_covariance, vectors[0], vectors[1], covariance, precision, vectors[2]), work
+    return Posterior(code, code_covariance, vectors[0], vectors[1], covariance, precision, vectors[2:]), work
 
 
 @kernel
@@ -91,39 +90,105 @@ def integrate_private(expansion: Expansion, prior: Prior, own: Vector, work: Vec
 
 
 @kernel
-def find_posterior(own: Vector, prior: Prior, post: Posterior, with_covariance: bool, work: Vector) -> None:
-    """Encode a task's summary on the prior's basis. The last three fields are set only `with_covariance`."""
+def find_mean(own: Vector, prior: Prior, post: Posterior, work: Vector) -> None:
+    """Encode a task's summary on the prior's basis. All is set but θ's covariance."""
     psi, basis, mixing = prior.psi, prior.basis, prior.scaling.mixing
     k, d, tau, L = len(basis) - 1, len(psi), own[TAU], basis[1:]
     summary = open_summary(own, d, 0)
-    g, packed = summary.g, summary.D
-    code, C, pull, theta, covariance, W, informed = post
-    D, work = take_matrix(work, d, d)
-    projected, work = take_matrix(work, k + 1, d)
-    target, work = take(work, k)
-    unpack(packed, D)
+    g, (code, C, pull, theta, _, D, projected) = summary.g, post
+    target, work = take(work, max(k, d))
+    unpack(summary.D, D)
     multiply(basis, D, projected)
-    LD = projected[1:]
+    for a in range(d):
+        pull[a] = g[a] - projected[0, a]
+    multiply_vector(L, pull, target)
     for i in range(k):
-        target[i] = dot(L[i], g) - dot(L[i], projected[0])
-        for j in range(i + 1):
-            C[i, j] = C[j, i] = dot(LD[i], L[j])
+        multiply_vector(L[: i + 1], projected[i + 1], C[i])
+        for j in range(i):
+            C[j, i] = C[i, j]
         C[i, i] += 1.0
     invert(C, work)
     code[0] = 1.0
-    multiply_vector(C, target, code[1:])
+    multiply_vector(C, target[:k], code[1:])
     combine_rows(code, projected, pull)
     combine_rows(code, basis, theta)
     for a in range(d):
         pull[a] = g[a] - pull[a]
         theta[a] += tau * psi[a] * pull[a]
     if len(mixing):
-        copy(theta, informed)
-        combine_rows(informed, mixing, theta)
-    if not with_covariance:
-        return
+        copy(theta, target)
+        combine_rows(target[:d], mixing, theta)
 
-    # θ follows m + Ls through J = I - τψD.
+
+@kernel
+def find_evidence(own: Vector, prior: Prior, post: Posterior, informed: Vector, work: Vector) -> tuple[float, float]:
+    """After `find_mean`, set the share of each ε's prior variance that the rows removed.
+
+    Returns the degrees of freedom that θ takes from the rows, and the expectation of the squared pull.
+    """
+    (k, d), tau, psi = post.projected[1:].shape, own[TAU], prior.psi
+    C, W, LD = post.code_covariance, post.precision, post.projected[1:]
+    LW, work = take_matrix(work, k, d)
+    multiply(C, LD, LW)
+    used, expected = 0.0, 1e-300
+    for a in range(d):
+        informed[a] = W[a, a]
+    for i in range(k):
+        used += 1.0 - C[i, i]
+        for a in range(d):
+            informed[a] -= LD[i, a] * LW[i, a]
+    for a in range(d):
+        expected += abs(informed[a])
+    if len(prior.basis_covariance):  # as in REML: what was spent on m and L cannot also vouch for ψ or the noise
+        product, work = take_matrix(work, d, d)
+        seen, work = take_matrix(work, k, d)
+        add_product(W, -1.0, LD.T, LW, False)
+        multiply(W, prior.basis_covariance, product)
+        multiply(prior.basis[1:], product, seen)
+        used -= dot(flat(seen), flat(LW))
+        for a in range(d):
+            used += product[a, a]
+            informed[a] -= dot(product[a], W[a])
+    for a in range(d):
+        used += tau * psi[a] * informed[a]
+        informed[a] = max(tau * psi[a] * informed[a], 0.0)
+    return used, expected
+
+
+@kernel
+def find_doubt(own: Vector, prior: Prior, post: Posterior, z: VectorIn, work: Vector) -> tuple[float, float]:
+    """After `find_mean`: the variance of z·θ, and how far it follows the population's intercept.
+
+    For a few rows, this is cheaper than θ's whole covariance.
+    """
+    (k, d), LD, L = post.projected[1:].shape, post.projected[1:], prior.basis[1:]
+    long, work = take_matrix(work, 4, d)
+    short, work = take_matrix(work, 2, k)
+    v, private, follows, more, shared, spread = long[0], long[1], long[2], long[3], short[0], short[1]
+    copy(z, v)
+    if len(prior.scaling.mixing):
+        multiply_vector(prior.scaling.mixing, z, v)
+    for a in range(d):
+        private[a] = own[TAU] * prior.psi[a] * v[a]
+    multiply_vector(post.precision, private, follows)
+    for a in range(d):
+        follows[a] = v[a] - follows[a]
+    multiply_vector(L, follows, shared)
+    multiply_vector(post.code_covariance, shared, spread)
+    variance = dot(private, follows) + dot(shared, spread)
+    combine_rows(spread, LD, more)
+    add_scaled(-1.0, more, follows)
+    if len(prior.basis_covariance):
+        multiply_vector(prior.basis_covariance, follows, more)
+        variance += dot(follows, more)
+    return max(variance, 0.0), follows[d - 1]
+
+
+@kernel
+def add_covariance(own: Vector, prior: Prior, post: Posterior, work: Vector) -> None:
+    """After `find_mean`. θ follows m + Ls through J = I - τψD."""
+    (k, d), tau, psi, L = post.projected[1:].shape, own[TAU], prior.psi, prior.basis[1:]
+    C, covariance, D, LD = post.code_covariance, post.covariance, post.precision, post.projected[1:]
     JL, work = take_matrix(work, k, d)
     spread, work = take_matrix(work, k, d)
     for a in range(d):
@@ -135,26 +200,25 @@ def find_posterior(own: Vector, prior: Prior, post: Posterior, with_covariance: 
     multiply(C, JL, spread)
     add_product(covariance, 1.0, JL.T, spread, False)
     multiply(C, LD, spread)
-    copy(flat(D), flat(W))
-    add_product(W, -1.0, LD.T, spread, False)
-    for a in range(d):
-        informed[a] = W[a, a]
-    if len(prior.basis_covariance):  # as in REML: what was spent on m and L cannot also vouch for ψ or the noise
+    if len(prior.basis_covariance):
         follows, work = take_matrix(work, d, d)
         product, work = take_matrix(work, d, d)
-        multiply(W, prior.basis_covariance, product)
-        fill(flat(follows), 0.0)
         for a in range(d):
-            informed[a] -= dot(product[a], W[a])
             for b in range(d):
                 follows[a, b] = (1.0 if a == b else 0.0) - D[a, b] * tau * psi[b]
         add_product(follows, -1.0, spread.T, JL, False)
         multiply(prior.basis_covariance, follows, product)
         add_product(covariance, 1.0, follows.T, product, False)
-    for a in range(d):
-        informed[a] = max(tau * psi[a] * informed[a], 0.0)
-    if len(mixing):
-        _turn(mixing.T, covariance, work)
+    add_product(D, -1.0, LD.T, spread, False)
+    if len(prior.scaling.mixing):
+        _turn(prior.scaling.mixing.T, covariance, work)
+
+
+@inline_kernel
+def find_posterior(own: Vector, prior: Prior, post: Posterior, with_covariance: bool, work: Vector) -> None:
+    find_mean(own, prior, post, work)
+    if with_covariance:
+        add_covariance(own, prior, post, work)
 
 
 @kernel

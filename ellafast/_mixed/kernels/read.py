@@ -10,7 +10,7 @@ from ..._linalg.dense import add_scaled, copy, dot, fill, multiply_vector, padde
 from ..._linalg.factor import factor_packed, solve_factored
 from ..._store.records import fields
 from .layout import TAU, Fences, Prior, open_summary
-from .posterior import find_posterior, follow_intercept, take_posterior
+from .posterior import find_doubt, find_posterior, follow_intercept, take_posterior
 
 
 class RowGroups(NamedTuple):
@@ -43,8 +43,9 @@ def predict_scores(
     unseen[TAU], z[d - 1], within = 1.0, 1.0, True
     for t in range(len(slots)):
         own = summaries[slots[t]] if slots[t] >= 0 else unseen
-        find_posterior(own, prior, post, len(out.variances) + len(out.follows) > 0, work)
-        if len(out.follows):
+        is_few = 4 * (starts[t + 1] - starts[t]) <= d + 2 and len(out.variances) + len(out.follows) > 0
+        find_posterior(own, prior, post, len(out.variances) + len(out.follows) > 0 and not is_few, work)
+        if len(out.follows) and not is_few:
             follow_intercept(own, prior, post, follow, work)
         for position in range(starts[t], starts[t + 1]):
             i = row_at(order, position)
@@ -52,11 +53,13 @@ def predict_scores(
                 z[a] = (X[i, a] - centre[a]) * scale[a]
                 within &= (X[i, a] >= fences.low[a]) & (X[i, a] <= fences.high[a])
             out.means[i] = dot(z, post.theta)
+            variance, follows = find_doubt(own, prior, post, z, work) if is_few else (0.0, 0.0)
             if len(out.follows):
-                out.follows[i] = dot(z, follow)
+                out.follows[i] = follows if is_few else dot(z, follow)
             if len(out.variances):
-                multiply_vector(post.covariance, z, pull)
-                out.variances[i] = max(dot(z, pull), 0.0)
+                if not is_few:
+                    multiply_vector(post.covariance, z, pull)
+                out.variances[i] = variance if is_few else max(dot(z, pull), 0.0)
     return within
 
 

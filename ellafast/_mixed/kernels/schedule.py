@@ -1,4 +1,4 @@
-"""The rules that call for a calibration. Each counts what a call brings, and returns whether one is due."""
+"""The rules that call for a calibration or a solve. Each counts what a call brings, and returns whether one is due."""
 
 import math
 
@@ -8,10 +8,12 @@ from ..._jit.kernel import MatrixIn, Vector, VectorIn, kernel
 # each, to the powers 0, 1 and 2.
 SEEN, SEEN_THEN, TASKS_THEN, WEIGHT_THEN, WILD_SINCE, TASKS_SINCE, SIGNS_THEN = range(7)
 SIGNS = SIGNS_THEN + 2
+UNSOLVED = SIGNS + 6
 
 _STRAIN = 4.0  # calibrate if one task alone adds this many times a column's pooled variance
 _STALE = 0.25  # fences are old after this many times the rows held
 _TURNOVER, _LEAST_TURNOVER = 4.0, 500.0  # under decay, after this many times the rows held, and this many rows
+_MOST_UNSOLVED = 0.01  # of the weight; the basis then lags by a tenth of its standard error
 _SHIFTS, _ERRORS = (0.2, 0.1), 4.0  # a sign must move this far, and by this many standard errors
 
 
@@ -47,5 +49,16 @@ def note_signs(counters: Vector, signs: MatrixIn, novelty: VectorIn, auto_refine
             change = min(max(signs[t, j], -2.0), 10.0) - counters[SIGNS_THEN + j]
             total, squares = total + novelty[t] * change, squares + novelty[t] * change * change
         counters[SIGNS + j], counters[SIGNS + 2 + j], counters[SIGNS + 4 + j] = weight, total, squares
-        is_due |= abs(total) > _SHIFTS[j] * weight and total**2 > _ERRORS**2 * (squares - total**2 / weight)
+        is_due |= abs(total) > _SHIFTS[j] * weight and total * total > _ERRORS * _ERRORS * (
+            squares - total * total / weight
+        )
     return auto_refine and counters[TASKS_SINCE] >= max(tasks / 8, 16.0) and is_due
+
+
+@kernel
+def note_unsolved(counters: Vector, weight: float) -> bool:
+    """Solving for the basis costs more than all else that one row does, so single rows take turns at it."""
+    counters[UNSOLVED] += weight
+    is_due = counters[UNSOLVED] > _MOST_UNSOLVED * counters[WEIGHT_THEN]
+    counters[UNSOLVED] = 0.0 if is_due else counters[UNSOLVED]
+    return is_due

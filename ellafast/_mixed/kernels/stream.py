@@ -7,7 +7,7 @@ from ..._input.batch import Batch, row_at
 from ..._jit.interrupt import CHECK_EVERY, check_interrupt
 from ..._jit.kernel import IntegersIn, Matrix, MatrixIn, Vector, kernel
 from ..._linalg.dense import triangle
-from ..._linalg.sums import Sums, add_task, clear_sums, has_lost_digits, withdraw_task
+from ..._linalg.sums import Sums, add_task, has_lost_digits, withdraw_task
 from ..._store.moments import add_rows
 from ..._store.records import WEIGHT, fields
 from ..._store.rows import Extents, store_rows
@@ -15,7 +15,7 @@ from .layout import Fences, Scaling, open_summary
 from .ranges import EXPOSURE, GRAIN, common_grain, extend_range, fade_range
 
 # What `update_sums` does with summaries.
-ADD, WITHDRAW, SUM_AFRESH = range(3)
+ADD, WITHDRAW = range(2)
 
 
 class Arrivals(NamedTuple):
@@ -89,7 +89,7 @@ def take_in(
             is_wild |= span[a] < fences.low[a] or span[p + 1 + a] > fences.high[a]
         for a in range(p + 1 if scales_y else p):
             if scale[a]:
-                squares = (mean[a] - centre[a]) ** 2 + covariance[triangle(a) + a]
+                squares = (mean[a] - centre[a]) * (mean[a] - centre[a]) + covariance[triangle(a) + a]
                 own_strain = max(own_strain, record[WEIGHT] * squares * scale[a] * scale[a])
             elif max(centre[a] - span[a], span[p + 1 + a] - centre[a]) > fences.slack[a]:
                 own_strain = math.inf
@@ -103,8 +103,6 @@ def update_sums(sums: Sums, summaries: Matrix, action: int, ridge: float) -> boo
     """Returns whether the sums have lost digits beside this ridge. A row of zeros is no task."""
     k, d = len(sums.b) - 1, sums.b.shape[1]
     between_checks = 1 + int(CHECK_EVERY / (sums.blocks.size + 1000))
-    if action == SUM_AFRESH:
-        clear_sums(sums)
     for t in range(len(summaries)):
         g, D, code, spread = open_summary(summaries[t], d, k)
         if action != WITHDRAW:

@@ -26,14 +26,15 @@ from .layout import (
     open_summary,
 )
 from .likelihood import Expansion, Likelihood
-from .posterior import find_posterior, integrate_private, take_posterior
+from .posterior import find_evidence, find_mean, integrate_private, take_posterior
 from .stand_ins import write_stand_in
 
 # START sets the states. ENCODE sets the summaries at the states as they are; ADVANCE then also moves the states
 # and sets the evidence. RESUME advances until a task stands still, and SETTLE starts first.
 START, ENCODE, ADVANCE, RESUME, SETTLE = range(5)
-_MOST_ROUNDS = 20
-_MOST_SURPRISE = 10.0  # so that no one task calls for a calibration
+MOST_ROUNDS = 20
+SETTLED_NOISE = 0.05  # the change of its log
+MOST_SURPRISE = 10.0  # so that no one task calls for a calibration
 
 
 @kernel
@@ -47,7 +48,10 @@ def _noise_of(state: Vector, prior: Prior) -> float:
     z = math.log((rss + trust) / (dof + trust))
     for _ in range(5):
         scaled = rss * math.exp(-z)
-        z += min(max((scaled - dof - trust * z) / (scaled + trust), -2.0), 2.0)
+        step = min(max((scaled - dof - trust * z) / (scaled + trust), -2.0), 2.0)
+        z += step
+        if abs(step) < 1e-7:
+            break
     return max(typical * math.exp(z), prior.traits.least_noise)
 
 
@@ -64,6 +68,7 @@ def sweeping(likelihood: Likelihood) -> Callable[..., int]:
         h, work = take(work, d)
         move, work = take(work, d)
         pull, work = take(work, d)
+        informed, work = take(work, d)
         expansion, between_checks = Expansion(H, h), 1 + int(CHECK_EVERY / (20 * d**3 + 50000))
         for t in range(len(data.records)):
             state, own = fits.states[t], fits.summaries[t]
@@ -71,27 +76,21 @@ def sweeping(likelihood: Likelihood) -> Callable[..., int]:
                 start(data, t, prior, state, work)
             if mode == START:
                 continue
-            for rounds in range(_MOST_ROUNDS):
+            for rounds in range(MOST_ROUNDS):
                 noise = own[NOISE] = _noise_of(state, prior)
                 own[TAU] = (noise / prior.typical_noise) ** prior.coupling
                 loss = expand(data, t, prior, state, expansion, work)
                 integrate_private(expansion, prior, own, work)
                 lap(clock, FIT)
-                find_posterior(own, prior, post, mode != ENCODE, work)
+                find_mean(own, prior, post, work)
                 lap(clock, CODE)
                 if mode == ENCODE:
                     break
-                used, expected = 0.0, 1e-300
-                for a in range(d):
-                    expected += abs(post.precision[a, a])
-                    row = H[triangle(a) : triangle(a + 1)]
-                    used += 2.0 * dot(row, post.covariance[a]) - row[a] * post.covariance[a, a]
-                state[SURPRISE] = min(dot(post.pull, post.pull) / expected, _MOST_SURPRISE)
+                used, expected = find_evidence(own, prior, post, informed, work)
+                state[SURPRISE] = min(dot(post.pull, post.pull) / expected, MOST_SURPRISE)
                 copy(state[THETA:], move)
-                advance(data, t, prior, state, expansion, loss, noise, post.theta, used, work)
-                state[DOF] = max(
-                    data.records[t, WEIGHT] - used / noise - (data.spent[t] if len(data.spent) else 0.0), 0.0
-                )
+                advance(data, t, prior, state, expansion, loss, noise, post.theta, used * noise, work)
+                state[DOF] = max(data.records[t, WEIGHT] - used - (data.spent[t] if len(data.spent) else 0.0), 0.0)
                 if prior.traits.variance_slope:  # the squares of sparse counts have a long tail
                     events = state[RATE] = H[len(H) - 1] / data.records[t, WEIGHT]
                     state[TELLING] = events / (events + 0.5 * prior.typical_noise)
@@ -101,7 +100,7 @@ def sweeping(likelihood: Likelihood) -> Callable[..., int]:
                 multiply_packed(H, move, pull)
                 # A quadratic likelihood does not depend on θ, so only its noise has to settle.
                 arrived = prior.traits.is_quadratic or (rounds > 0 and dot(move, pull) < 0.05 * noise)
-                if arrived and abs(math.log(_noise_of(state, prior) / noise)) < 0.05:
+                if arrived and abs(math.log(_noise_of(state, prior) / noise)) < SETTLED_NOISE:
                     break
             own[FREEDOM] = state[DOF]
             summary = open_summary(own, d, k)
@@ -111,8 +110,8 @@ def sweeping(likelihood: Likelihood) -> Callable[..., int]:
                     summary.spread[triangle(i) + j] = post.code_covariance[i - 1, j - 1] if j else 0.0
             if len(fits.evidence):
                 for a in range(d):
-                    fits.evidence[t, a] = own[TAU] * (prior.psi[a] * post.pull[a]) ** 2
-                    fits.evidence[t, d + a] = post.informed[a]
+                    fits.evidence[t, a] = own[TAU] * (prior.psi[a] * post.pull[a]) * (prior.psi[a] * post.pull[a])
+                    fits.evidence[t, d + a] = informed[a]
             if len(fits.stand_ins):
                 write_stand_in(expansion, state[RSS], prior.scaling, fits.stand_ins[t])
             if not largest(post.theta) + own[NOISE] + state[RSS] < 1e150:

@@ -17,6 +17,8 @@ _LONGEST_STEP = 2.0  # of a score, where the loss is no quadratic
 class LevelFit(Refit):
     """The levels of a system, in standardised units, from the rows at hand and from what earlier rows left."""
 
+    learns = True
+
     def __init__(
         self,
         levels: LevelTables,

@@ -27,7 +27,7 @@ class Query(NamedTuple):
 class Refit:
     """A term's part in the passes of one calibration. This one has none."""
 
-    is_settled = True
+    learns, is_settled = False, True
 
     def step(self, h: int, prior: Prior) -> tuple[Prior, float]:
         """Improve the term for linear model h. Returns the prior, whose m may have moved with it, and how much of what
@@ -85,6 +85,27 @@ class Term(abc.ABC):
     @abc.abstractmethod
     def restore(self, details: dict[str, Any], saved: SavedArrays, store: TaskStore, at: int, d: int) -> None:
         """Into an empty term, with the store restored already. Refuses what does not fit it."""
+
+
+class FixedScores(NamedTuple):
+    """What a term adds to one task's rows, in the user's units."""
+
+    scores: np.ndarray
+    while_new: np.ndarray  # for the last rows, in so far as the task still follows the population; may be empty
+    widening: float  # of the noise
+
+    def expected(self, follows: np.ndarray) -> np.ndarray:
+        """For the last rows."""
+        last = self.scores[-len(follows) :]
+        return last + np.minimum(np.maximum(follows, 0.0), 1.0) * self.while_new if len(self.while_new) else last
+
+
+class FixedTerm(Term):
+    """One that a stream never changes. Its stored column is its score, and follows all other terms' columns."""
+
+    @abc.abstractmethod
+    def score_task(self, X: np.ndarray, slot: int, store: TaskStore, last: int) -> FixedScores:
+        """For one linear model. The slot is -1 for a task never seen; so many `last` rows are to be predicted."""
 
 
 class News(NamedTuple):

@@ -3,8 +3,7 @@
 import numpy as np
 
 from ..._input.schema import Schema
-
-_CALENDAR = 3  # the day of the week and of the year, and the hour
+from ..kernels.tree_inputs import CALENDAR, FEATURE, GAP, LEVELS, RECIPE, read_inputs
 
 
 class TreeInputs:
@@ -15,29 +14,20 @@ class TreeInputs:
 
     def __init__(self, schema: Schema, dates: list[int]) -> None:
         self.schema, self.dates, self.task_at = schema, dates, schema.count
-        self.width = schema.count + 1 + _CALENDAR * len(dates)
-        sources = list(enumerate(schema.sources()))
-        numbers = [(source.column, a) for a, source in sources if source.kind == "number"]
-        self._columns, self._features = np.array(numbers, np.int64).reshape(-1, 2).T
-        self._gaps = [
-            (source.column, a) for a, source in sources if source.kind == "gap" and source.column in schema.fills
-        ]
+        self.width = schema.count + 1 + CALENDAR * len(dates)
         self.categories = [c for c in schema.levels if c not in schema.wide]
-        self._levels = [[a for a, source in sources if source.column == c] for c in self.categories]
+        self._recipes = np.full((schema.count, RECIPE), -1, np.int64)
+        self._recipes[:, LEVELS] = 0
+        for a, source in enumerate(schema.sources()):
+            recipe = self._recipes[source.column]
+            if source.column in schema.levels:
+                recipe[FEATURE], recipe[LEVELS] = a - recipe[LEVELS], recipe[LEVELS] + 1
+            else:
+                recipe[FEATURE if source.kind == "number" else GAP] = a
+        self._dates = np.array(dates, np.int64)
 
     def of(self, features: np.ndarray, codes: np.ndarray | float) -> np.ndarray:
         """A code of zero is a task that the trees do not know."""
-        inputs = np.full((len(features), self.width), np.nan)
-        inputs[:, self._columns] = features[:, self._features]
-        for c, a in self._gaps:
-            inputs[features[:, a] > 0.5, c] = np.nan
-        for c, own in zip(self.categories, self._levels):
-            marks = features[:, own[0] : own[-1] + 1]
-            inputs[:, c] = np.where(marks.any(axis=1), marks.argmax(axis=1), np.nan)
-        inputs[:, self.task_at] = np.where(codes > 0, codes - 1, np.nan)
-        for at, c in zip(range(self.task_at + 1, self.width, _CALENDAR), self.dates):
-            days = inputs[:, c]
-            inputs[:, at : at + _CALENDAR] = np.column_stack(
-                [np.floor(days + 3) % 7, days % 365.2425, np.round(days % 1 * 24, 6)]
-            )
+        inputs = np.empty((len(features), self.width))
+        read_inputs(features, np.array(codes, float, ndmin=1), self._recipes, self._dates, inputs)
         return inputs

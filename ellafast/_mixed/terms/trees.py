@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..._input.checks import NO_NUMBERS
 from ..._input.design import Design
 from ..._input.schema import Schema
 from ..._store.layout import SavedArrays
@@ -18,7 +19,7 @@ from ..families import Posteriors
 from ..kernels.layout import Scaling
 from ..shards import Offsets, Shard, Shards
 from .forest import Forest
-from .term import Query, Term
+from .term import FixedScores, FixedTerm, Query
 from .tree_inputs import TreeInputs
 
 
@@ -27,7 +28,7 @@ def _attach(shard: Shard, at: int, heads: int, scaling: Scaling) -> None:
         shard.set_offsets("trees", h, Offsets(shard.data.rows[:, at + h].copy()), scaling)
 
 
-class Trees(Term):
+class Trees(FixedTerm):
     def __init__(self, inputs: TreeInputs, forest: Forest, newcomers: Forest, widening: float) -> None:
         self.inputs, self.forest, self.newcomers = inputs, forest, newcomers
         self.widening = widening  # of the noise: trees fit their own rows better than new ones
@@ -47,6 +48,14 @@ class Trees(Term):
         rows = design.groups.order if len(design.groups.order) else slice(None)
         codes[rows] = np.repeat(store.table("tree_codes")[tasks, 0], np.diff(design.groups.starts))
         return self.forest.score(self.inputs.of(design.X, codes))
+
+    def score_task(self, X: np.ndarray, slot: int, store: TaskStore, last: int) -> FixedScores:
+        if not (len(self.forest) or len(self.newcomers)):
+            return FixedScores(np.zeros(len(X)), NO_NUMBERS, 1.0)
+        code = store.tables["tree_codes"].array.item(slot) if slot >= 0 else 0.0
+        inputs = self.inputs.of(X, code)
+        while_new = NO_NUMBERS if code or not len(self.newcomers) else self.newcomers.score(inputs[-last:])[:, 0]
+        return FixedScores(self.forest.score(inputs)[:, 0], while_new, self.widening)
 
     def attach(self, shards: Shards, at: int, store: TaskStore, scaling: Scaling) -> None:
         if len(self.forest):

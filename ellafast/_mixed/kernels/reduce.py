@@ -1,0 +1,213 @@
+"""The sums of one pass over tasks, and the parts of the prior that follow from them."""
+
+import math
+from typing import NamedTuple
+
+from ..._jit.elementary import log
+from ..._jit.kernel import Matrix, MatrixIn, Vector, VectorIn, inline_kernel, kernel
+from ..._jit.simd import LANES, Lanes, gather, load_first, splat, total, where_less
+from ..._jit.workspace import flat, take, take_lanes, take_matrix
+from ..._linalg.dense import add_product, add_scaled, dot, fill, multiply_packed, triangle, unpack
+from ..._linalg.factor import invert
+from .layout import DOF, RSS, SCALARS, STUCK, TELLING, Prior
+from .posterior import LEAST_PSI
+
+MAX_TRUST = 30.0  # most rows' worth of trust in the typical noise
+MIN_SIGNAL = 0.01  # a component stays while its signal-to-noise ratio in the average task exceeds this
+_MOST_PSI = 25.0
+_NEGLIGIBLE = 0.04
+_TASKS_AT_A_TIME = 32
+
+
+class Evidence(NamedTuple):
+    """A row for each task."""
+
+    states: MatrixIn
+    noises: VectorIn
+    private: MatrixIn  # `TaskFits.evidence`
+
+
+@kernel
+def add_tasks(summaries: Matrix, blocks: Matrix, b: Matrix, moments: Vector, work: Vector) -> None:
+    """Add many tasks to A and b as matrix products, and their codes' packed second moments to `moments`."""
+    rows, d = b.shape
+    codes = SCALARS + d + triangle(d)
+    own, work = take_matrix(work, _TASKS_AT_A_TIME, len(blocks))
+    for first in range(0, len(summaries), _TASKS_AT_A_TIME):
+        part = summaries[first : first + _TASKS_AT_A_TIME]
+        for i in range(rows):
+            for j in range(i + 1):
+                pair, summed = triangle(i) + j, 0.0
+                for t in range(len(part)):
+                    own[t, pair] = part[t, codes + i] * part[t, codes + j] + part[t, codes + rows + pair]
+                    summed += own[t, pair]
+                moments[pair] += summed
+        add_product(blocks, 1.0, own[: len(part)].T, part[:, SCALARS + d : codes], False)
+        add_product(b, 1.0, part[:, codes : codes + rows].T, part[:, SCALARS : SCALARS + d], False)
+
+
+@kernel
+def renew_basis(
+    blocks: MatrixIn,
+    moments: VectorIn,
+    prior: Prior,
+    shrinks_mean: bool,
+    scepticism: float,
+    new: tuple[Matrix, Matrix, Matrix, Vector],
+    work: Vector,
+) -> int:
+    """`new` is the basis just solved for, to be rescaled; and, to be set, its ridge, covariance and signals.
+
+    The covariance may be empty. Returns how many rows of the basis are worth keeping.
+    """
+    (basis, ridge, doubt, signals), psi, count = new, prior.psi, moments[0]
+    (rows, d), varying, kept = basis.shape, 0.0, 1
+    covariance, work = take_matrix(work, d, d)
+    pull, work = take(work, d)
+    fill(flat(doubt), 0.0)
+    for a in range(d):
+        varying += psi[a] > 0.0
+    # Moving the codes' mean into m, and their scale into L, leaves the model as it is and saves many passes.
+    for i in range(1, 1 if shrinks_mean else rows):
+        add_scaled(moments[triangle(i)] / count, basis[i], basis[0])
+    for i in range(rows):
+        unpack(blocks[triangle(i) + i], covariance)
+        for a in range(d):
+            covariance[a, a] += prior.ridge[i, a] if i == 0 or psi[a] > 0.0 else 1e30
+        invert(covariance, work)
+        informed, trace, power = 0.0, 0.0, 1.0
+        for a in range(d):
+            trace += covariance[a, a]
+            if psi[a] > 0.0 if i else a < d - 1:
+                informed += max(1.0 - prior.ridge[i, a] * covariance[a, a], 0.0)
+        if i == 0:
+            on_slopes = (informed + 0.5) / (dot(basis[0, : d - 1], basis[0]) + 0.25 / d) + scepticism
+            fill(ridge[0], on_slopes if shrinks_mean else prior.traits.intercept_ridge)
+            ridge[0, d - 1], signals[0] = prior.traits.intercept_ridge, math.inf
+        else:
+            # A component fitted to few tasks is partly noise: that adds informed / count to the code's precision.
+            power = moments[triangle(i) + i] / (count + informed)
+            for a in range(d):
+                basis[i, a] *= math.sqrt(power)
+            fill(ridge[i], varying / (dot(basis[i], basis[i]) + power * trace))
+            multiply_packed(blocks[0], basis[i], pull)
+            signals[i] = dot(pull, basis[i]) / count
+            kept += signals[i] > MIN_SIGNAL
+        if len(doubt):
+            add_scaled(power, flat(covariance), flat(doubt))
+    return kept
+
+
+@kernel
+def renew_private(found: Evidence, prior: Prior, scepticism: float, taken: float, psi: Vector, work: Vector) -> float:
+    """Set ψ. `taken` is how much of the intercepts' evidence other terms have used.
+
+    Returns the coupling after one scoring step on whether noisier tasks also stray further.
+    """
+    count, d = len(found.noises), len(psi)
+    sums, work = take_lanes(work, 3, d)
+    for a in range(d):
+        sums[0, a], sums[1, a], sums[2, a] = splat(0.0), splat(0.0), splat(1.0 / max(prior.psi[a], LEAST_PSI))
+    all_seen = all_expected = seen_slope = expected_slope = seen_bend = expected_bend = splat(0.0)
+    for t in range(0, count, LANES):
+        noises = load_first(found.noises, t, count - t)
+        present, seen, expected, settled = where_less(0.0, noises, 1.0, 0.0), splat(0.0), splat(0.0), splat(0.0)
+        for a in range(d):
+            power, informed = present * gather(found.private, t, a), present * gather(found.private, t, d + a)
+            sums[0, a], sums[1, a] = sums[0, a] + power, sums[1, a] + informed
+            seen, expected, settled = seen + power * sums[2, a], expected + informed, settled + informed * informed
+        # A task's noise comes from the same residuals as its ε. Averaging over its uncertainty takes off about twice
+        # this, which overshoots where the noise is well pooled.
+        unsure = 1.0 - (1.0 - prior.coupling) * settled / (expected + 1e-100)
+        z, unsure = log(noises / prior.typical_noise), unsure / (gather(found.states, t, DOF) + prior.trust)
+        all_seen, seen_slope, seen_bend = all_seen + seen, seen_slope + (z - unsure) * seen, seen_bend + z * z * seen
+        all_expected, expected_slope = all_expected + expected, expected_slope + z * expected
+        expected_bend += z * z * expected
+    powers, work = take(work, d)
+    doubt = 1.0 / (count * count)  # keeps ψ near its start where a task or two cannot tell it from m
+    pool = 0.5 + 30.0 / count  # few tasks cannot tell the slopes' variances apart, so they lean on a common one
+    all_power, all_informed = doubt / d, doubt
+    for a in range(d):
+        powers[a], psi[a] = total(sums[0, a]), total(sums[1, a])
+        if a < d - 1:
+            psi[a] += scepticism * math.sqrt(prior.psi[a])
+            all_power, all_informed = all_power + powers[a], all_informed + psi[a]
+    for a in range(d):
+        estimate = (powers[a] + pool * all_power / all_informed) / (psi[a] + pool)
+        if a == d - 1:
+            left = max(psi[a] - taken, 0.1 * psi[a]) + 0.25 * scepticism * math.sqrt(prior.psi[a])
+            estimate = (powers[a] + doubt / 2.0) / (left + doubt)
+        psi[a] = min(max(estimate, LEAST_PSI), _MOST_PSI) if prior.psi[a] > 0.0 else 0.0
+    level = total(all_expected) / (total(all_seen) + 1e-100)  # which is ψ's business
+    score = total(level * seen_slope - expected_slope) - 8.0 * (prior.coupling - 0.5)
+    return min(max(prior.coupling + score / (total(level * seen_bend + expected_bend) / 2.0 + 8.0), 0.0), 1.0)
+
+
+@inline_kernel
+def _log_gamma_moments(half: Lanes, size: Lanes) -> tuple[Lanes, Lanes]:
+    """log(size) - digamma(half), and trigamma(half), to twelve digits for half ≥ 1."""
+    first = second = splat(0.0)
+    for shift in range(10):
+        inverse = 1.0 / (half + float(shift))
+        first, second = first + inverse, second + inverse * inverse
+    x = 1.0 / (half + 10.0)
+    s = x * x
+    first += 0.5 * x + s * (1 / 12 - s * (1 / 120 - s * (1 / 252 - s * (1 / 240 - s * (1 / 132)))))
+    second += x + s * (0.5 + x * (1 / 6 - s * (1 / 30 - s * (1 / 42 - s * (1 / 30 - s * (5 / 66))))))
+    return log(size * x) + first, second
+
+
+@kernel
+def weigh_noises(found: Evidence, prior: Prior) -> tuple[float, float, float, float]:
+    """The summed squares and freedom. If the tasks' noises plainly differ, their typical one and its trust; else zeros.
+
+    That is DerSimonian and Laird's estimate of how far the true log variances spread.
+    """
+    states, count, skips_stuck = found.states, len(found.noises), False
+    for t in range(count):  # a closed store or a dead sensor says nothing of the others' noise
+        skips_stuck |= states[t, STUCK] == 0.0
+    all_rss = all_dof = usable = plain = weight = square = first = second = splat(0.0)
+    for t in range(0, count, LANES):
+        counts = where_less(0.0, load_first(found.noises, t, count - t), 1.0, 0.0)
+        counts *= 1.0 - gather(states, t, STUCK) * (1.0 if skips_stuck else 0.0)
+        rss, dof, telling = gather(states, t, RSS), gather(states, t, DOF), gather(states, t, TELLING)
+        all_rss, all_dof = all_rss + counts * rss, all_dof + counts * dof
+        if not prior.traits.is_quadratic:  # never steadier than the family's own variance
+            rss = max(rss, dof)
+        size, half = 0.5 * telling * rss / prior.typical_noise, 0.5 * telling * dof
+        counts = where_less(1.0, half, where_less(0.5e-8, size, counts, 0.0), 0.0)
+        logs, variance = _log_gamma_moments(max(half, 1.0), size)
+        own = counts / variance
+        usable, plain, weight, square = usable + counts, plain + counts * logs, weight + own, square + own * own
+        first, second = first + own * logs, second + own * logs * logs
+    excess = total(second) - total(first) * total(first) / total(weight) - (total(usable) - 1.0)
+    room = total(weight) - total(square) / total(weight)
+    if total(usable) >= 2.0 and excess > room * 2.0 / MAX_TRUST > 0.0:
+        typical = prior.typical_noise * math.exp(total(plain) / total(usable))
+        return total(all_rss), total(all_dof), typical, 2.0 * room / excess
+    return total(all_rss), total(all_dof), 0.0, 0.0
+
+
+@kernel
+def has_settled(old: Prior, new: Prior, tasks: int) -> bool:
+    """Whether a pass moved the noise, m and θ's covariance by a negligible share of their standard errors.
+
+    L and ψ may still trade variance slowly, which predictions do not see, but no component may be on its way out.
+    """
+    (rows, d), most = new.basis.shape, _NEGLIGIBLE / math.sqrt(tasks)
+    if len(old.basis) != rows:
+        return False
+    still = (abs(new.typical_noise / old.typical_noise - 1.0) < most) & (abs(new.coupling - old.coupling) < 0.01)
+    still &= abs(new.trust / old.trust - 1.0) < 0.01
+    for i in range(1, rows):
+        still &= abs(new.ridge[i, 0] / old.ridge[i, 0] - 1.0) < 0.02
+    for a in range(d if still else 0):
+        for b in range(a + 1):
+            change, own, other = new.psi[a] - old.psi[a] if a == b else 0.0, new.psi[a], new.psi[b]
+            for i in range(1, rows):
+                change += new.basis[i, a] * new.basis[i, b] - old.basis[i, a] * old.basis[i, b]
+                own, other = own + new.basis[i, a] * new.basis[i, a], other + new.basis[i, b] * new.basis[i, b]
+            still &= abs(change) <= most * math.sqrt(own * other)
+            if a == b:
+                still &= abs(new.basis[0, a] - old.basis[0, a]) <= most * math.sqrt(own + LEAST_PSI)
+    return still
