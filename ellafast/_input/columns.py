@@ -110,6 +110,12 @@ def read_groups(column: Any, rows: int, name: str, learns_missing: bool, levels:
     return group_column(column, source, name, identify)
 
 
+def read_levels(cells: Cells, position: int, name: str, learns_missing: bool) -> Groups:
+    if position not in cells.levels:
+        cells.levels[position] = read_groups(cells.ids(position), cells.rows, name, learns_missing, levels=True)
+    return cells.levels[position]
+
+
 def _objects_as_days(values: np.ndarray, clock: str, name: str) -> np.ndarray:
     def identify(cell: Any, row: int | None, name: str) -> tuple[Any, Any]:
         if is_missing(cell):

@@ -1,6 +1,7 @@
 """X as it came, an array or a frame, behind one face."""
 
 import collections
+import functools
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ class Cells:
     def __init__(self, data: Any) -> None:
         self.data = data
         self.rows, self.count = data.shape
+        self.levels: dict[int, Any] = {}  # by position: a category's groups of rows, which training reads twice
 
     def column(self, position: int) -> Any:
         return self.data[:, position]
@@ -66,20 +68,27 @@ class FrameCells(Cells):
         if Kind.NESTED in self.kinds:
             raise refuse_nested(f"X, column {self.names[self.kinds.index(Kind.NESTED)]!r}")
         self._is_short = self.rows <= library.few_rows
-        self._lists: list[list[Any]] = []
+        self._is_plain = library is PANDAS and self.kinds.count(Kind.PLAIN) == self.count
+        self._columns: dict[int, Any] = {}
 
     def column(self, position: int) -> Any:
-        return self.library.column(self.data, position)
+        if position not in self._columns:
+            self._columns[position] = self.library.column(self.data, position)
+        return self._columns[position]
 
-    def _listed(self, position: int) -> list[Any]:
-        if self.library is not PANDAS:
-            return self.library.to_list(self.column(position))
-        self._lists = self._lists or self.data.to_numpy(object).T.tolist()  # as quick as taking one column
-        return self._lists[position]
+    @functools.cached_property
+    def _whole(self) -> np.ndarray:
+        """Of a pandas frame. If it is short, that is as quick as taking one column."""
+        return self.data.to_numpy(None if self._is_plain else object)
 
     def ids(self, position: int) -> Any:
         if self._is_short and self.kinds[position] is not Kind.TIME:
-            listed = self._listed(position)
+            if self.library is not PANDAS:
+                listed = self.library.to_list(self.column(position))
+            elif not self._is_plain or self._whole.dtype.kind in "iu":
+                listed = self._whole[:, position].tolist()
+            else:  # where integers have become floats
+                listed = self.column(position).tolist()
             if set(map(type, listed)) in _PLAIN_IDS:
                 return listed
         return self.column(position)
@@ -91,14 +100,17 @@ class FrameCells(Cells):
         return self.kinds[position] in _NUMBERS
 
     def floats(self, positions: list[int]) -> np.ndarray | None:
-        is_plain = self.library is PANDAS and self.kinds.count(Kind.PLAIN) == self.count
-        if is_plain and (len(positions) == self.count or self.rows <= _SOME_ROWS):
+        if self._is_plain and self.rows <= _SOME_ROWS:
+            return _columns_of(self._whole, positions)
+        if self._is_plain and len(positions) == self.count:
             check_room(self.rows * self.count, "X")
             return _columns_of(self.data.to_numpy(), positions)
         if not self._is_short or not _NUMBERS.issuperset(map(self.kinds.__getitem__, positions)):
             return None
         try:
-            columns = np.array(list(map(self._listed, positions)), FLOAT)
+            if self.library is PANDAS:
+                return self._whole.take(positions, axis=1).astype(FLOAT, "C")
+            columns = np.array([self.library.to_list(self.column(position)) for position in positions], FLOAT)
         except TypeError:  # pandas.NA
             return None
         return np.ascontiguousarray(columns.reshape(len(positions), self.rows).T)

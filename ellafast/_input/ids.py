@@ -36,7 +36,7 @@ class Groups(NamedTuple):
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """One value a task, as one value a row."""
-        repeated = np.repeat(values, np.diff(self.starts).astype(np.intp, copy=False))
+        repeated = np.repeat(values, (self.starts[1:] - self.starts[:-1]).astype(np.intp, copy=False))
         if len(self.order):
             repeated[self.order] = repeated.copy()
         return repeated
@@ -214,6 +214,8 @@ def group_column(column: Any, source: Any, name: str, identify: Identify = one_i
     """`group_rows` after `as_column`. `identify` stands in for `one_id`; plain integers and text may bypass it."""
     if len(column) == 0:
         return Groups([], [], np.zeros(1, np.int64), NO_INTEGERS)
+    if type(column) is list and set(map(type, column)) <= PLAIN_IDS and column.count(column[0]) == len(column):
+        return Groups(column[:1], column[:1], np.array([0, len(column)], np.int64), NO_INTEGERS)
     firsts, starts, order = group_codes(equality_codes(column, name))
     given = _given_ids(column, source, firsts)
     if set(map(type, given)) <= PLAIN_IDS:

@@ -16,6 +16,7 @@ from .columns import (
     holding_of,
     read_exposures,
     read_groups,
+    read_levels,
     read_measures,
     read_plain_numbers,
     sorted_levels,
@@ -420,7 +421,7 @@ class Schema:
             X[gaps[:, f], f] = self.fills[c] if c in self.fills else self._centre(c, centres) or 0.0
 
     def _read_levels(self, cells: Cells, position: int, c: int, warns: bool) -> Groups:
-        groups = read_groups(cells.ids(position), cells.rows, self._place(c), self.learns_missing, levels=True)
+        groups = read_levels(cells, position, self._place(c), self.learns_missing)
         known = self._plan.level_at[c]
         if warns and (unseen := [level for level in groups.keys if level not in known and level is not None]):
             warn(f"{self._place(c)}: the levels {unseen[:5]} were not seen in training and contribute nothing")
@@ -428,8 +429,8 @@ class Schema:
 
     def _mark_levels(self, cells: Cells, position: int, c: int, X: np.ndarray, warns: bool) -> None:
         known = self._plan.level_at[c]
-        if cells.rows == 1 and type(ids := cells.ids(position)) is list and ids[0] in known:
-            X[0, known[ids[0]]] = 1.0
+        if type(ids := cells.ids(position)) is list and None not in (found := list(map(known.get, ids))):
+            X[np.arange(len(found)), found] = 1.0
             return
         groups = self._read_levels(cells, position, c, warns)
         features = groups.spread(np.array([known.get(level, -1) for level in groups.keys], np.int64))

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._runtime.errors import InputTypeError
 from .checks import NO_NUMBERS
-from .columns import HOLDINGS, read_groups, read_measures
+from .columns import HOLDINGS, read_levels, read_measures
 from .fills import Histogram, histogram_of, merge_histograms
 from .frames import Cells
 
@@ -22,7 +22,7 @@ class Finding(NamedTuple):
 
 
 def survey_levels(cells: Cells, position: int, name: str, weights: np.ndarray, learns_missing: bool) -> Finding:
-    groups = read_groups(cells.ids(position), cells.rows, name, learns_missing, levels=True)
+    groups = read_levels(cells, position, name, learns_missing)
     found = groups.keys
     if len(weights) and not weights.all():
         totals = np.add.reduceat(weights[groups.order] if len(groups.order) else weights, groups.starts[:-1])

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._jit.kernel import Matrix, MatrixIn, Vector, kernel
-from .._jit.simd import LANES, broadcast, load, splat, store
+from .._jit.simd import LANES, broadcast, load, store
 from .._jit.workspace import flat, take, take_matrix
 from .dense import add_scaled, copy, fill, multiply, padded, triangle
 from .stack import interleave, multiply_stack, roughen
@@ -52,25 +52,25 @@ def _find_ratios(blocks: MatrixIn, ridge: MatrixIn, ratios: Matrix, work: Vector
 @kernel
 def _take_back(blocks: MatrixIn, ratios: MatrixIn, i: int, lane: Vector, work: Vector) -> None:
     """From diagonal block i, in its lane of the stack, what the other blocks add too much."""
-    size = blocks.shape[1]
-    excess, work = take(work, size)
+    size, own = blocks.shape[1], blocks[triangle(i) + i]
+    left, work = take(work, size)
     whole = size & -4 * LANES
     for at in range(0, whole, 4 * LANES):
-        p0 = p1 = p2 = p3 = splat(0.0)
+        p0, p1, p2, p3 = load(own, at), load(own, at + LANES), load(own, at + 2 * LANES), load(own, at + 3 * LANES)
         for j in range(len(ratios)):
             ratio, row = broadcast(ratios, (i, j)), triangle(max(i, j)) + min(i, j)
-            p0, p1 = p0 + ratio * load(blocks, (row, at)), p1 + ratio * load(blocks, (row, at + LANES))
-            p2 += ratio * load(blocks, (row, at + 2 * LANES))
-            p3 += ratio * load(blocks, (row, at + 3 * LANES))
-        store(excess, at, p0)
-        store(excess, at + LANES, p1)
-        store(excess, at + 2 * LANES, p2)
-        store(excess, at + 3 * LANES, p3)
-    fill(excess[whole:], 0.0)
+            p0, p1 = p0 - ratio * load(blocks, (row, at)), p1 - ratio * load(blocks, (row, at + LANES))
+            p2 -= ratio * load(blocks, (row, at + 2 * LANES))
+            p3 -= ratio * load(blocks, (row, at + 3 * LANES))
+        store(left, at, p0)
+        store(left, at + LANES, p1)
+        store(left, at + 2 * LANES, p2)
+        store(left, at + 3 * LANES, p3)
+    copy(own[whole:], left[whole:])
     for j in range(len(ratios)):
-        add_scaled(ratios[i, j], blocks[triangle(max(i, j)) + min(i, j), whole:], excess[whole:])
+        add_scaled(-ratios[i, j], blocks[triangle(max(i, j)) + min(i, j), whole:], left[whole:])
     for at in range(size):
-        lane[np.uint64(at * LANES)] -= excess[at]
+        lane[np.uint64(at * LANES)] = left[at]
 
 
 @kernel

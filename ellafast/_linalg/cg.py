@@ -24,7 +24,7 @@ def work_size(d: int, k: int) -> int:
 def _inner(x: VectorIn, y: VectorIn) -> float:
     """`dot` for long vectors of whole registers, in four sums that do not wait for each other."""
     p0 = p1 = p2 = p3 = splat(0.0)
-    whole = len(x) & -4 * LANES
+    whole = len(x) & -4 * LANES if len(x) >= 16 * LANES else 0
     for a in range(0, whole, 4 * LANES):
         p0, p1 = p0 + load(x, a) * load(y, a), p1 + load(x, a + LANES) * load(y, a + LANES)
         p2 += load(x, a + 2 * LANES) * load(y, a + 2 * LANES)

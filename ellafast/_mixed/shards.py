@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from scipy.special import logsumexp
 
 from .._input.checks import NO_INTEGERS, NO_NUMBERS
 from .._jit.kernel import unchecked
@@ -15,7 +14,6 @@ from .._store.records import WEIGHT
 from .families import Family
 from .kernels import abreast
 from .kernels.layout import (
-    BLUR,
     NOISE,
     THETA,
     Prior,
@@ -27,7 +25,7 @@ from .kernels.layout import (
     summary_width,
 )
 from .kernels.reduce import add_tasks
-from .kernels.rows import Linearised, add_scores, linearise, row_derivatives, subtract_rivals
+from .kernels.rows import Linearised, linearise, row_derivatives, score_class, subtract_rivals
 from .kernels.stand_ins import shift_stand_ins
 from .kernels.sweep import ADVANCE, ENCODE, RESUME, SETTLE, START, sweeping
 from .scaling import NOTHING, unmixed
@@ -59,9 +57,18 @@ class Offsets(NamedTuple):
     shifts: np.ndarray = NO_NUMBERS  # how far the scores of rows that were not kept have risen since their stand-in
 
 
+_NO_OFFSETS = Offsets(NO_NUMBERS)
+
+
 def flattenings(variances: np.ndarray) -> np.ndarray:
     """The kernels' `flattening`, for an array."""
     return 1 / np.sqrt(1 + np.pi * variances / 8)
+
+
+def log_totals(scores: np.ndarray) -> np.ndarray:
+    """log Σ exp over the classes. SciPy's takes longer than the rest of a small step."""
+    top = scores.max(axis=0)
+    return top + np.log(np.exp(scores - top).sum(axis=0))
 
 
 def _writable(value: Any) -> Any:
@@ -119,21 +126,17 @@ class Shard:
 
     def _summed(self, h: int) -> Offsets:
         own = [offsets for (_, head), offsets in self.offsets.items() if head == h]
-        parts = ([part for part in field if len(part)] for field in zip(Offsets(NO_NUMBERS), *own))
+        if len(own) < 2:
+            return own[0] if own else _NO_OFFSETS
+        parts = ([part for part in field if len(part)] for field in zip(*own))
         return Offsets(*(sum(present[1:], present[0]) if present else NO_NUMBERS for present in parts))
-
-    def _flattening(self, h: int) -> np.ndarray:
-        return np.repeat(flattenings(self.states[h][:, BLUR]), np.diff(self.data.starts))
 
     def _rescore(self, h: int, scaling: Scaling) -> None:
         if len(self.scores):
-            scores, offsets = list(self.scores), self._summed(h).scores
-            scores[h] = offsets.copy() if len(offsets) else np.zeros(len(self.data.rows))
-            add_scores(
-                self.data.rows, self.data.starts, scaling, self.states[h], scores[h], scratch(len(scaling.centre) + 8)
-            )
-            scores[h] *= self._flattening(h)
-            self.scores = np.array(scores)
+            scores, rows, starts = self.scores.copy(), self.data.rows, self.data.starts
+            work = own_scratch(len(scaling.centre) + 8)
+            unchecked(score_class)(rows, starts, scaling, self.states[h], self._summed(h).scores, scores[h], work)
+            self.scores = scores
 
     def couple(self, scaling: Scaling) -> None:
         """Once every class has its states, let each see the others."""
@@ -149,8 +152,8 @@ class Shard:
             return data
         scores, spent, shifts = self._summed(h)
         if len(self.scores):
-            subtract_rivals(self.scores, h, rivals := np.zeros(len(data.rows)))
-            scores = rivals / self._flattening(h) + (scores if len(scores) else 0.0)
+            scores = scores.copy() if len(scores) else np.zeros(len(data.rows))
+            subtract_rivals(self.scores, h, data.starts, self.states[h], scores)
         if len(shifts):
             data = data._replace(stand_ins=data.stand_ins.copy())
             shift_stand_ins(data.stand_ins, shifts)
@@ -215,7 +218,7 @@ class Shard:
     def class_loss(self) -> float:
         """The log loss of a softmax, at the states."""
         targets, weights = self.data.rows[:, -2].astype(np.intp), self.data.rows[:, -1]
-        return float(weights @ (logsumexp(self.scores, axis=0) - self.scores[targets, np.arange(len(targets))]))
+        return float(weights @ (log_totals(self.scores) - self.scores[targets, np.arange(len(targets))]))
 
     def overshoot(self, share: float, scaling: Scaling) -> None:
         """Go on by this share of the way that the states have come since the last call."""

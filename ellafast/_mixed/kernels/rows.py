@@ -5,12 +5,14 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from ..._jit.elementary import exp, log
 from ..._jit.interrupt import check_interrupt
 from ..._jit.kernel import IntegersIn, Matrix, MatrixIn, Vector, VectorIn, inline_kernel, kernel
+from ..._jit.simd import LANES, load_first, splat, store_first
 from ..._jit.workspace import flat, take
-from ..._linalg.dense import BLOCK, add_scaled, copy, dot
+from ..._linalg.dense import BLOCK, add_scaled, copy, dot, fill
 from ..._linalg.glm import Link, score_block, take_block
-from .laplace import read_task
+from .laplace import flattening, read_task
 from .layout import BLUR, THETA, Prior, Scaling, TaskData
 from .posterior import find_posterior, follow_intercept, take_posterior
 
@@ -49,16 +51,31 @@ def add_scores(
 
 
 @kernel
-def subtract_rivals(scores: MatrixIn, h: int, offsets: Vector) -> None:
+def score_class(
+    rows: MatrixIn, starts: IntegersIn, scaling: Scaling, states: MatrixIn, offsets: VectorIn, out: Vector, work: Vector
+) -> None:
+    """One class's scores in a softmax, flattened by each task's blur. `offsets` may be empty."""
+    fill(out, 0.0)
+    copy(offsets, out)
+    add_scores(rows, starts, scaling, states, out, work)
+    for t in range(len(states)):
+        stretch = flattening(states[t, BLUR])
+        for r in range(starts[t], starts[t + 1]):
+            out[r] *= stretch
+
+
+@kernel
+def subtract_rivals(scores: MatrixIn, h: int, starts: IntegersIn, states: MatrixIn, offsets: Vector) -> None:
     """With log Σ exp(the other classes' scores) taken off, class h of a softmax is one of two."""
-    for r in range(len(offsets)):
-        top, summed = -math.inf, 0.0
-        for c in range(len(scores)):
-            top = max(top, scores[c, r] if c != h else top)
-        for c in range(len(scores)):
-            if c != h and scores[c, r] > top - 36.0:
-                summed += math.exp(scores[c, r] - top)
-        offsets[r] -= top + math.log(summed)
+    for t in range(len(states)):
+        stretch = flattening(states[t, BLUR])
+        for r in range(starts[t], starts[t + 1], LANES):
+            count, top, summed = starts[t + 1] - r, splat(-math.inf), splat(0.0)
+            for c in range(len(scores)):
+                top = max(top, load_first(scores, (c, r), count)) if c != h else top
+            for c in range(len(scores)):
+                summed += exp(load_first(scores, (c, r), count) - top) if c != h else splat(0.0)
+            store_first(offsets, r, load_first(offsets, r, count) - (top + log(summed)) / stretch, count)
 
 
 @functools.cache

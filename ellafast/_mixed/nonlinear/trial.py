@@ -4,7 +4,6 @@ import copy
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
 
 from ..._linalg.solvers import task_work_size
 from ..._runtime.memory import scratch
@@ -16,7 +15,7 @@ from ..kernels.layout import BLUR, THETA, Prior, Scaling
 from ..kernels.rows import Linearised, add_scores
 from ..prior import as_certain
 from ..rebuild import Draft
-from ..shards import LocalShards, Offsets, Shard, flattenings
+from ..shards import LocalShards, Offsets, Shard, flattenings, log_totals
 
 _NOISY = 6.0  # a task counts for less in the trees past this many times the typical noise
 
@@ -38,7 +37,7 @@ class Outcomes(NamedTuple):
     def derivatives(self, scores: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         """The summed loss in units of the noise, and its slope and curvature in each score."""
         if self.family.couples_classes:
-            logs, own = scores - logsumexp(scores, axis=0), (self.y.astype(np.intp), np.arange(len(self.y)))
+            logs, own = scores - log_totals(scores), (self.y.astype(np.intp), np.arange(len(self.y)))
             slopes = np.exp(logs)
             curvatures = self.weights * slopes * (1 - slopes)
             slopes[own] -= 1
