@@ -68,5 +68,5 @@ def bent(draft: Draft, remote: RemoteShards, options: Options) -> tuple[Draft, R
     for slots, tables in zip(remote.slots, dask.compute(*both[len(pairs) :])):
         for name, table in tables.items():
             store.table(name)[slots] = table
-    draft = draft._replace(plan=plan, data=store, terms=draft.terms | {"trees": bends.trees})
+    draft = draft._replace(plan=plan, data=store, terms=draft.terms | {"trees": bends.trees}, priors=bends.priors)
     return draft, RemoteShards(list(both[: len(pairs)]), remote.slots)

@@ -1,4 +1,4 @@
-"""Calibration: passes of a map over shards and a reduce, from a cold start."""
+"""Calibration: passes of a map over shards and a reduce."""
 
 from collections.abc import Callable
 
@@ -15,6 +15,8 @@ from .shards import LocalShards, PassTotals, Shard, Shards
 from .terms.term import Refit
 
 Tick = Callable[[float], object]  # is told each share of the work as it is done
+
+Warm = tuple[list[Prior], int] | None
 
 PASSES, MOST_PASSES = 15, 60
 SAMPLE = 4096  # past this many tasks, the prior is learned from a sample
@@ -41,19 +43,30 @@ def _start(shards: Shards, h: int, prior: Prior) -> Prior:
     return prior._replace(basis=np.full((1, len(states)), 1 / len(states)) @ states[:, THETA:])
 
 
+def _fits(earlier: Prior, first: Prior) -> bool:
+    """Whether the same features vary and are mixed, so that coefficients mean about the same in both."""
+    old, new = earlier.scaling, first.scaling
+    return np.array_equal(old.scale > 0, new.scale > 0) and np.array_equal(old.mixing != 0, new.mixing != 0)
+
+
 class Passes:
-    def __init__(self, shards: Shards, family: Family, priors: list[Prior], refits: list[Refit], most: int) -> None:
-        self.most, self.done = most, 0
-        self.shards, self.family, self.refits = shards, family, refits
-        self.priors = [_start(shards, h, prior) for h, prior in enumerate(priors)]
+    def __init__(
+        self, shards: Shards, family: Family, priors: list[Prior], refits: list[Refit], most: int, warm: Warm = None
+    ) -> None:
+        """To go on from: `warm` has priors from much the same rows, and the passes behind them."""
+        self.most, self.done, self.shards, self.family, self.refits = most, 0, shards, family, refits
         self.tasks = sum(map(len, shards.slots))
-        self.are_few, self.may_shrink = (
-            self.tasks <= evidence.FEW_TASKS,
-            evidence.may_shrink(len(priors[0].psi), self.tasks),
-        )
+        self.are_few = self.tasks <= evidence.FEW_TASKS
+        self.may_shrink = evidence.may_shrink(len(priors[0].psi), self.tasks)
         # Then no state has to converge beside the prior.
         self.is_exact = family.traits.is_quadratic and not any(refit.learns for refit in refits)
         self.shrinks = [self.may_shrink or not self.is_exact] * len(priors)  # whether m has a ridge from the evidence
+        if warm and _fits(warm[0][0], priors[0]):
+            self.priors, self.done = [as_certain(old)._replace(scaling=priors[0].scaling) for old in warm[0]], warm[1]
+            self.shrinks = [bool(prior.ridge[0, 0] != family.traits.intercept_ridge) for prior in self.priors]
+            list(shards.map(Shard.restart, self.priors))
+            return
+        self.priors = [_start(shards, h, prior) for h, prior in enumerate(priors)]
         if family.couples_classes:
             list(shards.map(Shard.couple, priors[0].scaling))
 
@@ -65,18 +78,18 @@ class Passes:
 
     def converge(self, tick: Tick) -> None:
         """Squared error may need fewer passes. A softmax and other terms get further ones if they need them."""
-        losses = []
+        losses: list[float] = []
         while self.done < MOST_PASSES:
             earlier, may_stop = self.priors[0], self.done >= (_MEAN_PASS if self.may_shrink else _BASIS_PASS)
             self.run()
-            tick((self.done <= PASSES) / PASSES)
-            if self.is_exact and may_stop and unchecked(has_settled)(earlier, self.priors[0], self.tasks):
-                tick(1 - self.done / PASSES)
-                break
             losses.append(sum(self.shards.map(Shard.class_loss)) if self.family.couples_classes else 0.0)
-            is_steady = self.done >= PASSES and max(losses[-4:]) - min(losses[-4:]) <= _SETTLED * losses[-1]
-            if is_steady and all(refit.is_settled for refit in self.refits):
+            tick((len(losses) <= PASSES) / PASSES)
+            if self.is_exact and may_stop and unchecked(has_settled)(earlier, self.priors[0], self.tasks):
                 break
+            is_steady = len(losses) >= 4 and max(losses[-4:]) - min(losses[-4:]) <= _SETTLED * losses[-1]
+            if self.done >= PASSES and is_steady and all(refit.is_settled for refit in self.refits):
+                break
+        tick(max(1 - len(losses) / PASSES, 0.0))
 
     def _improve(self, h: int, done: int, most: int) -> None:
         shards, family, prior, taken = self.shards, self.family, self.priors[h], 0.0
@@ -104,10 +117,16 @@ def _tidied(shards: Shards, h: int, prior: Prior) -> Prior:
 
 
 def learn_priors(
-    shards: Shards, family: Family, priors: list[Prior], refits: list[Refit], most: int, tick: Tick
+    shards: Shards,
+    family: Family,
+    priors: list[Prior],
+    refits: list[Refit],
+    most: int,
+    tick: Tick,
+    earlier: list[Prior] | None,
 ) -> list[Prior]:
-    """One a linear model, with up to `most` components."""
-    passes = Passes(shards, family, priors, refits, most)
+    """One a linear model, with up to `most` components. Any `earlier` ones are where they start."""
+    passes = Passes(shards, family, priors, refits, most, (earlier, PASSES) if earlier else None)
     passes.converge(tick)
     return [_tidied(shards, h, prior) if len(prior.basis) > 1 else prior for h, prior in enumerate(passes.priors)]
 

@@ -37,6 +37,7 @@ class Draft(NamedTuple):
     terms: dict[str, Term]
     seen: float = 0.0  # the weight of all rows so far, undecayed
     has_all_rows: bool = True  # false where stand-ins hold some
+    priors: list[Prior] | None = None  # that the trees were grown beside
 
 
 def check_plan(plan: DataPlan, max_components: int) -> None:
@@ -124,6 +125,7 @@ def calibrated(draft: Draft, options: Options, remote: Shards | None = None) -> 
                 refits,
                 options.max_components,
                 lambda share: tick(share * (1 - last_share)),
+                draft.priors,
             )
             for refit in refits:
                 refit.finish(list(map(as_certain, priors)))

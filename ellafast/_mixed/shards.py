@@ -247,6 +247,11 @@ class Shard:
             streak = streak + 1 if loss < earlier else 0
         return fits
 
+    def restart(self, priors: list[Prior]) -> None:
+        """Find the states afresh under these priors."""
+        self.states, self.scores = {}, NOTHING
+        self.settle(priors)
+
     def start_from(self, priors: list[Prior], thetas: list[np.ndarray]) -> None:
         for h, prior in enumerate(priors):
             self.start(h, prior)[:, THETA:] = thetas[h]  # nobody else has seen these states yet

@@ -3,7 +3,7 @@
 from ..._jit.interrupt import check_interrupt
 from ..._jit.kernel import IntegersIn, Matrix, MatrixIn, Vector, VectorIn, kernel
 from ..._jit.workspace import cut_matrix, flat, take, take_matrix
-from ..._linalg.dense import add_scaled, dot, fill, multiply_vector
+from ..._linalg.dense import add_scaled, combine_rows, dot, fill, multiply_vector
 from .layout import Scaling
 from .rows import Linearised, standardise
 
@@ -59,19 +59,44 @@ def weigh_curves(loss: Linearised, candidates: MatrixIn, scaling: Scaling, total
 
 
 @kernel
-def follow_offsets(loss: Linearised, scaling: Scaling, change: VectorIn, scores: Vector, work: Vector) -> None:
-    """The rows' offsets have changed. Move each task's θ as its posterior would, and add both changes to `scores`."""
+def find_gains(loss: Linearised, scaling: Scaling, gains: Matrix, work: Vector) -> None:
+    """How a task's θ follows each row's offset. For small tasks this is less to read than their covariances."""
     d = len(scaling.centre)
     z, work = take(work, d)
+    for t in range(len(loss.thetas)):
+        for r in range(loss.starts[t], loss.starts[t + 1]):
+            standardise(loss.rows, r, scaling, z)
+            for a in range(d):
+                z[a] *= -loss.curvatures[r]
+            multiply_vector(cut_matrix(loss.covariances[t], d, d)[0], z, gains[r])
+
+
+@kernel
+def follow_offsets(
+    loss: Linearised, gains: MatrixIn, scaling: Scaling, change: VectorIn, scores: Vector, work: Vector
+) -> None:
+    """The rows' offsets have changed. Move each task's θ as its posterior would, and add both changes to `scores`.
+
+    `gains` may be empty.
+    """
+    d, p, centre, scale = len(scaling.centre), len(scaling.centre) - 1, scaling.centre, scaling.scale
     pull, work = take(work, d)
     move, work = take(work, d)
     for t in range(len(loss.thetas)):
-        fill(pull, 0.0)
-        for r in range(loss.starts[t], loss.starts[t + 1]):
-            standardise(loss.rows, r, scaling, z)
-            add_scaled(-loss.curvatures[r] * change[r], z, pull)
-        multiply_vector(cut_matrix(loss.covariances[t], d, d)[0], pull, move)
+        first, last = loss.starts[t], loss.starts[t + 1]
+        if len(gains):
+            combine_rows(change[first:last], gains[first:last], move)
+        else:
+            fill(pull, 0.0)
+            for r in range(first, last):
+                add_scaled(-loss.curvatures[r] * change[r], loss.rows[r, :p], pull)
+                pull[p] -= loss.curvatures[r] * change[r]
+            for a in range(p):
+                pull[a] = (pull[a] - pull[p] * centre[a]) * scale[a]
+            multiply_vector(cut_matrix(loss.covariances[t], d, d)[0], pull, move)
         add_scaled(1.0, move, loss.thetas[t])
-        for r in range(loss.starts[t], loss.starts[t + 1]):
-            standardise(loss.rows, r, scaling, z)
-            scores[r] += change[r] + dot(z, move)
+        for a in range(p):
+            move[a] *= scale[a]
+        shift = move[p] - dot(move[:p], centre)
+        for r in range(first, last):
+            scores[r] += change[r] + shift + dot(move[:p], loss.rows[r])

@@ -11,13 +11,16 @@ from ..._linalg.dense import (
     combine_rows,
     copy,
     dot,
+    fill,
+    largest,
     multiply,
     multiply_vector,
+    pack,
     triangle,
     unpack,
 )
 from ..._linalg.factor import invert
-from .layout import NOISE, TAU, Prior, open_summary
+from .layout import NOISE, TAU, Prior, Summary, open_summary
 from .likelihood import Expansion
 
 LEAST_PSI = 1e-8  # D would cancel to nothing under this, so it stands in for a ψ of zero there
@@ -55,7 +58,55 @@ def _turn(M: WindowIn, symmetric: Matrix, work: Vector) -> None:
 
 
 @kernel
-def integrate_private(expansion: Expansion, prior: Prior, own: Vector, work: Vector) -> None:
+def _integrate_few_rows(B: Matrix, scaled: Vector, root: VectorIn, most: int, summary: Summary, work: Vector) -> bool:
+    """For SHS = FᵀF of rank `most` or less, I - B⁻¹ is Fᵀ(I + FFᵀ)⁻¹F, which takes no inverse of order d.
+
+    `B` is still SHS here. F comes from a Cholesky factorisation with pivoting. False if it leaves too much.
+    """
+    d, rank = len(B), 0
+    F, work = take_matrix(work, most, d)
+    vectors, work = take_matrix(work, 3, d)
+    left, unexplained, along = vectors[0], vectors[1], vectors[2]
+    copy(scaled, unexplained)
+    for a in range(d):
+        left[a] = B[a, a]
+    least = 1e-13 * largest(left)
+    for _ in range(most):
+        pivot = 0
+        for a in range(d):
+            pivot = a if left[a] > left[pivot] else pivot
+        if not left[pivot] > least:
+            break
+        row, scale = F[rank], 1.0 / math.sqrt(left[pivot])
+        copy(B[pivot], row)
+        for r in range(rank):
+            add_scaled(-F[r, pivot], F[r], row)
+        along[rank] = scale * unexplained[pivot]
+        for a in range(d):
+            row[a] *= scale
+            left[a], unexplained[a] = left[a] - row[a] * row[a], unexplained[a] - along[rank] * row[a]
+        rank += 1
+    if not (largest(left) <= min(10.0 * least, 1e-9) and largest(unexplained) <= 1e-10 * largest(scaled)):
+        return False
+    inner, work = take_matrix(work, rank, rank)
+    solved, work = take_matrix(work, rank, d)
+    for r in range(rank):
+        multiply_vector(F[:rank], F[r], inner[r])
+        inner[r, r] += 1.0
+    invert(inner, work)
+    for r in range(rank):
+        for a in range(d):
+            F[r, a] /= root[a]
+    multiply(inner, F[:rank], solved)
+    combine_rows(along[:rank], solved, summary.g)
+    fill(flat(B), 0.0)
+    add_product(B, 1.0, F[:rank].T, solved, True)
+    pack(B, 1.0, summary.D)
+    return True
+
+
+@kernel
+def integrate_private(expansion: Expansion, rows: int, prior: Prior, own: Vector, work: Vector) -> None:
     """Set a summary's g and D from its noise and τ: the likelihood of m + Ls, with ε integrated out.
 
     With S² = τψ and B = I + SHS, D = S⁻¹(I - B⁻¹)S⁻¹. The usual H - HKH cancels when the noise is tiny.
@@ -78,6 +129,9 @@ def integrate_private(expansion: Expansion, prior: Prior, own: Vector, work: Vec
         scaled[a] *= factor
         for b in range(d):
             B[a, b] *= factor * root[b]
+    if 3 * rows + 20 <= d and _integrate_few_rows(B, scaled, root, rows, summary, work):
+        return
+    for a in range(d):
         B[a, a] += 1.0
     invert(B, work)
     multiply_vector(B, scaled, g)

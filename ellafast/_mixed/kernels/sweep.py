@@ -9,7 +9,7 @@ from ..._jit.interrupt import CHECK_EVERY, check_interrupt
 from ..._jit.kernel import Integers, Vector, kernel
 from ..._jit.workspace import take
 from ..._linalg.dense import add_scaled, copy, dot, largest, multiply_packed, triangle
-from ..._store.records import WEIGHT
+from ..._store.records import ROWS, WEIGHT
 from .layout import (
     DOF,
     FREEDOM,
@@ -80,7 +80,7 @@ def sweeping(likelihood: Likelihood) -> Callable[..., int]:
                 noise = own[NOISE] = _noise_of(state, prior)
                 own[TAU] = (noise / prior.typical_noise) ** prior.coupling
                 loss = expand(data, t, prior, state, expansion, work)
-                integrate_private(expansion, prior, own, work)
+                integrate_private(expansion, int(data.records[t, ROWS]), prior, own, work)
                 lap(clock, FIT)
                 find_mean(own, prior, post, work)
                 lap(clock, CODE)

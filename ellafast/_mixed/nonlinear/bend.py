@@ -69,4 +69,4 @@ def bent(draft: Draft, options: Options) -> Draft:
     store.table("ranges").reshape(len(store), 2, -1)[:, :, own] = old.table("ranges").reshape(len(old), 2, -1)[
         :, :, own
     ]
-    return draft._replace(plan=plan, data=store, terms=draft.terms | {"trees": bends.trees})
+    return draft._replace(plan=plan, data=store, terms=draft.terms | {"trees": bends.trees}, priors=bends.priors)

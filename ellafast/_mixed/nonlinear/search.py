@@ -25,7 +25,7 @@ from .rows import TaskRows
 from .trial import Outcomes, Trial
 
 _LEAST_ROWS, _LEAST_TASKS = 150, 10  # for anything to be held out
-_HELD = 0.2
+_HELD, _HELD_TASKS = 0.2, 40
 _PASSES = 9
 _EVIDENCE = 12.0  # that a column needs for a curve, as a chi-squared over its expectation
 _FREE_EFFORT = 3e8  # multiply-adds of a pass that curves may always take
@@ -39,6 +39,8 @@ _ROWS_FOR_ID = 15  # a task, for the id to be tried
 class Bends(NamedTuple):
     curves: Curves
     trees: Trees
+    # Trees fit their own rows too well for a cold calibration to find again what the tasks had explained beside them.
+    priors: list[Prior] | None = None
 
 
 class Search:
@@ -56,14 +58,15 @@ class Search:
         # A task keeps the row of its highest lot, so that none is left with no rows.
         self.is_held = (lots < _HELD) & (lots < np.repeat(np.maximum.reduceat(lots, rows.starts[:-1]), rows.counts))
         self.learned, self.held = rows.take_rows(~self.is_held), rows.take_rows(self.is_held)
+        self._binned: dict[bool, Any] = {}
         self.codes = np.repeat(np.arange(1.0, len(rows.counts) + 1), rows.counts)
 
-    def _trial(self, curves: Curves, holds_out: bool) -> Trial:
+    def _trial(self, curves: Curves, holds_out: bool, like: Trial | None = None) -> Trial:
         plan = DataPlan(self.plan.schema, self.plan.classes, self.plan.family, True, curves)
         store = (self.learned if holds_out else self.rows).stored(plan)
         draft = Draft(plan, self.seed, store, {name: term.copy(plan.schema) for name, term in self.terms.items()})
         held = self.held.beside(plan, plan.shard(store, np.arange(len(store), dtype=np.int64))) if holds_out else None
-        return Trial(draft, held, screen(plan, store)[0], self.most, _PASSES)
+        return Trial(draft, held, screen(plan, store)[0], self.most, _PASSES, like and like.passes.priors)
 
     def _supported_curves(self, linear: Trial) -> Curves:
         """Those of the columns with evidence of a bend, shared or each task's own, as far as their cost allows."""
@@ -105,22 +108,21 @@ class Search:
                 chosen = more
         return curves.select(chosen)
 
-    def _data(self, marks: Any, with_id: bool, reference: Any = None) -> Any:
-        inputs = self.inputs.of(self.rows.rows[marks], self.codes[marks] if with_id else 0.0)
-        categories = [*self.inputs.categories, self.inputs.task_at]
-        settings = {
-            "verbose": -1,
-            "feature_pre_filter": False,
-            "seed": self.settings["seed"],
-            "num_threads": self.settings["num_threads"],
-        }
-        return lightgbm().Dataset(
-            inputs, np.zeros(len(inputs)), reference, categorical_feature=categories, params=settings
-        )
+    def _data(self, with_id: bool) -> Any:
+        """All rows, binned once for every forest."""
+        if with_id not in self._binned:
+            inputs = self.inputs.of(self.rows.rows, self.codes if with_id else 0.0)
+            categories = [*self.inputs.categories, self.inputs.task_at]
+            settings = {"verbose": -1, "feature_pre_filter": False} | self.settings
+            data = lightgbm().Dataset(inputs, np.zeros(len(inputs)), categorical_feature=categories, params=settings)
+            self._binned[with_id] = data.construct()
+        return self._binned[with_id]
 
     def _booster(self, objective: Any, is_held: np.ndarray | None, with_id: bool) -> Booster:
-        data = self._data(slice(None) if is_held is None else ~is_held, with_id)
-        held = None if is_held is None else self._data(is_held, with_id, data)
+        data, held = self._data(with_id), None
+        if is_held is not None:
+            data, held = (data.subset(np.flatnonzero(marks)).construct() for marks in (~is_held, is_held))
+            held.reference = data
         return Booster(objective, data, held, self.heads, self.settings | self.sampling | objective.settings)
 
     def _race(self, trials: list[Trial], least: float) -> tuple[Booster, Trial, bool]:
@@ -167,16 +169,18 @@ class Search:
                 stretch[:, marks],
             )
 
-        is_held = np.repeat(np.random.default_rng(self.seed).permutation(count) < 0.25 * count, self.rows.counts)
-        parts = [part(~is_held), part(is_held)]
-        booster, least = (
-            self._booster(WithoutTasks(parts), is_held, False),
-            _least_gain(parts[1][0], parts[1][1] * parts[1][2]),
-        )
-        booster.grow_while_it_helps(0.5 * least)
-        if not booster.losses[0] - booster.losses[booster.best] > _CHANCE * least:
+        def best_rounds(is_held: np.ndarray) -> int:
+            outcomes, scores, stretches = held = part(is_held)
+            booster = self._booster(WithoutTasks([part(~is_held), held]), is_held, False)
+            booster.grow_while_it_helps(0.5 * (least := _least_gain(outcomes, scores * stretches)))
+            return booster.best if booster.losses[0] - booster.losses[booster.best] > _CHANCE * least else 0
+
+        # One odd task among a few held-out ones would stop the trees at once, so then each quarter has a vote.
+        quarters = np.repeat(np.random.default_rng(self.seed).permutation(count) * 4 // count, self.rows.counts)
+        votes = sorted(best_rounds(quarters == quarter) for quarter in range(4 if count < 4 * _HELD_TASKS else 1))
+        if not (rounds := votes[len(votes) // 2]):
             return Forest.empty(self.heads)
-        return self._booster(WithoutTasks([part(slice(None))]), None, False).forest(booster.best, unit)
+        return self._booster(WithoutTasks([part(slice(None))]), None, False).forest(rounds, unit)
 
     def run(self) -> Bends:
         trials = [linear := self._trial(NO_CURVES, True)]
@@ -194,12 +198,12 @@ class Search:
         self.tick(0.35)
         forest = Forest.empty(self.heads)
         if rounds:
-            trial = self._trial(curves, False)
+            trial = self._trial(curves, False, trial)
             forest = self._booster(WithTasks(trial), None, with_id).forest(rounds, trial.scaling.unit)
         self.tick(0.3)
         trees = Trees(self.inputs, forest, self._newcomers(trial, forest), widening)
         self.tick(0.15)
-        return Bends(curves, trees)
+        return Bends(curves, trees, trial.passes.priors if rounds else None)
 
 
 def _unseen(plan: DataPlan, rows: np.ndarray, prior: Prior) -> tuple[np.ndarray, np.ndarray]:

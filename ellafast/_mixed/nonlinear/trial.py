@@ -10,11 +10,12 @@ from ..._runtime.memory import scratch
 from ..._store.records import WEIGHT
 from ..calibrate import Passes
 from ..families import Family
-from ..kernels.curves import follow_offsets
+from ..kernels.curves import find_gains, follow_offsets
 from ..kernels.layout import BLUR, THETA, Prior, Scaling
 from ..kernels.rows import Linearised, add_scores
 from ..prior import as_certain
 from ..rebuild import Draft
+from ..scaling import NOTHING
 from ..shards import LocalShards, Offsets, Shard, flattenings, log_totals
 
 _NOISY = 6.0  # a task counts for less in the trees past this many times the typical noise
@@ -51,8 +52,10 @@ class Outcomes(NamedTuple):
 class Trial:
     """`trees` and `scores` are standardised, as (linear models, rows); those of the held-out rows follow the others."""
 
-    def __init__(self, draft: Draft, held: Shard | None, first: list[Prior], most: int, passes: int) -> None:
-        """`held` has the draft's tasks, in order."""
+    def __init__(
+        self, draft: Draft, held: Shard | None, first: list[Prior], most: int, passes: int, earlier: list[Prior] | None
+    ) -> None:
+        """`held` has the draft's tasks, in order. From `earlier` priors, one pass is enough."""
         self.draft, self.held, self.scaling = draft, held, first[0].scaling
         plan, store = draft.plan, draft.data
         self.shard = plan.shard(store, np.arange(len(store), dtype=np.int64))
@@ -62,8 +65,10 @@ class Trial:
         self.trees, self.work = np.zeros((len(first), sum(map(len, parts)))), scratch(task_work_size(plan.d, 0))
         refits = [term.refit(shards, plan.at[name], store, first, True) for name, term in draft.terms.items()]
         self.attach(self.shard)
-        self.passes = Passes(shards, plan.family, first, refits, most)
-        self.passes.run(passes)
+        self.passes = Passes(
+            shards, plan.family, first, refits, most, (earlier, passes - 1) if earlier and not refits else None
+        )
+        self.passes.run(passes - self.passes.done)
         self._linearise()
 
     def attach(self, shard: Shard) -> None:
@@ -71,7 +76,7 @@ class Trial:
             term.attach(LocalShards([shard], 1), self.draft.plan.at[name], self.draft.data, self.scaling)
 
     def fork(self) -> "Trial":
-        """One to go on with, which leaves this one as it is. The rows are shared."""
+        """One to go on with, which leaves this one as it is. What nobody writes to is shared."""
         shared = [
             self.draft.plan,
             self.work,
@@ -80,6 +85,9 @@ class Trial:
             self.shard.data.rows,
             self.shard.data.starts,
         ]
+        shared += [
+            part for loss in self.losses for part in (loss.covariances, loss.slopes, loss.curvatures)
+        ] + self.gains
         shared += [] if self.held is None else [self.held.data]
         return copy.deepcopy(self, {id(part): part for part in [*shared, self.draft.data.arena]})
 
@@ -91,11 +99,15 @@ class Trial:
         """Fix each task's covariance, noise and blur, until the next time."""
         shard, priors = self.shard, [as_certain(prior) for prior in self.passes.priors]
         self.losses: list[Linearised] = []
+        self.gains, d = [NOTHING] * len(priors), self.draft.plan.d
         self.scores, self.trust, self.stretches = self.trees[:, : self.own].copy(), [], []
         if self.held is not None:
             self.attach(self.held)
         for h, prior in enumerate(priors):
             self.losses.append(shard.linearise(h, prior)[0])
+            if 2 * self.own < d * len(shard.slots):
+                self.gains[h] = np.empty((self.own, d))
+                find_gains(self.losses[h], self.scaling, self.gains[h], self.work)
             self.scores[h] += self.other_terms(shard, h)
             add_scores(
                 shard.data.rows, shard.data.starts, self.scaling, self.losses[h].thetas, self.scores[h], self.work
@@ -124,7 +136,9 @@ class Trial:
     def set_trees(self, own: np.ndarray) -> None:
         """The forest now gives the learned rows these scores. Their tasks follow."""
         for h, loss in enumerate(self.losses):
-            follow_offsets(loss, self.scaling, own[h] - self.trees[h, : self.own], self.scores[h], self.work)
+            follow_offsets(
+                loss, self.gains[h], self.scaling, own[h] - self.trees[h, : self.own], self.scores[h], self.work
+            )
         self.trees[:, : self.own] = own
 
     def held_scores(self) -> np.ndarray:
