@@ -13,7 +13,7 @@ from ._ella.model import EllaModel
 from ._ella.report import EllaReport
 from ._ella.settings import Settings
 from ._facade.inspection import Inspectable
-from ._facade.model import locked
+from ._facade.model import locked, writing
 from ._facade.persistent import Persistent
 from ._facade.predictor import Predictor
 from ._input.checks import as_array, check_number, count_threads, draw_seed
@@ -68,6 +68,7 @@ class ELLA(Predictor, Persistent, Inspectable):
     """
 
     _kind, _view = "ELLA", EllaReport
+    _works_aside = True
     _keep_the_fit = frozenset({"n_jobs", "random_state"})
     k, mu, lam, ridge, learner, fit_intercept, solver, init, refresh, keep_rows, recode = (
         _setting(field.name) for field in dataclasses.fields(Settings)
@@ -99,12 +100,11 @@ class ELLA(Predictor, Persistent, Inspectable):
     def _new_state(self, schema: Schema, classes: np.ndarray | None) -> EllaModel:
         return EllaModel(self._settings, schema, classes, draw_seed(self.random_state) if self.init == "random" else 0)
 
-    @locked
+    @writing
     def fit(self, X: Any, y: Any, task: Any, *, sample_weight: Any = None, classes: Any = None) -> Self:
         """`partial_fit` from an empty model."""
-        self._current()
-        self._learn(None, X, y, task, sample_weight, classes, 1.0)
-        _warn_if_crushed(self._state)
+        self._exclusively(self._current)
+        self._adopt(self._learn(None, X, y, task, sample_weight, classes, 1.0))
         return self
 
     def partial_fit(
@@ -118,21 +118,28 @@ class ELLA(Predictor, Persistent, Inspectable):
         """
         if sample_weight is None and classes is None and decay == 1.0:
             # On one line, as in `locked`.
-            with self._lock: done = (state := self._state) and state.learn_as_is(X, y, task, self._clock)  # noqa: E701 # fmt: skip
+            with self._write_lock, self._lock: done = (own := self._state) and own.learn_as_is(X, y, task, self._clock)  # noqa: E701 # fmt: skip
             if done:
                 return self
         return self._partial_fit(X, y, task, sample_weight, classes, decay)
 
-    @locked
+    @writing
     def _partial_fit(self, X: Any, y: Any, task: Any, sample_weight: Any, classes: Any, decay: float) -> Self:
         if decay != 1.0:
             decay = check_number("decay", decay, most=1.0)
-        self._learn(self._current(), X, y, task, sample_weight, classes, decay)
-        if (state := self._state).store.shared.item(UPDATES) >= state.look_at:
-            _warn_if_crushed(state)
+        state = self._learn(self._exclusively(self._current), X, y, task, sample_weight, classes, decay)
+        self._exclusively(self._take, state)
         return self
 
-    def _learn(self, state: Any, X: Any, y: Any, task: Any, sample_weight: Any, classes: Any, decay: float) -> None:
+    def _take(self, state: EllaModel) -> None:
+        self._state = state
+        if state.store.shared.item(UPDATES) >= state.look_at:
+            _warn_if_crushed(state)
+
+    def _learn(
+        self, state: Any, X: Any, y: Any, task: Any, sample_weight: Any, classes: Any, decay: float
+    ) -> EllaModel:
+        """Returns the state that results. Readers wait only if that is the model's own, changed in place."""
         if state is None:
             state = self._new_state(*self._describe_data(X, y, sample_weight, classes))
             warn_if_id_names_a_column(task, state.schema)
@@ -141,13 +148,19 @@ class ELLA(Predictor, Persistent, Inspectable):
         if given is not X and (schema := state.schema.named_like(given)) is not state.schema:
             state = state.with_schema(schema)
         if is_one_id(task) and state.summarizer.built_in and (sample_weight is None or weights.all()):
-            task, key = one_id(task)
-            state.store.atomically(state.learn_one, X, y, weights, task, key, decay, self._clock)
+            change: Any = state.learn_one, X, y, weights, *one_id(task), decay, self._clock
         else:
             rows = gather_rows(X, y, weights, task, state.schema.names)
-            state.store.atomically(state.learn_rows, rows, decay, count_threads(self.n_jobs), self._clock)
-        self._state = state
+            if state is self._state and state.store.is_small_beside(len(rows.groups.ids), len(y)):
+                state = state.with_schema(state.schema)
+            change = state.learn_rows, rows, decay, count_threads(self.n_jobs), self._clock
+        if state is self._state:
+            self._exclusively(state.store.atomically, *change)
+        else:
+            state.store.atomically(*change)
+        return state
 
+    @writing
     @locked
     def partial_fit_summary(self, theta: Any, D: Any, task: Any, *, classes: Any = None) -> Self:
         """Learn one task from its summary. θ ends in the intercept, and `D=None` is the identity.
@@ -167,22 +180,21 @@ class ELLA(Predictor, Persistent, Inspectable):
             check_same_classes(state.classes, classes)
         record = state.summarizer.record_of(theta, D, given)
         state.store.atomically(state.learn_records, record[None], [given], [key])
-        self._state = state
-        if state.store.shared.item(UPDATES) >= state.look_at:
-            _warn_if_crushed(state)
+        self._take(state)
         return self
 
+    @writing
     @locked
     def _adopt(self, state: Any) -> None:
         super()._adopt(state)
         _warn_if_crushed(state)
 
-    @locked
+    @writing
     def refine(self) -> Self:
         """Refit the basis and every code from the summaries, to convergence. Its cost grows with the tasks."""
-        state = self._learned()
-        state.store.atomically(state.refine)
-        _warn_if_crushed(state)
+        state = self._exclusively(self._learned)
+        (state := state.with_schema(state.schema)).refine()
+        self._adopt(state)
         return self
 
     @locked

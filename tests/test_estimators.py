@@ -1,3 +1,4 @@
+import copy
 import warnings
 
 import numpy as np
@@ -324,3 +325,30 @@ def test_weights_that_sum_to_one_get_a_warning():
     X, y, task = stacked(make_stream())
     with pytest.warns(UserWarning, match="sums to 1"):
         ELLARegressor().fit(X, y, task, sample_weight=np.full(len(y), 1 / len(y)))
+
+
+@pytest.mark.parametrize("target", FAMILIES)
+def test_a_task_of_few_rows_gets_what_the_general_inverse_gives(target):
+    rng, task = np.random.default_rng(0), np.arange(1200) % 20
+    X = rng.normal(size=(1203, 35))
+    y = {"linear": rng.normal(X[:, 0]), "logistic": rng.normal(X[:, 0]) > 0, "poisson": rng.poisson(np.exp(X[:, 0]))}
+    y, many = y[target], np.repeat([1200, 1201, 1202], 4)
+    few = clone(FAMILIES[target][1]).set_params(auto_refine=False, shared_columns=[1]).fit(X[:1200], y[:1200], task)
+    split = copy.deepcopy(few).partial_fit(X[many], y[many], "new", sample_weight=np.full(12, 0.25))
+    same(few.partial_fit(X[1200:], y[1200:], "new").coef_, split.coef_, 1e-7)
+
+
+@pytest.mark.parametrize("features", [0, 1, 6])
+@pytest.mark.parametrize("tasks", [1, 7, 70])
+def test_tasks_abreast_get_what_each_gets_alone(tasks, features, monkeypatch):
+    rng, task = np.random.default_rng(0), np.repeat(np.arange(tasks), np.arange(tasks) % 9 + 3)
+    X = np.c_[task, rng.normal(size=(len(task), features))]
+    y = rng.normal((X[:, 1:] * rng.normal(size=(tasks, features))[task]).sum(1), 1 + task % 3) * (task != 5)
+
+    def learned():
+        model = ELLARegressor(0, auto_refine=False).fit(X, y).partial_fit(X, y[::-1], decay=0.5)
+        return np.c_[model.predict(X), model.predict_interval(X)]
+
+    together = learned()
+    monkeypatch.setattr("ellafast._mixed.kernels.abreast.WIDEST", 0)
+    same(together, learned(), 1e-8)

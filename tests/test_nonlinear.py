@@ -406,3 +406,13 @@ def test_a_few_straight_tasks_without_noise_do_not_hide_the_others_curves():
     X, bends = rng.uniform(-2, 2, (3000, 2)), rng.normal(size=30) * (np.arange(30) >= 5)
     y = rng.normal(task + X[:, 0] + bends[task] * np.abs(X[:, 0]), np.where(task < 5, 1e-4, 0.05))
     assert curved_columns(ELLARegressor(nonlinear=True).fit(X, y, task)) == {0}
+
+
+def test_a_calibration_from_the_searchs_priors_ends_near_a_cold_one(monkeypatch):
+    rng, task = np.random.default_rng(0), np.arange(3000) % 30
+    X = rng.normal(size=(3000, 3))
+    y = rng.normal(np.sign(X[:, 0] * X[:, 1]) + rng.normal(size=30)[task] * X[:, 2], 0.3)
+    warm = ELLARegressor(nonlinear=True).fit(X, y, task)
+    monkeypatch.setattr("ellafast._mixed.calibrate._fits", lambda *_: False)
+    cold = ELLARegressor(nonlinear=True).fit(X, y, task)
+    assert 0 < np.abs(warm.coef_ - cold.coef_).max() < 0.05

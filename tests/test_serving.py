@@ -11,10 +11,11 @@ import pytest
 
 import ellafast
 from ellafast import ELLAClassifier, ELLARegressor
+from ellafast._ella.model import EllaModel
 from ellafast._facade import persistent
 from ellafast._mixed import learn, long_tasks, single
 from ellafast._mixed.schedule import Schedule
-from tests.drift import World, coverage, flagged
+from tests.drift import World, coverage, flagged, outcomes
 from tests.models import same
 from tests.streams import fingerprint
 from tests.test_interrupts import interrupt_at
@@ -313,7 +314,7 @@ def test_an_interrupted_forget_is_whole_or_undone(large):
 
 @pytest.mark.parametrize("name", ["fit", "refine", "calibrating step", "long step", "forget", "save"])
 def test_a_reader_is_answered_while_another_thread_works(name, tmp_path, monkeypatch):
-    world, inside, answered = World(), threading.Event(), threading.Event()
+    world = World()
     model = ELLARegressor(auto_refine=name != "long step").fit(*world.rows(10))
     rows = world.rows(400 if name == "long step" else 30)
     owner, slow, call = {
@@ -324,16 +325,22 @@ def test_a_reader_is_answered_while_another_thread_works(name, tmp_path, monkeyp
         "forget": (learn, "calibrated", lambda: model.forget(3)),
         "save": (persistent, "write_file", lambda: model.save(tmp_path / "model")),
     }[name]
-    work = getattr(owner, slow)
+
+    def read():
+        return [model.predict_one([1.0, 2.0, 3.0], 3), *model.predict(*rows[::2]), *model.coef_.ravel()]
+
+    check_read_meanwhile(owner, slow, call, read, monkeypatch)
+
+
+def check_read_meanwhile(owner, slow, call, read, monkeypatch):
+    """`call` is held up at the end of a `slow` function."""
+    work, inside, answered = getattr(owner, slow), threading.Event(), threading.Event()
 
     def held(*arguments):
         result = work(*arguments)
         inside.set()
         assert answered.wait(60), "the reader had to wait"
         return result
-
-    def read():
-        return [model.predict_one([1.0, 2.0, 3.0], 3), *model.predict(*rows[::2]), *model.coef_.ravel()]
 
     before = read()
     monkeypatch.setattr(owner, slow, held)
@@ -344,3 +351,70 @@ def test_a_reader_is_answered_while_another_thread_works(name, tmp_path, monkeyp
         answered.set()
         writer.result()
     assert during == before
+
+
+@pytest.mark.parametrize("name", ["fit", "refine", "long step", "forget", "save"])
+def test_a_reader_of_ella_is_answered_too(name, tmp_path, monkeypatch):
+    world = World()
+    model, rows = ellafast.ELLA(2).fit(*world.rows(10)), world.rows(400)
+    owner, slow, call = {
+        "fit": (EllaModel, "learn_rows", lambda: model.fit(*rows)),
+        "refine": (EllaModel, "refine", model.refine),
+        "long step": (EllaModel, "learn_rows", lambda: model.partial_fit(*rows)),
+        "forget": (EllaModel, "without", lambda: model.forget(3)),
+        "save": (persistent, "write_file", lambda: model.save(tmp_path / "model")),
+    }[name]
+    check_read_meanwhile(owner, slow, call, lambda: model.predict(*rows[::2]).tolist(), monkeypatch)
+
+
+def test_single_rows_take_turns_at_solving_and_the_basis_hardly_lags():
+    world = World(tasks=50)
+    model = ELLARegressor(auto_refine=False).fit(*world.rows(40))
+    effects, (X, y, task), solves = model._state.effects[0], world.rows(10), 0
+    for event in zip(X, y, task):
+        before = effects.basis.copy()
+        model.learn_one(*event)
+        solves += not np.array_equal(before, effects.basis)
+    assert solves == len(y) // 21
+    lagging = model.predict(X, task)
+    effects.solve()
+    assert 0 < np.abs(model.predict(X, task) - lagging).max() < 0.005
+
+
+def test_predict_one_keeps_no_stale_coefficients(monkeypatch):
+    monkeypatch.setattr(single, "_KEPT_NUMBERS", 16)  # so that tasks share places
+    world = World(tasks=9)
+    model = ELLARegressor(unknown_task="population", auto_refine=False).fit(*world.rows(12))
+    X, y, task = world.rows(2)
+
+    def refused():
+        with pytest.raises(ValueError, match="overflow"):
+            model.learn_one(1e200 * X[0], 1.0, 0)
+
+    for change in (refused, lambda: model.learn_one(X[0], 5.0, 0), lambda: model.partial_fit(X, y, task + 1), refused):
+        change()
+        same([model.predict_one(*event) for event in 2 * [*zip(X, task + 1)]], 2 * [*model.predict(X, task + 1)], 1e-12)
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "poisson", "two"])
+def test_the_single_step_equals_the_general_one_beside_trees(loss, monkeypatch):
+    pytest.importorskip("lightgbm")
+    rng, task = np.random.default_rng(0), np.arange(3600) % 30
+    X = np.c_[rng.normal(size=(3600, 2)), rng.normal(size=30)[task]]
+    y = outcomes(loss, 2 * np.sign(X[:, 0] * X[:, 1]) + X[:, 0] ** 2 + 3 * np.sign(X[:, 2]), rng)
+    model = new(loss, nonlinear=True, auto_refine=False, unknown_task="population").fit(X, y, task)
+    trees = model._state.terms["trees"]
+    trees.newcomers, trees.needs_follows = trees.forest.first(5), True
+    assert len(trees.newcomers) == 5
+
+    def stream(model):
+        for rows, own in [(1, 0), (90, "new"), (1, "new"), (3, 1)]:
+            model.partial_fit(X[-rows:], y[-rows:], own)
+        return [model.predict_one(X[0], own) for own in (0, "new", "unseen")], model._export()[1]
+
+    said, arrays = stream(copy.deepcopy(model))
+    monkeypatch.setattr(single, "serves", lambda model: False)
+    expected, others = stream(model)
+    assert said == pytest.approx(expected)
+    for name, array in arrays.items():
+        np.testing.assert_allclose(array, others[name], rtol=1e-7, atol=1e-9, err_msg=name)

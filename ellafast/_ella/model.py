@@ -181,8 +181,8 @@ class EllaModel:
         return model
 
     def refine(self) -> None:
+        """For a copy that nobody else sees yet."""
         if len(self.store):
             codes = refine_codes(self.summarizer, self.store.table("records"), self.L())
-            self.store.open_many([], [])
             self.store.replace(codes=codes)
             self._rebuild()

@@ -5,7 +5,7 @@ import functools
 import inspect
 from typing import Any, ClassVar, Self
 
-from .model import Model, locked
+from .model import Model, locked, writing
 
 
 class Parameterized(Model):
@@ -36,6 +36,7 @@ class Parameterized(Model):
             params |= {f"learner__{name}": value for name, value in learner.get_params().items()}
         return params
 
+    @writing
     @locked
     def set_params(self, **params: Any) -> Self:
         """Change settings. A bad name or value changes nothing.

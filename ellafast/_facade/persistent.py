@@ -86,8 +86,9 @@ class Persistent(Model):
         return self
 
     def _forget(self, task: Any) -> None:
-        state = self._learned()
-        self._state = state.without(state.store.index.slot_of(task))
+        state = self._exclusively(self._learned)
+        state = state.without(self._exclusively(state.store.index.slot_of, task))
+        self._exclusively(setattr, self, "_state", state)
 
     @writing
     def __getstate__(self) -> dict[str, Any]:

@@ -42,7 +42,10 @@ def find_keys(table: IntegersIn, keys: IntegersIn, slots: Integers) -> int:
         ahead = _home(keys[min(i + _AHEAD, len(keys) - 1)], len(table) - 2)
         prefetch(table, ahead)
         prefetch(table, ahead + 6)  # a probe may run on into the next line
-        slots[i] = table[_probe(table, keys[i]) + 1] - 1
+        home, found = _home(keys[i], len(table) - 2), 0
+        for at in range(home, home + 8, 2):  # nearly all keys lie this near home, and a branch would be mispredicted
+            found |= table[(at & (len(table) - 2)) + 1] * (table[at & (len(table) - 2)] == keys[i])
+        slots[i] = (found or table[_probe(table, keys[i]) + 1]) - 1
         missing += slots[i] < 0
     return missing
 

@@ -180,7 +180,7 @@ def group_codes(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         table, firsts, counts = hash_table(room), np.empty(room, np.int64), np.empty(room, np.int64)
         found, room = kernels.number_keys(table, codes, firsts, counts), min(runs, 8 * room)
     starts = np.zeros(found + 1, np.int64)
-    np.cumsum(counts[:found], out=starts[1:])
+    np.add.accumulate(counts[:found], out=starts[1:])
     if found == runs:
         return firsts[:found], starts, NO_INTEGERS
     order = np.empty(len(codes), np.int64)

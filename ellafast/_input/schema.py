@@ -183,6 +183,9 @@ class Schema:
 
         Without `categories`, every feature is a plain number.
         """
+        is_array = type(X) is np.ndarray and X.dtype is FLOAT and X.ndim == 2 and 0 < X.shape[1] < MAX_D
+        if is_array and whole and _plays_no_role(roles):
+            return _plain_schema(X.shape[1])
         if categories and (width := listed_width(X)):
             _check_features(cls._of_numbers(width, None, roles).features)
         cells = read_cells(X)
@@ -488,6 +491,17 @@ class Schema:
             and type(self.learns_missing) is bool
             and (self.learns_missing or not has_gaps)
         )
+
+
+def _plays_no_role(roles: Roles) -> bool:
+    are_none = roles.task is None and roles.exposure is None and not roles.learns_missing
+    return are_none and all(type(columns) is tuple and not columns for columns in (roles.groups, roles.shared))
+
+
+@functools.lru_cache(16)
+def _plain_schema(count: int) -> Schema:
+    """Kept, with all that it works out about itself."""
+    return Schema(count, None)
 
 
 def _has_nan(array: np.ndarray) -> bool:

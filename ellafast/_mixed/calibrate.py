@@ -39,8 +39,11 @@ def _totals(shards: Shards, h: int, mode: int, prior: Prior, with_codes: bool = 
 
 
 def _start(shards: Shards, h: int, prior: Prior) -> Prior:
-    states = np.concatenate(list(shards.map(Shard.start, h, prior)))
-    return prior._replace(basis=np.full((1, len(states)), 1 / len(states)) @ states[:, THETA:])
+    parts = list(shards.map(Shard.start, h, prior))
+    if prior.traits.is_quadratic:  # its states all start at zero
+        return prior
+    states = np.concatenate(parts)
+    return prior._replace(basis=states[:, THETA:].mean(axis=0, keepdims=True))
 
 
 def _fits(earlier: Prior, first: Prior) -> bool:
@@ -137,7 +140,7 @@ def choose_sample(weights: np.ndarray, d: int, seed: int, needs_all: bool) -> np
     A task tells of the prior by its pairs of rows, up to about as many rows as would fix its coefficients.
     """
     chosen = weights > 0
-    if chosen.sum() > SAMPLE and not needs_all:
+    if np.count_nonzero(chosen) > SAMPLE and not needs_all:
         rows = np.minimum(weights, 2 * d + 2)
         worth = rows * np.maximum(rows - 1, 0.01)
         places = (np.random.default_rng(seed).permutation(len(weights)) + 0.5) / np.where(chosen, worth, 1e-200)

@@ -1,7 +1,5 @@
 """The reduce of calibration: each part of the prior, from what one pass over the tasks found."""
 
-import math
-
 import numpy as np
 from scipy.linalg.lapack import dsyevd
 
@@ -12,7 +10,7 @@ from .families import Family
 from .kernels import reduce
 from .kernels.layout import DOF, RATE, RSS, TELLING, THETA, Prior
 from .kernels.posterior import LEAST_PSI
-from .kernels.varimax import varimax
+from .kernels.varimax import rotate_basis
 from .prior import solve_basis, solver_sizes, with_components
 from .scaling import NOTHING, mixed
 from .shards import PassTotals
@@ -108,11 +106,6 @@ def start_basis(prior: Prior, family: Family, states: np.ndarray, most: int) -> 
     return with_components(prior, L, d / variances)
 
 
-def _turn(prior: Prior, R: np.ndarray) -> Prior:
-    """The prior on the components that R's rows combine."""
-    return with_components(prior, R @ prior.basis[1:], 1 / ((R * R) @ (1 / prior.ridge[1:, 0])))
-
-
 def tidy_basis(prior: Prior, blocks: np.ndarray, codes: np.ndarray) -> Prior:
     """Drop the directions that only repeat others, and rotate the rest by varimax. The largest comes first.
 
@@ -122,8 +115,8 @@ def tidy_basis(prior: Prior, blocks: np.ndarray, codes: np.ndarray) -> Prior:
     signals, directions = _eigh(prior.basis[1:] @ curvature @ prior.basis[1:].T / len(codes))
     if signals[0] <= reduce.MIN_SIGNAL:
         kept = directions[:, signals > reduce.MIN_SIGNAL]
-        prior, codes = _turn(prior, kept.T), codes @ kept
-    varimax(codes.T.copy(), R := np.identity(codes.shape[1]))
-    L = (R @ prior.basis[1:]).tolist()
-    order = sorted(range(len(L)), key=lambda i: -math.hypot(*L[i]))
-    return _turn(prior, R[order] * np.array([-1.0 if max(L[i]) < -min(L[i]) else 1.0 for i in order])[:, None])
+        ridges = 1 / ((1 / prior.ridge[1:, 0]) @ kept**2)
+        prior, codes = with_components(prior, kept.T @ prior.basis[1:], ridges), codes @ kept
+    basis, ridge = prior.basis.copy(), prior.ridge.copy()
+    unchecked(rotate_basis)(codes.T.copy(), prior, basis, ridge, own_scratch(3 * basis.size + 32))
+    return prior._replace(basis=basis, ridge=ridge)

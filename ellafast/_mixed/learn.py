@@ -18,8 +18,6 @@ from .step import step_many, warn_of_wild, weights_of
 from .task_data import DataPlan
 from .widen import widened
 
-_LONG_CALL = 10_000  # rows; from here, a step that is large beside its model runs on a copy, and readers do not wait
-
 
 def add_rows(draft: Draft, design: Design, decay: float, threads: int) -> np.ndarray:
     """Returns the tasks' slots."""
@@ -30,7 +28,7 @@ def add_rows(draft: Draft, design: Design, decay: float, threads: int) -> np.nda
 
 def _calibrate(draft: Draft, options: Options, design: Design | None = None, decay: float = 1.0) -> MixedModel:
     python_lap(options.clock, phase.CHECKS)
-    was_wild, slots = np.flatnonzero(draft.data.table("wild")), NO_INTEGERS
+    was_wild, slots = draft.data.table("wild").nonzero()[0], NO_INTEGERS
     if design is not None:
         slots, draft = (
             add_rows(draft, design, decay, options.threads),
@@ -40,7 +38,7 @@ def _calibrate(draft: Draft, options: Options, design: Design | None = None, dec
     if draft.plan.curves is not None and draft.has_all_rows:
         draft = bent(draft, options)
     model = calibrated(draft, options)
-    if len(now_wild := np.flatnonzero(model.store.table("wild"))):
+    if len(now_wild := model.store.table("wild").nonzero()[0]):
         warn_of_wild(model, np.setdiff1d(now_wild, was_wild), design, slots)
     python_lap(options.clock, phase.CALIBRATE)
     return model
@@ -70,7 +68,7 @@ def partial_fit(model: MixedModel, plan: DataPlan, design: Design, decay: float,
     same_features = plan is model.plan or plan.schema.sources() == model.schema.sources()
     if same_features:
         try:
-            if plan is model.plan and not (len(design.y) >= _LONG_CALL and _is_large(design, model.store)):
+            if plan is model.plan and not model.store.is_small_beside(len(design.groups.ids), len(design.y)):
                 options.exclusively(model.store.atomically, _step, model, design, decay, options, run)
                 return model
             copy = model.on(model.store.copy(), plan)
@@ -87,10 +85,6 @@ def partial_fit(model: MixedModel, plan: DataPlan, design: Design, decay: float,
     track_record.record(new, foreseen[0], foreseen[1], new.store.index.find_keys(design.groups.keys))
     new.views["schedule/run"][:] = 0.0 if run is None else run
     return new
-
-
-def _is_large(design: Design, store: TaskStore) -> bool:
-    return 16 * len(design.groups.ids) >= len(store) and 16 * len(design.y) >= store.used
 
 
 def _watch_classes(model: MixedModel, design: Design) -> np.ndarray:

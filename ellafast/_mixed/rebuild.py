@@ -96,7 +96,8 @@ def calibrated(draft: Draft, options: Options, remote: Shards | None = None) -> 
     check_plan(plan, options.max_components)
     count, weights = len(store), store.table("records")[:, WEIGHT]
     priors, fences, tame = screen(plan, store)
-    store.tables = {name: table for name, table in store.tables.items() if name not in long_tasks.names(plan)}
+    digests = long_tasks.names(plan)
+    store.tables = {name: table for name, table in store.tables.items() if name not in digests}
     store.replace(errors=zeros((count, ERROR_SUMS)))
     store.replace(wild=1.0 * ~tame[:, None], **{name: store.table(name).copy() for name in plan.term_tables})
     everyone = sample = remote or plan.shards(store, np.arange(count, dtype=np.int64), options.threads)
@@ -140,6 +141,7 @@ def calibrated(draft: Draft, options: Options, remote: Shards | None = None) -> 
     model = MixedModel(plan, draft.seed, store, priors, fences, terms)
     for effects, prior in zip(model.effects, priors):
         effects.basis[:] = prior.basis  # where conjugate gradients start
-    model.schedule.restart(draft.seen, count, weights.sum(), tame @ signs / np.count_nonzero(tame))
+    growth_due = min([1.0, *(term.growth_due() for term in terms.values() if not plan.stand_ins)])
+    model.schedule.restart(draft.seen, count, weights.sum(), tame @ signs / np.count_nonzero(tame), growth_due)
     model.sum_afresh()
     return model

@@ -15,11 +15,8 @@ _MATTERS, _SHRUNK = 1e-3, 0.75  # shares of the tasks or the rows
 
 # In the order of the rules' counters.
 _COUNTERS = ("weight_seen", "weight_seen_then", "tasks_then", "weight_then", "wild_since", "tasks_since")
-SHAPES: dict[str, tuple[int, ...]] = dict.fromkeys(_COUNTERS, (1,)) | {
-    "signs_then": (2,),
-    "signs": (3, 2),
-    "unsolved": (1,),
-}
+SHAPES: dict[str, tuple[int, ...]] = dict.fromkeys(_COUNTERS, (1,)) | {"signs_then": (2,), "signs": (3, 2)}
+SHAPES |= dict.fromkeys(("unsolved", "growth_due"), (1,))
 
 
 def signs_of(fits: list[TaskFits], priors: list[Prior]) -> np.ndarray:
@@ -49,8 +46,8 @@ class Schedule:
     def most_wild(self) -> int:
         return most_wild(int(self.counters.item(rules.TASKS_THEN)))
 
-    def restart(self, seen: float, tasks: int, weight: float, signs: np.ndarray) -> None:
-        self.counters[: rules.WILD_SINCE] = seen, seen, tasks, weight
+    def restart(self, seen: float, tasks: int, weight: float, signs: np.ndarray, growth_due: float) -> None:
+        self.counters[: rules.WILD_SINCE], self.counters[rules.GROWTH_DUE] = (seen, seen, tasks, weight), growth_due
         self.counters[rules.SIGNS_THEN : rules.SIGNS] = signs
 
     def shrink_to(self, tasks: int, weight: float) -> None:

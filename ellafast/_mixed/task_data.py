@@ -12,7 +12,7 @@ from .._input.schema import Schema, Source, Table
 from .._linalg.solvers import task_work_size
 from .._runtime.memory import own_scratch, scratch, zeros
 from .._runtime.status import NOT_FINITE
-from .._runtime.threads import chunks, run_all
+from .._runtime.threads import CHUNK_EFFORT, chunks, run_all
 from .._store.merge import merge_records
 from .._store.records import record_width
 from .._store.rows import COUNT, START, compact_rows
@@ -148,7 +148,9 @@ class DataPlan:
                 self.refuse(design, part.start + t)
             return strain
 
-        parts = [slice(0, 1)] if len(slots) == 1 else chunks((starts[1:] - starts[:-1] + 20.0) * (self.d + 4) ** 2)
+        parts, each = [slice(0, len(slots))], (self.d + 4) ** 2
+        if len(slots) > 1 and (len(design.y) + 20 * len(slots)) * each >= CHUNK_EFFORT:
+            parts = chunks((np.diff(starts) + 20.0) * each)
         strain = max(run_all(take_part, parts, threads, own_scratch(task_work_size(self.d, 0))))
         for name in self.stand_ins if decay != 1.0 else ():
             store.table(name)[slots] *= fade_stand_ins(self.d, decay)
@@ -198,6 +200,8 @@ class DataPlan:
         return Shard(self.family, slots, data, [store.table(name)[own] for name in self.stand_ins])
 
     def shards(self, store: TaskStore, slots: np.ndarray, threads: int) -> LocalShards:
+        if not store.has_rows and len(slots) * (self.d + 8.0) ** 2 * 6 * self.d < CHUNK_EFFORT:
+            return LocalShards([self.shard(store, slots)], threads)
         rows = store.extents[slots, COUNT] if store.has_rows else np.zeros(len(slots))
         effort = (self.d + 8.0) ** 2 * (6 * self.d + 2 * rows)
         # A shard has its own copy of A, which is worth making only for several tasks.

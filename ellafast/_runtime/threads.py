@@ -14,14 +14,12 @@ from .memory import scratch
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_CHUNK_EFFORT = 2e7  # multiply-adds: a few milliseconds, against tens of microseconds to hand a chunk over
+CHUNK_EFFORT = 2e7  # multiply-adds: a few milliseconds, against tens of microseconds to hand a chunk over
 
 
 def chunks(effort: np.ndarray) -> list[slice]:
     """Cut tasks, given the multiply-adds of each, into runs of similar cost."""
-    if len(effort) and effort.sum() < _CHUNK_EFFORT:
-        return [slice(0, len(effort))]
-    ends = np.flatnonzero(np.diff(np.cumsum(effort) // _CHUNK_EFFORT)) + 1
+    ends = np.flatnonzero(np.diff(np.cumsum(effort) // CHUNK_EFFORT)) + 1
     return [slice(*pair) for pair in itertools.pairwise([0, *ends.tolist(), len(effort)]) if pair[0] < pair[1]]
 
 
@@ -59,6 +57,8 @@ def in_order(
 def run_all(
     function: Callable[[Item, np.ndarray], Result], items: Iterable[Item], threads: int, work: np.ndarray
 ) -> list[Result]:
+    if threads == 1:
+        return [function(item, work) for item in items]
     return list(in_order(function, list(items), threads, work))
 
 

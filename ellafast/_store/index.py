@@ -75,7 +75,7 @@ class TaskIndex:
     def admit(self, ids: list[Any], keys: list[Any], slots: np.ndarray) -> None:
         """Give the next slots to those distinct ids whose entry in `slots` is -1."""
         count = len(self.ids)
-        new = np.flatnonzero(slots < 0)
+        new = (slots < 0).nonzero()[0]
         slots[new] = np.arange(count, count + len(new))
         if len(new) < len(keys):
             ids, keys = [ids[t] for t in new], [keys[t] for t in new]

@@ -69,7 +69,7 @@ def _not_in_format_1(arrays: Arrays, records: np.ndarray, family: str) -> Arrays
     return (
         new
         | {f"schedule/{name}": np.zeros(size) for name, size in sizes.items()}
-        | {"schedule/signs_then": np.eye(2)[0]}
+        | {"schedule/signs_then": np.eye(2)[0], "schedule/growth_due": np.ones(1)}
     )
 
 

@@ -17,6 +17,7 @@ from .table import Table
 
 NO_ROWS = np.zeros((0, 2))
 NO_EXTENTS = np.zeros((0, 2), np.int64)
+_LONG_CALL = 10_000  # rows
 _LONG = 256  # rows from which a task gets room to spare
 
 Result = TypeVar("Result")
@@ -72,6 +73,10 @@ class TaskStore:
     def rows_of(self, slot: int) -> np.ndarray:
         start, count = self.extents[slot]
         return self.arena.array[start : start + count]
+
+    def is_small_beside(self, tasks: int, rows: int) -> bool:
+        """Whether a call is so long that it had better run on a copy, where readers need not wait for it."""
+        return rows >= _LONG_CALL and 16 * tasks >= len(self) and 16 * rows >= self.used
 
     def atomically(self, change: Callable[..., Result], *arguments: Any) -> Result:
         """The one transaction: `change(*arguments)` takes effect whole, or is undone.

@@ -8,7 +8,7 @@ from ..._jit.kernel import MatrixIn, Vector, VectorIn, kernel
 # each, to the powers 0, 1 and 2.
 SEEN, SEEN_THEN, TASKS_THEN, WEIGHT_THEN, WILD_SINCE, TASKS_SINCE, SIGNS_THEN = range(7)
 SIGNS = SIGNS_THEN + 2
-UNSOLVED = SIGNS + 6
+UNSOLVED, GROWTH_DUE = SIGNS + 6, SIGNS + 7
 
 _STRAIN = 4.0  # calibrate if one task alone adds this many times a column's pooled variance
 _STALE = 0.25  # fences are old after this many times the rows held
@@ -21,8 +21,8 @@ _SHIFTS, _ERRORS = (0.2, 0.1), 4.0  # a sign must move this far, and by this man
 def note_growth(counters: Vector, weight: float, tasks: int, auto_refine: bool) -> bool:
     counters[SEEN] += weight
     then, seen_then = counters[TASKS_THEN], counters[SEEN_THEN]
-    turnover = max(_TURNOVER * counters[WEIGHT_THEN], _LEAST_TURNOVER)
-    return then == 0 or (auto_refine and (counters[SEEN] - seen_then >= min(seen_then, turnover) or tasks >= 2 * then))
+    due = min(counters[GROWTH_DUE] * seen_then, max(_TURNOVER * counters[WEIGHT_THEN], _LEAST_TURNOVER))
+    return then == 0 or (auto_refine and (counters[SEEN] - seen_then >= due or tasks >= 2 * then))
 
 
 @kernel

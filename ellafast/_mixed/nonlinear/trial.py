@@ -156,10 +156,11 @@ class Trial:
         return self.outcomes[1].derivatives(self.held_scores())[0]
 
     def optimism(self) -> float:
-        """Held-out squared residuals over those of the learned rows. Each is capped, so that the bulk decides."""
+        """Held-out squared residuals over those of the learned rows. The bulk decides; for classes, the log loss."""
         sizes = []
         for outcomes, scores in zip(self.outcomes, (self.row_stretches * self.scores, self.held_scores())):
-            _, slopes, curvatures = outcomes.derivatives(scores)
+            loss, slopes, curvatures = outcomes.derivatives(scores)
             squares = slopes[0] ** 2 / np.maximum(curvatures[0] * outcomes.weights, 1e-300)
-            sizes.append(np.quantile(squares, np.linspace(0.8, 0.95, 4)).mean() + 1e-300)
+            bulk = np.quantile(squares, np.linspace(0.8, 0.95, 4)).mean()
+            sizes.append((loss / outcomes.weights.sum() if outcomes.family.of_classes else bulk) + 1e-300)
         return float(sizes[1] / sizes[0])

@@ -62,6 +62,10 @@ class Term(abc.ABC):
     def refit(self, shards: Shards, at: int, store: TaskStore, priors: list[Prior], has_all_rows: bool) -> Refit:
         return Refit()
 
+    def growth_due(self) -> float:
+        """By what share the rows may grow before a refit of the term is worth its time."""
+        return 1.0
+
     def follow(self, shard: Shard, at: int, store: TaskStore, priors: list[Prior], news: "News") -> None:  # noqa: B027
         """In a stream, learn from a settled shard's new rows, and leave it settled."""
 

@@ -22,6 +22,8 @@ from .forest import Forest
 from .term import FixedScores, FixedTerm, Query
 from .tree_inputs import TreeInputs
 
+_WORTH_A_REFIT = 0.05  # of the loss
+
 
 def _attach(shard: Shard, at: int, heads: int, scaling: Scaling) -> None:
     for h in range(heads):
@@ -31,7 +33,9 @@ def _attach(shard: Shard, at: int, heads: int, scaling: Scaling) -> None:
 class Trees(FixedTerm):
     def __init__(self, inputs: TreeInputs, forest: Forest, newcomers: Forest, widening: float) -> None:
         self.inputs, self.forest, self.newcomers = inputs, forest, newcomers
-        self.widening = widening  # of the noise: trees fit their own rows better than new ones
+        self.widening = (
+            widening  # of the noise, or for classes of the log loss: trees fit their own rows better than new ones
+        )
         self.needs_follows = len(newcomers) > 0
 
     @classmethod
@@ -56,6 +60,11 @@ class Trees(FixedTerm):
         inputs = self.inputs.of(X, code)
         while_new = NO_NUMBERS if code or not len(self.newcomers) else self.newcomers.score(inputs[-last:])[:, 0]
         return FixedScores(self.forest.score(inputs)[:, 0], while_new, self.widening)
+
+    def growth_due(self) -> float:
+        """More rows close the gap between the trees' loss on their own rows and on new ones, half from each side."""
+        attainable = (1 - 1 / self.widening) / 2
+        return _WORTH_A_REFIT / (attainable - _WORTH_A_REFIT) if attainable > _WORTH_A_REFIT else 1.0
 
     def attach(self, shards: Shards, at: int, store: TaskStore, scaling: Scaling) -> None:
         if len(self.forest):
