@@ -22,7 +22,9 @@ import llvmlite.binding
 import numpy as np
 from numba import config, types
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import CPUDispatcher, cpu_target
+from numba.core.registry import CPUDispatcher
+from numba.core.types.functions import BaseFunction
+from numba.core.typing.context import BaseContext
 
 from .cache import KernelCache, source_digest
 from .fields import Fields
@@ -64,35 +66,38 @@ def _numba_type(annotation: Any) -> Any:
     return Fields([_numba_type(member) for member in members], annotation)
 
 
-_resolved: dict[Any, Any] = {}
+def _typed_once(resolve: Callable[..., Any]) -> Callable[..., Any]:
+    """Numba would try every overload of an operator again for each use, both to type it and to lower it."""
+    known: dict[Any, Any] = {}
+
+    def resolved(owner: Any, subject: Any, args: Any, keywords: Any) -> Any:
+        given = (*args, *dict(keywords).values())
+        key = owner, subject, *dict(keywords), *(kind if isinstance(kind, types.Type) else repr(kind) for kind in given)
+        if known.get(key) is None:
+            known[key] = resolve(owner, subject, args, keywords)
+        return known[key]
+
+    return resolved
 
 
-def _resolve_once(function: Any, args: Any, keywords: Any) -> Any:
-    """Numba would try every overload of an operator again for each use, which is half of its type inference."""
-    context, given = cpu_target.typing_context, (*args, *dict(keywords).values())
-    key = function, *dict(keywords), *(kind if isinstance(kind, types.Type) else repr(kind) for kind in given)
-    if _resolved.get(key) is None:
-        _resolved[key] = type(context).resolve_function_type(context, function, args, keywords)
-    return _resolved[key]
+# In force only while a kernel compiles.
+_OVERRIDES = [
+    (config, "DISABLE_JIT", False),  # kernels have no Python form, so that switch is left to the user's own code
+    (BaseContext, "resolve_function_type", _typed_once(BaseContext.resolve_function_type)),
+    (BaseFunction, "get_call_type", _typed_once(BaseFunction.get_call_type)),
+]
 
 
 @contextlib.contextmanager
 def _compiling() -> Iterator[None]:
-    with global_compiler_lock:
-        collecting, jit_disabled = gc.isenabled(), config.DISABLE_JIT
-        overrides = vars(cpu_target.typing_context)
-        is_outermost = "resolve_function_type" not in overrides
-        try:
-            overrides["resolve_function_type"] = _resolve_once
-            gc.disable()  # the compiler makes millions of objects, and searching them takes a tenth of its time
-            config.DISABLE_JIT = False  # kernels have no Python form, so that switch is left to the user's own code
-            yield
-        finally:
-            config.DISABLE_JIT = jit_disabled
-            if is_outermost:
-                overrides.pop("resolve_function_type", None)
-            if collecting:
-                gc.enable()
+    with global_compiler_lock, contextlib.ExitStack() as undo:
+        if gc.isenabled():  # the compiler makes millions of objects, and searching them takes a tenth of its time
+            undo.callback(gc.enable)
+            gc.disable()
+        for owner, name, value in _OVERRIDES:
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        yield
 
 
 class Kernel(CPUDispatcher):

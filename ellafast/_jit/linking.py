@@ -19,6 +19,7 @@ from .counting import count
 from .extremes import greatest, least
 
 _BUILTINS = {"_range": count, "_min": least, "_max": greatest}
+_LARGE = 50  # blocks; merging such a callee saves its caller nothing, and the optimiser's time grows faster than size
 # Kernels have no `with`, `raise`, inner function or array expression.
 _NEEDLESS_PASSES = {
     *("WithLifting", "InlineClosureLikes", "RewriteDynamicRaises", "MakeFunctionToJitFunction", "InlineInlinables"),
@@ -52,6 +53,8 @@ class _EntryLibrary(_CalleeLibrary):
         for function in self._final_module.functions:
             if not function.is_declaration and function.name not in self._own_functions:
                 function.linkage = llvm.Linkage.internal
+                if sum(1 for _ in function.blocks) > _LARGE and b"alwaysinline" not in b" ".join(function.attributes):
+                    function.add_function_attribute("noinline")
         # Inner loops here run a few turns of whole registers, so unrolling only adds prologues.
         tuning = llvm.create_pipeline_tuning_options(speed_level=3)
         tuning.loop_unrolling = tuning.loop_interleaving = tuning.slp_vectorization = False

@@ -144,7 +144,7 @@ def from_rows(link: Link, first_level: Callable[[float, float], float]) -> Likel
             excess = 0.0
             if not traits.is_quadratic:
                 excess = loss_of(data, t, prior, trial, state[BLUR], pull, pull[:0], work) - loss - length * slope
-            if excess - 0.5 * length**2 * bend <= 0.25 * length * bend + 0.1 * noise + 1e-13 * abs(loss):
+            if excess - 0.5 * length * length * bend <= 0.25 * length * bend + 0.1 * noise + 1e-13 * abs(loss):
                 copy(trial, theta)
                 break
             length *= 0.5

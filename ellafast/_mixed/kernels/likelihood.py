@@ -32,5 +32,5 @@ def clear_state(data: TaskData, t: int, prior: Prior, state: Vector, work: Vecto
     mean, covariance = fields(record, p, p + 1)
     fill(state, 0.0)
     state[TELLING] = 1.0
-    constant = covariance[triangle(p) + p] <= (CONSTANT * mean[p]) ** 2
+    constant = covariance[triangle(p) + p] <= (CONSTANT * mean[p]) * (CONSTANT * mean[p])
     state[STUCK] = prior.traits.is_quadratic and record[WEIGHT] >= STUCK_FROM and constant

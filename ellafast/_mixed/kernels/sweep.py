@@ -69,7 +69,7 @@ def sweeping(likelihood: Likelihood) -> Callable[..., int]:
         move, work = take(work, d)
         pull, work = take(work, d)
         informed, work = take(work, d)
-        expansion, between_checks = Expansion(H, h), 1 + int(CHECK_EVERY / (20 * d**3 + 50000))
+        expansion, between_checks = Expansion(H, h), 1 + int(CHECK_EVERY / (20 * d * d * d + 50000))
         for t in range(len(data.records)):
             state, own = fits.states[t], fits.summaries[t]
             if mode in (START, SETTLE):
