@@ -120,6 +120,8 @@ class ELLA(Predictor, Persistent, Inspectable):
             # On one line, as in `locked`.
             with self._write_lock, self._lock: done = (own := self._state) and own.learn_as_is(X, y, task, self._clock)  # noqa: E701 # fmt: skip
             if done:
+                if own.store.shared.item(UPDATES) >= own.look_at:
+                    self._exclusively(_warn_if_crushed, own)
                 return self
         return self._partial_fit(X, y, task, sample_weight, classes, decay)
 

@@ -26,6 +26,7 @@ from sklearn.metrics import log_loss
 import ellafast
 from ellafast import ELLA, ELLAClassifier
 from ellafast._store.file import read_file, write_file
+from tests import saved_models
 from tests.models import KINDS, for_kinds, same
 from tests.old_models import CASES
 from tests.streams import fingerprint, make_stream, rmse, stacked, train
@@ -77,6 +78,23 @@ def test_models_of_format_1_open_and_train_on(kind, tmp_path):
     same(kind.output(model, X, task), before, 1e-9)
     trained = error_of(kind.output(model.partial_fit(X, y, task), X, task), y)
     assert trained <= 1.01 * error_of(after, y) and trained < error_of(before, y)
+
+
+@pytest.mark.parametrize("name", saved_models.CASES)
+def test_models_of_format_2_open_and_train_on(name):
+    case, path = saved_models.CASES[name], saved_models.path_of(name)
+    model = ellafast.load(path) if case.suffix == "ella" else pickle.loads(path.read_bytes())
+    same(case.output(model), np.load(path.with_suffix(".npy")), 1e-9)
+    X, y, task = case.data
+    before = model.score(X, y, task)
+    assert model.partial_fit(X, y, task).score(X, y, task) > before - 0.05
+
+
+def test_the_fixtures_of_format_2_hold_every_kind_of_array():
+    paths = [path for path in map(saved_models.path_of, saved_models.CASES) if path.suffix == ".ella"]
+    held = {name for path in paths for name, array in ellafast.load(path)._export()[1].items() if array.any()}
+    assert {"trees/leaves", "curves/knots", "groups0/levels", "long/slots", "tasks/errors", "rows/exposure"} <= held
+    assert {"tasks/stand_ins2", "schedule/unsolved", "solver/memory", "groups/doubt"} <= held
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -150,7 +150,7 @@ def long_run(family: str, events: int = EVENTS) -> dict[str, list[float]]:
 
 
 def length_of(family: str, events: int) -> int:
-    """An event of three classes takes milliseconds, so that stream is shorter."""
+    """An event of three classes takes over a millisecond, so that stream is shorter."""
     return max(events // 50, 400) if family == "three classes" else events
 
 

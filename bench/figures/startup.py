@@ -3,7 +3,8 @@
 import tempfile
 from pathlib import Path
 
-from ..measure import SMALL, duration, in_new_process
+from .. import release
+from ..measure import ROOT, SMALL, duration, in_new_process
 from ..report import Page
 
 FIRST_TASK = """
@@ -24,17 +25,24 @@ def warm_times(repeats: int) -> tuple[float, float]:
     return min(ours), min(least)
 
 
+def cold_time(code: str, package: Path) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        return in_new_process(code, NUMBA_CACHE_DIR=folder, PYTHONPATH=str(package))[0]
+
+
 def write(page: Page) -> None:
     ours, least = warm_times(1 if SMALL else 7)
-    rows = [["warm cache: linear `ELLA`", f"{duration(ours)}, {ours / least:.2f} times the floor"]]
-    rows.append(["the floor: `import numba, scipy.linalg` and one trivial cached kernel", duration(least)])
+    rows = [["warm cache: linear `ELLA`", f"{duration(ours)}, {ours / least:.2f} times the floor", ""]]
+    rows.append(["the floor: `import numba, scipy.linalg` and one trivial cached kernel", duration(least), ""])
     cold = {
         "linear `ELLA`, Cholesky": LINEAR,
         "logistic `ELLA`, Cholesky": FIRST_TASK.format(features=12, model="ELLA(6, learner='logistic')"),
         "logistic `ELLA`, CG": FIRST_TASK.format(features=40, model="ELLA(9, learner='logistic')"),
         "`ELLARegressor`": FIRST_TASK.format(features=12, model="ELLARegressor()"),
+        "`ELLAClassifier`": FIRST_TASK.format(features=12, model="ELLAClassifier()"),
     }
     for name, code in {} if SMALL else cold.items():
-        with tempfile.TemporaryDirectory() as folder:
-            rows.append([f"cold cache: {name}", duration(in_new_process(code, NUMBA_CACHE_DIR=folder)[0])])
-    page.table("performance.md", "startup", ["new process, to the end of its first task", "time"], rows)
+        turns = [[cold_time(code, package) for package in (ROOT, release.unpacked())] for _ in range(2)]
+        rows.append([f"cold cache: {name}", *(duration(min(times)) for times in zip(*turns))])
+    header = ["new process, to the end of its first task", "time", f"commit {release.RELEASE}"]
+    page.table("performance.md", "startup", header, rows)

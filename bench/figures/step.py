@@ -6,9 +6,9 @@ import warnings
 import numpy as np
 
 from ellafast import ELLA, profile
-from ellafast._linalg.solvers import fastest_solver
 
-from ..measure import SMALL, correlated_tasks, duration, in_new_process, seconds, step_times
+from .. import release
+from ..measure import ROOT, SMALL, correlated_tasks, duration, in_new_process, seconds, step_times
 from ..report import Page, new_axes
 
 PENALTIES = {"mu": 1e-3, "lam": 1e-4, "ridge": 1e-2}
@@ -23,13 +23,13 @@ if SMALL:
     SHAPES = {"tiny": ("linear", 5, 2, 20, 8)}
 
 
-def mean_step(name: str, textbook: bool = False) -> float:
+def mean_step(name: str, textbook: bool = False, patience: float = 3.0) -> float:
     """Over the second half of a stream, so that amortised work counts. The best stream in a few seconds."""
     from ..textbook import TextbookELLA
 
     learner, d, k, rows, count = SHAPES[name]
     tasks, times = correlated_tasks(learner, d, k, rows, count), []
-    end = time.perf_counter() + (0 if SMALL else 3)
+    end = time.perf_counter() + (0 if SMALL else patience)
     while len(times) < 2 - textbook or time.perf_counter() < end:  # the first may load kernels
         model = TextbookELLA(d, k, learner, **PENALTIES) if textbook else ELLA(k, learner=learner, **PENALTIES)
         with warnings.catch_warnings(action="ignore"):
@@ -45,10 +45,12 @@ def machine_rates() -> tuple[float, float]:
 
 def least_work(name: str) -> tuple[float, float]:
     """Operations, and bytes from beyond the second-level cache, of the method as it runs on this shape."""
+    from ellafast._linalg.solvers import fastest_solver
+
     learner, d, k, rows, count = SHAPES[name]
     stored = k * (k + 1) * d * (d + 1) / 4
     fit = rows * d * d if learner == "linear" else 3 * (rows * d * d + d**3 / 3) + 6 * 4 * rows * d
-    operations, passes = fit + 2 * k * d * d + 2 * stored, 2.0
+    operations, passes = fit + 2 * k * d * d + 2 * stored, 1.0
     if fastest_solver(d, k) == "cholesky":
         operations += (d * k) ** 3 / 3
     else:
@@ -56,7 +58,7 @@ def least_work(name: str) -> tuple[float, float]:
         blocks, tasks = k * (k + 1) / 2, 0.75 * count
         share = tasks / blocks if tasks * (d + 2 * k) <= blocks * d else 1.0  # few tasks stand in for A
         product = 2 * share * blocks * d * d
-        operations, passes = operations + iterations * (product + 4 * k * d * d), passes + share * iterations
+        operations, passes = operations + iterations * (product + 2 * k * d * d), passes + share * iterations
     return operations, passes * 8 * stored * (8 * stored > 2**20)
 
 
@@ -83,6 +85,33 @@ def _profiled(name: str) -> tuple[dict[str, float], float]:
     return {part: spent / sum(parts.values()) for part, spent in parts.items()}, sum(parts.values()) / min(plain)
 
 
+def beside_the_release(page: Page) -> None:
+    with release.serving(__name__, release.unpacked()) as old, release.serving(__name__, ROOT) as new:
+        turns = {
+            name: [
+                [side(f"mean_step({name!r}, patience=0.2)") for side in (old, new)] for _ in range(1 if SMALL else 8)
+            ]
+            for name in SHAPES
+        }
+    best = {name: np.min(times, axis=0) for name, times in turns.items()}
+    rows = [[name, duration(then), duration(now), f"{then / now:.2f}×"] for name, (then, now) in best.items()]
+    rows.append(
+        ["geometric mean", "", "", f"{np.exp(np.mean([np.log(then / now) for then, now in best.values()])):.2f}×"]
+    )
+    page.table("performance.md", "release", ["shape", f"commit {release.RELEASE}", "now", "speedup"], rows)
+
+
+def facade_time() -> float:
+    """Of `partial_fit` on a new task of the first shape, with a function that does nothing for its kernel."""
+    learner, d, k, rows, _ = next(iter(SHAPES.values()))
+    ((X, y),), times = correlated_tasks(learner, d, k, rows, 1), []
+    for _ in range(1 if SMALL else 100):
+        model = ELLA(k).partial_fit(X, y, -1)
+        model._state._step = lambda *arguments: 0
+        times.append(seconds(lambda learn=model.partial_fit: [learn(X, y, t) for t in range(2000)]) / 2000)
+    return min(times)
+
+
 def _with_threads(name: str, threads: str | None) -> float:
     code = f"from bench.figures.step import mean_step; print(mean_step({name!r}))"
     return float(in_new_process(code, OPENBLAS_NUM_THREADS=threads, OMP_NUM_THREADS=threads)[1])
@@ -104,7 +133,14 @@ def write(page: Page) -> None:
     header = ["shape", "learner, d × k", "textbook", "ellafast", "speedup", "limit", "default threads / one"]
     note = f"Measured here: dgemm {flops / 1e9:.0f} GFLOP/s, reading {bandwidth / 1e9:.0f} GB/s."
     page.table("performance.md", "step", header, table, note)
-    page.table("performance.md", "parts", ["shape", *shares, "sum / unprofiled"], parts)
+    page.table(
+        "performance.md",
+        "parts",
+        ["shape", *shares, "sum / unprofiled"],
+        parts,
+        f"Alone, the facade takes {duration(facade_time())}.",
+    )
+    beside_the_release(page)
     figure, (ax,) = new_axes(width=6.5, height=3)
     for offset, column, label in [(-0.2, 1, "textbook ELLA"), (0.2, 2, "ellafast")]:
         bars = ax.barh(

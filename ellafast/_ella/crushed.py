@@ -47,7 +47,7 @@ def _far_from_centred(model: EllaModel, records: np.ndarray, codes: np.ndarray) 
     settings, p = model.settings, model.schema.features
     if settings.learner != "linear" or not settings.fit_intercept:
         return None
-    kinds, counts, levels, spreads = (records[:, at].tolist() for at in (KIND, ROWS, HEADER + p, -1))
+    kinds, counts, levels, spreads = records.take([KIND, ROWS, HEADER + p, -1], axis=1).T.tolist()
     counts = [count * (kind == MOMENTS) for kind, count in zip(kinds, counts)]
     if (rows := sum(counts)) < _LEAST_ROWS:
         return None

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._input.checks import FLOAT, NO_INTEGERS, NO_NUMBERS
 from .._input.design import Design, raise_for
-from .._input.ids import key_of
+from .._input.ids import PLAIN_IDS, key_of
 from .._input.labels import encode_by_pair, encode_labels, numeric_pair
 from .._input.schema import Schema
 from .._jit.kernel import unchecked
@@ -24,6 +24,8 @@ from .kernels.turns import list_turns
 from .refine import refine_codes
 from .settings import Settings
 from .summarizer import Summarizer
+
+_ARRAY = np.ndarray
 
 
 def _restore(basis: Basis, marks: np.ndarray, store: TaskStore, change: int) -> None:
@@ -71,20 +73,16 @@ class EllaModel:
         return store.open_many([*ids, *more], [*keys, *map(key_of, more)])[: len(ids)]
 
     def learn_as_is(self, X: Any, y: Any, task: Any, clock: np.ndarray) -> bool:
-        """`learn_one` as a whole change, for arguments that need no reading. False for any others.
-
-        It also leaves the step after which the model is due to be diagnosed.
-        """
+        """`learn_one` as a whole change, for arguments that need no reading. False for any others."""
         store = self.store
         if not (
-            type(X) is type(y) is np.ndarray
-            and (type(task) is int or type(task) is str)
-            and y.ndim == 1
-            and X.shape == (len(y) or -1, self._plain_width)
+            type(X) is type(y) is _ARRAY
+            and type(task) in PLAIN_IDS
+            and X.shape == (y.size or -1, self._plain_width)
             and X.dtype is FLOAT
             and X.flags.carray
+            and y.ndim == 1
             and store.undo is None
-            and store.shared.item(UPDATES) + 1.0 < self.look_at
         ):
             return False
         if not (self._takes_y and y.dtype is FLOAT and y.flags.carray) and not (

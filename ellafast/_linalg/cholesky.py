@@ -1,7 +1,10 @@
 """The basis by Cholesky: solve (A + diag ridge) vec L = b in d³k³/3 operations."""
 
+import numpy as np
+
 from .._jit.kernel import Matrix, MatrixIn, Vector, kernel
 from .._jit.lapack import call
+from .._jit.simd import LANES, load_first, store_first
 from .._jit.workspace import flat, take_matrix
 from .dense import copy, padded, triangle
 from .factor import JITTERS, cholesky, solve_factored, solve_upper
@@ -22,12 +25,14 @@ def assemble(blocks: MatrixIn, k: int, d: int, M: Matrix) -> None:
     """Write out A on and above the diagonal."""
     for j in range(k):
         for i in range(j + 1):
-            packed, top, left = blocks[triangle(j) + i], i * d, j * d
+            packed, corner, width = blocks[triangle(j) + i], flat(M)[i * d * M.shape[1] + j * d :], M.shape[1]
             for a in range(d):
-                if i < j:
-                    copy(packed[triangle(a) : triangle(a + 1)], M[top + a, left:])
+                row = packed[triangle(a) : triangle(a + 1)]
+                if i < j:  # zeros spill to the right, where later columns overwrite them
+                    for b in range(0, a + 1, LANES):
+                        store_first(corner, a * width + b, load_first(row, b, a + 1 - b), d - b)
                 for b in range(a + 1):
-                    M[top + b, left + a] = packed[triangle(a) + b]
+                    corner[np.uint64(b * width + a)] = row[b]
 
 
 @kernel

@@ -2,10 +2,12 @@
 
 import math
 
+import numpy as np
+
 from .._input.batch import Batch, row_at
 from .._jit.interrupt import CHECK_EVERY, check_interrupt
 from .._jit.kernel import Vector, VectorIn, kernel
-from .._jit.simd import LANES, load, load_first, store, store_first
+from .._jit.simd import LANES, broadcast, load, load_first, store, store_first, where_lane
 from .._jit.workspace import flat, take, take_matrix
 from .._linalg.dense import BLOCK, add_product, fill, padded, triangle
 from .records import KIND, MOMENTS, ROWS, WEIGHT, fields
@@ -40,6 +42,7 @@ def add_rows(record: Vector, batch: Batch, first: int, last: int, work: Vector) 
     width = padded(p + 2)
     Z, work = take_matrix(work, BLOCK, width)
     sums, work = take_matrix(work, p + 2, width)
+    roots, work = take(work, BLOCK)
     mean, work = take(work, p + 1)
     covariance, work = take(work, triangle(p + 1))
     effort = 0.0
@@ -53,11 +56,15 @@ def add_rows(record: Vector, batch: Batch, first: int, last: int, work: Vector) 
                     origin = row_at(order, start + r)
             heaviest = weights[origin]
         for r in range(count):
-            i = row_at(order, start + r)
-            root = math.sqrt(weights[i] / heaviest) if len(weights) else 1.0
-            for b in range(0, width, LANES):
-                store(Z, (r, b), root * (load_first(X, (i, b), p - b) - load_first(X, (origin, b), p - b)))
-            Z[r, p], Z[r, p + 1] = root * (y[i] - y[origin]), root
+            roots[r] = math.sqrt(weights[row_at(order, start + r)] / heaviest) if len(weights) else 1.0
+        for b in range(0, width, LANES):
+            base, y_at = load_first(X, (origin, b), p - b), p - b
+            for r in range(count):
+                i = row_at(order, start + r)
+                gap = load_first(X, (i, b), p - b) - base
+                if y_at < LANES:
+                    gap = where_lane(y_at, y[np.uint64(i)] - y[origin], where_lane(y_at + 1, 1.0, gap))
+                store(Z, (r, b), broadcast(roots, r) * gap)
         fill(flat(sums), 0.0)
         add_product(sums, 1.0, Z[:count, : p + 2].T, Z[:count], True)
         share = 1.0 / sums[p + 1, p + 1]

@@ -1,0 +1,67 @@
+"""The fixtures of format 2. `python -m tests.saved_models` writes those that are missing, and never rewrites one."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ellafast import ELLA, ELLAClassifier, ELLARegressor
+from tests.old_models import Case, fit_and_forget, fit_with_decay, table
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def raw(target, rows=12, bends=False):
+    """With text, a date, gaps, a further id and an exposure."""
+    X, y, task = table("counts" if target == "successes" else target, rows=rows)
+    i = np.arange(len(y))
+    frame = pd.DataFrame({"store": [f"s{t}" for t in task], "a": X[:, 0], "b": np.where(i % 7, X[:, 1], np.nan)})
+    frame = frame.assign(c=X[:, 2], colour=np.array(["red", "green", None])[i % 3], week=i % 5)
+    frame = frame.assign(day=pd.Timestamp("2024-01-01") + pd.to_timedelta(i % 30, "D"), size=20.0 + i % 4)
+    if bends:
+        bent = 3 * np.sign(X[:, 0] * X[:, 2]) + X[:, 0] ** 2
+        y = y + bent if target == "linear" else np.digitize(bent, [0, 3.5])
+    return frame, y, None
+
+
+def in_events(model, X, y, task):
+    """Leaves a record of errors, a basis that lags and, where rows are kept, a long task."""
+    model.fit(X, y, task)
+    for i in range(3):
+        model.learn_one(X[i], y[i], task[i])
+    return model
+
+
+ROLES = {"missing": "learn", "group_columns": ["week"]}
+CASES = {
+    "ella": Case(lambda: ELLA(2, recode=2), table(), fit_and_forget),
+    "ella_on_cg": Case(lambda: ELLA(2, solver="cg", learner="logistic"), table("pair", features=12), fit_with_decay),
+    "events": Case(ELLARegressor, table(rows=60), in_events),
+    "long_tasks": Case(ELLAClassifier, table("pair", tasks=2, rows=260), in_events),
+    "groupings": Case(lambda: ELLARegressor("store", shared_columns=["c"], **ROLES), raw("linear")),
+    "poisson": Case(lambda: ELLARegressor("store", loss="poisson", exposure_column="size", **ROLES), raw("counts")),
+    "binomial_no_rows": Case(
+        lambda: ELLARegressor("store", loss="binomial", exposure_column="size", keep_rows=False, **ROLES),
+        raw("successes"),
+    ),
+    "softmax": Case(ELLAClassifier, table("classes"), fit_with_decay),
+    "nonlinear": Case(lambda: ELLARegressor("store", nonlinear=True, **ROLES), raw("linear", 50, bends=True)),
+    "nonlinear_softmax": Case(
+        lambda: ELLAClassifier("store", nonlinear=True, missing="learn", keep_rows=False),
+        raw("classes", 50, bends=True),
+    ),
+    "pickled_groupings": Case(lambda: ELLAClassifier("store", **ROLES), raw("pair"), suffix="pickle"),
+}
+
+
+def path_of(name):
+    return FIXTURES / f"format2_{name}.{CASES[name].suffix}"
+
+
+if __name__ == "__main__":
+    for name, case in CASES.items():
+        if not (path := path_of(name)).exists():
+            model = case.build()
+            model.save(path) if case.suffix == "ella" else path.write_bytes(pickle.dumps(model))
+            np.save(path.with_suffix(".npy"), case.output(model))
