@@ -16,7 +16,7 @@ import ellafast
 from bench import tables
 from ellafast import ELLAClassifier, ELLARegressor
 from ellafast._mixed.curves import KNOTS, Curves, _bends
-from ellafast._mixed.kernels.curves import follow_offsets, weigh_curves
+from ellafast._mixed.kernels.curves import find_gains, follow_offsets, weigh_curves
 from ellafast._mixed.kernels.rows import Linearised
 from ellafast._mixed.nonlinear import bend
 from ellafast._mixed.scaling import plain_scaling
@@ -395,10 +395,13 @@ def test_score_tests_and_following_tasks_agree_with_the_marginal_likelihood():
     loss = Linearised(rows, starts, slopes, weights, np.zeros((3, 3)), np.array(covariances), np.zeros((3, 3)))
     totals, scores = np.zeros((6, 2)), np.zeros(20)
     weigh_curves(loss, candidates, scaling, totals, scratch(200))
-    follow_offsets(loss, scaling, change, scores, scratch(200))
     np.testing.assert_allclose(totals, expected)
-    np.testing.assert_allclose(scores, left)
-    np.testing.assert_allclose(change + (Z * np.repeat(loss.thetas, np.diff(starts), axis=0)).sum(axis=1), left)
+    find_gains(loss, scaling, gains := np.empty((20, 3)), scratch(200))
+    for given in (gains, gains[:0]):
+        loss.thetas[:] = scores[:] = 0.0
+        follow_offsets(loss, given, scaling, change, scores, scratch(200))
+        np.testing.assert_allclose(scores, left)
+        np.testing.assert_allclose(change + (Z * np.repeat(loss.thetas, np.diff(starts), axis=0)).sum(axis=1), left)
 
 
 def test_a_few_straight_tasks_without_noise_do_not_hide_the_others_curves():
@@ -416,3 +419,12 @@ def test_a_calibration_from_the_searchs_priors_ends_near_a_cold_one(monkeypatch)
     monkeypatch.setattr("ellafast._mixed.calibrate._fits", lambda *_: False)
     cold = ELLARegressor(nonlinear=True).fit(X, y, task)
     assert 0 < np.abs(warm.coef_ - cold.coef_).max() < 0.05
+
+
+def test_trees_that_more_rows_would_improve_are_grown_again_before_the_rows_double():
+    rng, task = np.random.default_rng(0), np.arange(1800) % 10
+    X = rng.normal(size=(1800, 3))
+    for y, is_sooner in [(np.sin(3 * X[:, 0] * X[:, 1]), True), (rng.normal(X[:, 0]), False)]:
+        model = ELLARegressor(nonlinear=True).fit(X[:1200], y[:1200], task[:1200])
+        trees = model._state.terms["trees"]
+        assert (model.partial_fit(X[1200:], y[1200:], task[1200:])._state.terms["trees"] is not trees) == is_sooner

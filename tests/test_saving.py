@@ -93,7 +93,7 @@ def test_models_of_format_2_open_and_train_on(name):
 def test_the_fixtures_of_format_2_hold_every_kind_of_array():
     paths = [path for path in map(saved_models.path_of, saved_models.CASES) if path.suffix == ".ella"]
     held = {name for path in paths for name, array in ellafast.load(path)._export()[1].items() if array.any()}
-    assert {"trees/leaves", "curves/knots", "groups0/levels", "long/slots", "tasks/errors", "rows/exposure"} <= held
+    assert {"trees/leaves", "curves/knots", "groups0/levels", "long/digests0", "tasks/errors", "rows/exposure"} <= held
     assert {"tasks/stand_ins2", "schedule/unsolved", "solver/memory", "groups/doubt"} <= held
 
 

@@ -174,7 +174,7 @@ def to_numpy(column: Any) -> np.ndarray:
         return np.array(library.to_list(column), object)
     if kind is Kind.TIME and library is PANDAS and not isinstance(column.dtype, np.dtype):
         return _wrapped(column).to_numpy()  # without an object a row
-    if kind is Kind.CATEGORY and library is PANDAS and column.dtype.categories.dtype.kind == "O":
+    if library is PANDAS and column.dtype.name == "category" and column.dtype.categories.dtype.kind == "O":
         # pandas would make an object for each row. The code of a gap is -1.
         levels, codes = column.dtype.categories, column.array.codes
         return np.append(np.asarray(levels), np.nan)[codes] if len(levels) <= len(codes) else np.asarray(column)

@@ -432,8 +432,8 @@ class Schema:
 
     def _mark_levels(self, cells: Cells, position: int, c: int, X: np.ndarray, warns: bool) -> None:
         known = self._plan.level_at[c]
-        if type(ids := cells.ids(position)) is list and None not in (found := list(map(known.get, ids))):
-            X[np.arange(len(found)), found] = 1.0
+        if type(ids := cells.ids(position)) is list and known.keys() >= set(ids):
+            X[np.arange(len(ids)), [known[level] for level in ids]] = 1.0
             return
         groups = self._read_levels(cells, position, c, warns)
         features = groups.spread(np.array([known.get(level, -1) for level in groups.keys], np.int64))

@@ -53,7 +53,7 @@ def mapping_of(array: Any) -> Mapping | None:
 def scratch(size: int) -> np.ndarray:
     """Uninitialised doubles that start on a cache line."""
     buffer = np.empty(size + 8)
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(buffer)) % 64 // 8
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(buffer.data)) % 64 // 8
     return buffer[start : start + size]
 
 

@@ -66,7 +66,7 @@ class Search:
         store = (self.learned if holds_out else self.rows).stored(plan)
         draft = Draft(plan, self.seed, store, {name: term.copy(plan.schema) for name, term in self.terms.items()})
         held = self.held.beside(plan, plan.shard(store, np.arange(len(store), dtype=np.int64))) if holds_out else None
-        return Trial(draft, held, screen(plan, store)[0], self.most, _PASSES, like and like.passes.priors)
+        return Trial(draft, held, screen(plan, store)[0], self.most, _PASSES, like.passes.priors if like else None)
 
     def _supported_curves(self, linear: Trial) -> Curves:
         """Those of the columns with evidence of a bend, shared or each task's own, as far as their cost allows."""
