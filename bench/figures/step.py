@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 
 from ellafast import ELLA, profile
+from ellafast._linalg.solvers import fastest_solver
 
 from .. import release
 from ..measure import ROOT, SMALL, correlated_tasks, duration, in_new_process, seconds, step_times
@@ -23,13 +24,13 @@ if SMALL:
     SHAPES = {"tiny": ("linear", 5, 2, 20, 8)}
 
 
-def mean_step(name: str, textbook: bool = False, patience: float = 3.0) -> float:
+def mean_step(name: str, textbook: bool = False) -> float:
     """Over the second half of a stream, so that amortised work counts. The best stream in a few seconds."""
     from ..textbook import TextbookELLA
 
     learner, d, k, rows, count = SHAPES[name]
     tasks, times = correlated_tasks(learner, d, k, rows, count), []
-    end = time.perf_counter() + (0 if SMALL else patience)
+    end = time.perf_counter() + (0 if SMALL else 3)
     while len(times) < 2 - textbook or time.perf_counter() < end:  # the first may load kernels
         model = TextbookELLA(d, k, learner, **PENALTIES) if textbook else ELLA(k, learner=learner, **PENALTIES)
         with warnings.catch_warnings(action="ignore"):
@@ -45,8 +46,6 @@ def machine_rates() -> tuple[float, float]:
 
 def least_work(name: str) -> tuple[float, float]:
     """Operations, and bytes from beyond the second-level cache, of the method as it runs on this shape."""
-    from ellafast._linalg.solvers import fastest_solver
-
     learner, d, k, rows, count = SHAPES[name]
     stored = k * (k + 1) * d * (d + 1) / 4
     fit = rows * d * d if learner == "linear" else 3 * (rows * d * d + d**3 / 3) + 6 * 4 * rows * d
@@ -86,14 +85,11 @@ def _profiled(name: str) -> tuple[dict[str, float], float]:
 
 
 def beside_the_release(page: Page) -> None:
-    with release.serving(__name__, release.unpacked()) as old, release.serving(__name__, ROOT) as new:
-        turns = {
-            name: [
-                [side(f"mean_step({name!r}, patience=0.2)") for side in (old, new)] for _ in range(1 if SMALL else 8)
-            ]
-            for name in SHAPES
+    with release.timer(release.unpacked()) as old, release.timer(ROOT) as new:
+        best = {
+            name: np.min([[side(shape, PENALTIES) for side in (old, new)] for _ in range(1 if SMALL else 12)], axis=0)
+            for name, shape in SHAPES.items()
         }
-    best = {name: np.min(times, axis=0) for name, times in turns.items()}
     rows = [[name, duration(then), duration(now), f"{then / now:.2f}×"] for name, (then, now) in best.items()]
     rows.append(
         ["geometric mean", "", "", f"{np.exp(np.mean([np.log(then / now) for then, now in best.values()])):.2f}×"]

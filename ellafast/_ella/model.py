@@ -50,13 +50,14 @@ class EllaModel:
         self._pair = numeric_pair(classes)
         self._takes_y = classes is None or self._pair == [0.0, 1.0]  # as it is; the kernel checks labels
         self._plain_width = schema.count if self.summarizer.built_in and schema.is_plain else -1
+        self._step: Callable[..., int] | None = None
         self._learn_tasks = step.learning_stage(self.basis.learn)
         self._read: tuple[float, np.ndarray | None] = (-1.0, None)
         self.look_at = 16.0  # after how many steps `crushed.diagnose` is next due
 
-    @functools.cached_property
-    def _step(self) -> Callable[..., int]:
-        return unchecked(step.fused_step(self.summarizer.kernel, self.basis.learn))
+    def _find_step(self) -> Callable[..., int]:
+        self._step = unchecked(step.fused_step(self.summarizer.kernel, self.basis.learn))
+        return self._step
 
     def _open(self, ids: list[Any], keys: list[Any]) -> np.ndarray:
         """These tasks' slots. The change that it begins also covers the tasks that their steps will encode again."""
@@ -96,14 +97,14 @@ class EllaModel:
         self, X: np.ndarray, y: np.ndarray, weights: np.ndarray, task: Any, key: Any, decay: float, clock: np.ndarray
     ) -> None:
         """The hot path: one task of a built-in learner, in one call into compiled code."""
-        store, basis, marks = self.store, self.basis, self._marks
+        store, basis, place, extents = self.store, self.basis, 0, NO_EXTENTS
         slot = self._open([task], [key]).item() if self._recodes else store.open_one(task, key, self._restore)
-        tables, place, extents = store.tables, 0, NO_EXTENTS
+        tables = store.tables
         if store.has_rows:
             place, extents = store.place_one(slot, len(y), decay), tables["extents"].array
-        code = self._step(
+        code = (self._step or self._find_step())(
             X, y, weights, decay, slot, store.shared, basis.numbers, tables["records"].array, tables["codes"].array,
-            store.arena.array, extents, place, store.backup, marks, store.changes, clock, basis.work,
+            store.arena.array, extents, place, store.backup, self._marks, store.changes, clock, basis.work,
         )  # fmt: skip
         if code:
             if code == NOT_A_LABEL and self.classes is not None:

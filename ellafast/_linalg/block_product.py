@@ -119,10 +119,10 @@ def multiply_product(
                 store(vectors, (triangle(i) + j, b), load(x, (j, b)) + ratio * load(x, (i, b)))
     multiply_stack(stack, d, vectors, backward, roughly, work)
     for i in range(k):
-        copy(vectors[triangle(i) + i], y[i])
-        for j in range(i):
-            ratio = broadcast(ratios, (j, i))
-            for b in range(0, width, LANES):
-                w = load(vectors, (triangle(i) + j, b))
-                store(y, (i, b), load(y, (i, b)) + w)
-                store(y, (j, b), load(y, (j, b)) + ratio * w)
+        for b in range(0, width, LANES):
+            summed = load(vectors, (triangle(i) + i, b))
+            for j in range(i):
+                summed += load(vectors, (triangle(i) + j, b))
+            for j in range(i + 1, k):
+                summed += broadcast(ratios, (i, j)) * load(vectors, (triangle(j) + i, b))
+            store(y, (i, b), summed)

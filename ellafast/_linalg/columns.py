@@ -115,8 +115,9 @@ def expand_by_columns(
             _score(columns, theta, slopes)
             copy(columns[p + 2, : len(weights)], weights)
             loss += logistic_link(1.0, slopes, columns[p + 1], weights, weights)
-        multiply_vector(columns[:d], slopes, part)
-        add_scaled(1.0, part, gradient)
+        if len(gradient):
+            multiply_vector(columns[:d], slopes, part)
+            add_scaled(1.0, part, gradient)
         if len(hessian):
             _add_products(columns, d, weights, hessian, vectors, part)
         effort += len(own) * (d + 4) * (d + 20)

@@ -121,9 +121,9 @@ def factor_packed(packed: VectorIn, R: Matrix) -> float:
     for jitter in JITTERS:
         empty = False
         for a in range(n):
+            fill(R[a, a & -LANES : a], 0.0)  # these share a register with the diagonal
             for b in range(a + 1):
                 R[b, a] = packed[triangle(a) + b]
-                R[a, b] = R[b, a]
             empty |= R[a, a] == 0.0
             R[a, a] = R[a, a] * (1.0 + jitter) if R[a, a] != 0.0 else 1.0
         if cholesky(R, n, n):

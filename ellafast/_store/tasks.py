@@ -56,6 +56,8 @@ class TaskStore:
         self.used = self.garbage = 0  # rows of the arena; of those, the ones that no task points at
         self._room: dict[int, tuple[int, int]] = {}  # by slot: where a long task starts, and how far it may grow
         self.undo: tuple[Any, ...] | None = None  # a plain tuple of `_Undo`'s fields, which is quicker to make
+        self._measured: Any = None
+        self._capacity = 0  # the tasks that the measured tables have room for
         self.changes = 0  # begun or undone, so that whatever was derived from the store can tell that it is stale
         self.backup = np.empty_like(shared)
 
@@ -139,16 +141,17 @@ class TaskStore:
 
         With a way to `restore` the shared state, the caller backs it up itself, and may see to the task's rows too.
         """
-        index = self.index
-        slot = index.slots.get(key)
-        self._begin(slot if saves_rows else None, restore)
-        if slot is None:
-            slot = len(index.ids)
+        ids, slots = self.index.ids, self.index.slots
+        if (slot := slots.get(key)) is not None:
+            self._begin(slot if saves_rows else None, restore)
+            return slot
+        self._begin(None, restore)
+        if (slot := len(ids)) >= self._capacity or self._measured is not self.tables:
             for table in self.tables.values():
-                if slot >= len(table.array):
-                    table.reserve(slot + 1)
-            index.ids.append(given)
-            index.slots[key] = slot
+                table.reserve(slot + 1)
+            self._capacity, self._measured = min(len(table.array) for table in self.tables.values()), self.tables
+        ids.append(given)
+        slots[key] = slot
         return slot
 
     def open_many(self, ids: list[Any], keys: list[Any]) -> np.ndarray:

@@ -1,17 +1,26 @@
 """Newton's method with a line search, for logistic regression."""
 
 import math
+from typing import NamedTuple
 
 from ..._jit.kernel import MatrixIn, Vector, VectorIn, kernel
 from ..._jit.workspace import take, take_matrix
 from ..._linalg.columns import expand_by_columns, take_columns
-from ..._linalg.dense import add_scaled, copy, dot, largest, multiply_packed, padded
+from ..._linalg.dense import add_scaled, copy, dot, largest, multiply_packed, padded, triangle
 from ..._linalg.factor import SINGULAR_PIVOT, factor_packed, solve_factored
 from ..._runtime.status import NO_UNIQUE_FIT, NOT_CONVERGED, NOT_FINITE, OK
 
 _TOLERANCE = 1e-17  # of the objective, for the gain of the next step; leaves θ good to about 1e-8
 _REUSE_FROM = 24  # coefficients; with fewer, a Hessian costs little more than a gradient
 _MOST_REUSES = 12
+
+
+class Penalty(NamedTuple):
+    """ridge·θᵀθ/2 + θᵀPθ/2 - qᵀθ."""
+
+    ridge: float
+    P: VectorIn  # packed, or empty
+    q: VectorIn
 
 
 @kernel
@@ -43,12 +52,12 @@ def _still_moves(rows: MatrixIn, theta: VectorIn, step: VectorIn) -> bool:
 
 
 @kernel
-def newton(rows: MatrixIn, P: VectorIn, q: VectorIn, theta: Vector, H: Vector, most_steps: int, work: Vector) -> int:
-    """Minimise the rows' log loss + θᵀPθ/2 - qᵀθ from θ, and leave the Hessian there in H.
+def newton(rows: MatrixIn, penalty: Penalty, theta: Vector, H: Vector, most_steps: int, work: Vector) -> int:
+    """Minimise the rows' log loss and the penalty from θ, and leave the packed Hessian there in H.
 
-    P and H are packed. NO_UNIQUE_FIT still leaves one of the best θ.
+    NO_UNIQUE_FIT still leaves one of the best θ.
     """
-    d = len(theta)
+    d, (ridge, P, q) = len(theta), penalty
     columns, work = take_columns(work, rows)
     R, work = take_matrix(work, d, padded(d))
     moves, work = take_matrix(work, _MOST_REUSES + 1, d)
@@ -59,14 +68,21 @@ def newton(rows: MatrixIn, P: VectorIn, q: VectorIn, theta: Vector, H: Vector, m
     objective, gain, length, pivot = math.inf, math.inf, 1.0, 1.0
     refactor, finished, reuses, steps = True, False, 0, 0
     for turn in range(most_steps):
-        loss = expand_by_columns(rows, columns, turn == 0, trial, gradient, H if refactor else H[:0], work)
-        multiply_packed(P, trial, pull)
-        penalty, linear = 0.5 * dot(trial, pull), dot(trial, q)
-        value, size = loss + penalty - linear, abs(loss) + abs(penalty) + abs(linear)
+        loss = expand_by_columns(
+            rows, columns, turn == 0, trial, gradient[: 0 if finished else d], H if refactor else H[:0], work
+        )
         if refactor:
             add_scaled(1.0, P, H)
+            for a in range(d):
+                H[triangle(a) + a] += ridge
         if finished:
             break
+        if len(P):
+            multiply_packed(P, trial, pull)
+        for a in range(d):
+            pull[a] = ridge * trial[a] + (pull[a] if len(P) else 0.0)
+        square, linear = 0.5 * dot(trial, pull), dot(trial, q)
+        value, size = loss + square - linear, abs(loss) + abs(square) + abs(linear)
         if objective == math.inf:
             if not math.isfinite(value):
                 return NOT_FINITE
@@ -108,6 +124,6 @@ def newton(rows: MatrixIn, P: VectorIn, q: VectorIn, theta: Vector, H: Vector, m
     else:  # also if the last step arrived, since H is not yet taken there
         return NOT_CONVERGED
     # With no penalty, along a direction that separates the classes the gain vanishes but the steps do not shrink.
-    if pivot < SINGULAR_PIVOT or (P[0] == 0.0 and _still_moves(rows, theta, step)):
+    if pivot < SINGULAR_PIVOT or (ridge == 0.0 and largest(P[:1]) == 0.0 and _still_moves(rows, theta, step)):
         return NO_UNIQUE_FIT
     return OK
