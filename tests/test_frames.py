@@ -101,3 +101,10 @@ ellafast.ELLA(1).fit([[1.0]], (1.0,), [datetime.date.today()]).fit(np.ones((1, 1
 assert not {"narwhals", "pandas", "polars", "pyarrow"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_integer_ids_beside_floats_stay_whole_in_a_short_frame():
+    for ids in ([1, 2], [2**53, 2**53 + 1]):
+        X = pd.DataFrame({"store": np.repeat(ids, 3), "x": [0.0, 1.0, 2.0] * 2})
+        tasks = ELLARegressor("store").fit(X, [1, 2, 3, 5, 6, 8]).tasks_
+        assert tasks == ids and set(map(type, tasks)) == {int}

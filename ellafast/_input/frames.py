@@ -64,7 +64,8 @@ class FrameCells(Cells):
         if len(set(self.names)) < self.count:
             twice = [name for name, count in collections.Counter(self.names).items() if count > 1]
             raise ValueError(f"X has more than one column named {twice[0]!r}")
-        self.kinds = kinds_of(data, library)
+        self._dtypes = library.dtypes(data)
+        self.kinds = kinds_of(data, library, self._dtypes)
         if Kind.NESTED in self.kinds:
             raise refuse_nested(f"X, column {self.names[self.kinds.index(Kind.NESTED)]!r}")
         self._is_short = self.rows <= library.few_rows
@@ -85,10 +86,11 @@ class FrameCells(Cells):
         if self._is_short and self.kinds[position] is not Kind.TIME:
             if self.library is not PANDAS:
                 listed = self.library.to_list(self.column(position))
-            elif not self._is_plain or self._whole.dtype.kind in "iu":
+            else:
                 listed = self._whole[:, position].tolist()
-            else:  # where integers have become floats
-                listed = self.column(position).tolist()
+                if self._is_plain and self._dtypes[position].kind in "iu":  # beside floats, they have become floats
+                    is_exact = max(map(abs, listed), default=0) < 2**53
+                    listed = list(map(int, listed)) if is_exact else self.column(position).tolist()
             if set(map(type, listed)) in _PLAIN_IDS:
                 return listed
         return self.column(position)

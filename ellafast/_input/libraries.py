@@ -140,10 +140,10 @@ def kind_of(series: Any, library: Library) -> Kind:
     return _kinds[key]
 
 
-def kinds_of(frame: Any, library: Library) -> list[Kind]:
+def kinds_of(frame: Any, library: Library, dtypes: list[Any]) -> list[Kind]:
     return [
         _kinds.get((type(dtype), dtype)) or kind_of(library.column(frame, position), library)
-        for position, dtype in enumerate(library.dtypes(frame))
+        for position, dtype in enumerate(dtypes)
     ]
 
 

@@ -51,7 +51,7 @@ class WithTasks:
 
     def __init__(self, trial: Trial) -> None:
         self.trial, self.due = trial, 10
-        self.optimisms: dict[int, float] = {}
+        self.optimisms: dict[int, np.ndarray] = {}
 
     def step(self, scores: np.ndarray, rounds: int) -> tuple[np.ndarray, np.ndarray]:
         self.trial.set_trees(scores)

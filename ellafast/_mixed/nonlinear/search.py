@@ -141,14 +141,15 @@ class Search:
             best = min(best, started(best[1], True), key=standing)
         return best
 
-    def _stopped(self, booster: Any, least: float, start: float) -> tuple[int, float]:
+    def _stopped(self, booster: Any, least: float, start: np.ndarray) -> tuple[int, float]:
         """The number of rounds, and how much too small they make the noise seem, beside the `start` optimism."""
         booster.grow_while_it_helps(0.2 * least)
         if not booster.losses[0] - booster.losses[booster.best] > _CHANCE * least:
             return 0, 1.0
         optimisms = {0: start} | booster.objective.optimisms | {booster.rounds: booster.objective.trial.optimism()}
-        optimism = float(np.interp(booster.best, list(optimisms), list(optimisms.values())))
-        return booster.best, max(optimism / start, 1.0)
+        # Trees may overfit the quiet tasks or the noisy ones. Intervals allow for whichever is worse.
+        ratios = np.array(list(optimisms.values())) / start
+        return booster.best, max(1.0, *(float(np.interp(booster.best, list(optimisms), own)) for own in ratios.T))
 
     def _newcomers(self, trial: Trial, forest: Forest) -> Forest:
         """Trees on top of the model of a task never seen, stopped on held-out tasks."""

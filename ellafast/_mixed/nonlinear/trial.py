@@ -155,12 +155,17 @@ class Trial:
             self.trees[:, self.own :] = trees
         return self.outcomes[1].derivatives(self.held_scores())[0]
 
-    def optimism(self) -> float:
-        """Held-out squared residuals over those of the learned rows. The bulk decides; for classes, the log loss."""
-        sizes = []
-        for outcomes, scores in zip(self.outcomes, (self.row_stretches * self.scores, self.held_scores())):
+    def optimism(self) -> np.ndarray:
+        """The bulk of the held-out squared residuals over that of the learned ones: plain, and over their tasks' noise.
+
+        For classes, both are the ratio of the log losses.
+        """
+        assert self.held is not None
+        sizes, both = [], (self.row_stretches * self.scores, self.held_scores())
+        for outcomes, scores, shard in zip(self.outcomes, both, (self.shard, self.held)):
             loss, slopes, curvatures = outcomes.derivatives(scores)
             squares = slopes[0] ** 2 / np.maximum(curvatures[0] * outcomes.weights, 1e-300)
-            bulk = np.quantile(squares, np.linspace(0.8, 0.95, 4)).mean()
-            sizes.append((loss / outcomes.weights.sum() if outcomes.family.of_classes else bulk) + 1e-300)
-        return float(sizes[1] / sizes[0])
+            scaled = squares / np.repeat(self.shard.notes["noises"], np.diff(shard.data.starts))
+            bulk = np.quantile([squares, scaled], np.linspace(0.8, 0.95, 4), axis=1).mean(axis=0)
+            sizes.append((np.full(2, loss / outcomes.weights.sum()) if outcomes.family.of_classes else bulk) + 1e-300)
+        return sizes[1] / sizes[0]
