@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from scipy.special import expit
 
 from ellafast import ELLARegressor
+from ellafast._mixed.kernels.collinear import own_parts
 from tests.models import same
 from tests.streams import fingerprint
 from tests.worlds import COUNTS, SQUARED, deviance, for_families, is_odd
@@ -152,6 +154,33 @@ def test_nearly_collinear_columns_are_as_good_as_their_twins(family):
     assert years < 1.02 * loss(lambda X: np.c_[X, X[:, 0] ** 2])
     dummies = loss(lambda X: np.c_[X, X[:, 0] > 0, X[:, 0] <= 0, np.ones(len(X))])
     assert dummies < 1.03 * loss(lambda X: np.c_[X, X[:, 0] > 0])
+
+
+@pytest.mark.parametrize("rare", [1e-2, 3e-4, 1e-6])
+def test_rounding_gives_the_last_dummy_no_part_of_its_own(rare):
+    shares = np.array([0.45, 0.55 - rare, rare])
+    covariance = np.diag(shares) - np.outer(shares, shares)
+    spreads = np.sqrt(np.diag(covariance))
+    parts, variances = np.zeros((3, 3)), np.empty(3)
+    own_parts(covariance / np.outer(spreads, spreads) + 2e-14 * np.eye(3), parts, variances)
+    assert variances[1] > 0
+    assert variances[2] == 0
+
+
+@pytest.mark.parametrize("trials", [10**6, 10**8])
+@pytest.mark.parametrize("span", [40, 100])
+def test_a_cube_of_years_fits_tasks_of_few_and_precise_rows(trials, span):
+    rng = np.random.default_rng(1)
+    task, u, others = rng.integers(300, size=1500), rng.uniform(-1, 1, 1500), rng.normal(size=(1500, 6))
+    y = rng.binomial(trials, expit((u - u**2 + u**3) / 2 + 0.2 * others[:, 0] + rng.normal(0, 0.3, 300)[task]))
+
+    def error(v):
+        X = np.c_[v, v**2, v**3, others, np.full(1500, trials)]
+        model = ELLARegressor(loss="binomial", exposure_column=9, unknown_task="population")
+        model.fit(X[:1200], y[:1200], task=task[:1200])
+        return np.median(np.abs(model.predict(X[1200:], task=task[1200:]) - y[1200:]))
+
+    assert error(2000 + span * u / 2) < 1.1 * error(u)
 
 
 @pytest.mark.parametrize(

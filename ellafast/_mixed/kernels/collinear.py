@@ -7,6 +7,7 @@ from ..._jit.kernel import Matrix, MatrixIn, Vector, kernel
 from ..._linalg.dense import add_scaled, dot
 
 _ROUNDING = 1e-11  # of a feature's variance; with less left over, it is exactly such a sum
+_PER_WEIGHT = 2e-13  # pooled correlations can be off by 1e-14, which the part's squared weights multiply
 
 
 @kernel
@@ -22,7 +23,7 @@ def own_parts(correlations: MatrixIn, parts: Matrix, variances: Vector) -> None:
             add_scaled(-overlap, parts[b, : b + 1], part)
             left -= overlap * overlap
         part[a] = 1.0
-        is_own = left > _ROUNDING + 1e-15 * dot(part, part)
+        is_own = left > _ROUNDING + _PER_WEIGHT * dot(part, part)
         variances[a], factor = left if is_own else 0.0, 1.0 / math.sqrt(left) if is_own else 0.0
         for b in range(a + 1):
             part[b] *= factor

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from ..._jit.kernel import Matrix, Vector, VectorIn, WindowIn, inline_kernel, kernel
+from ..._jit.kernel import Matrix, MatrixIn, Vector, VectorIn, WindowIn, inline_kernel, kernel
 from ..._jit.workspace import flat, take, take_matrix
 from ..._linalg.dense import (
     add_product,
@@ -24,6 +24,7 @@ from .layout import NOISE, TAU, Prior, Summary, open_summary
 from .likelihood import Expansion
 
 LEAST_PSI = 1e-8  # D would cancel to nothing under this, so it stands in for a ψ of zero there
+_ROUNDING = 1e-15
 
 
 class Posterior(NamedTuple):
@@ -55,6 +56,16 @@ def _turn(M: WindowIn, symmetric: Matrix, work: Vector) -> None:
         for b in range(a):
             half[a, b], half[b, a] = half[b, a], half[a, b]
     multiply(M, half, symmetric)
+
+
+@kernel
+def _lift_over_rounding(mixing: MatrixIn, H: VectorIn, turned: Matrix) -> None:
+    """Mixing magnifies the rounding of H, enough to make that of a few precise rows indefinite."""
+    for a in range(len(mixing)):
+        squares = 0.0
+        for b in range(len(mixing)):
+            squares += mixing[a, b] * mixing[a, b] * H[triangle(b) + b]
+        turned[a, a] += _ROUNDING * squares
 
 
 @kernel
@@ -121,6 +132,7 @@ def integrate_private(expansion: Expansion, rows: int, prior: Prior, own: Vector
     copy(expansion.h, scaled)
     if len(mixing):
         _turn(mixing, B, work)
+        _lift_over_rounding(mixing, expansion.H, B)
         multiply_vector(mixing, expansion.h, scaled)
     for a in range(d):
         root[a] = math.sqrt(own[TAU] * (prior.psi[a] or LEAST_PSI))
