@@ -10,6 +10,8 @@ import pyarrow as pa
 import pytest
 
 import ellafast
+from ellafast._mixed import long_tasks, single
+from ellafast._mixed.kernels.layout import NOISE
 from tests.models import same
 from tests.streams import fingerprint
 from tests.tables import TARGETS, World
@@ -91,6 +93,105 @@ def test_forget_takes_a_tasks_own_levels_with_it(auto_refine):
     same(model.refine().predict(X), expected)
 
 
+@pytest.mark.parametrize("target", TARGETS[:-1])
+@with_and_without_rows
+def test_the_short_way_for_one_task_equals_the_long_one(target, keep_rows, monkeypatch):
+    world = World(target, tasks=9)
+    (X, y), (more, z) = world.draw(), world.draw(3)
+    model, more = world.new(keep_rows=keep_rows, auto_refine=False).fit(X, y), more + (more.columns == "week")
+    twin = copy.deepcopy(model)
+    for one in (model, twin):
+        for t in (0, 8, 0):
+            one.partial_fit(more[more.task == t].assign(task=t + 1), z[more.task == t], decay=0.9)
+        for row, value in zip(more.to_dict("records"), z):
+            one.learn_one(row, value)
+        monkeypatch.setattr(single, "serves", lambda _: False)
+    assert model._state.single and not twin._state.single
+    same(world.output(model, more), world.output(twin, more), 1e-9)
+    same(model.recent_error_, twin.recent_error_, 1e-9)
+
+
+def test_a_new_task_moves_its_levels_to_their_joint_posterior():
+    world = World(groups=("week",))
+    (X, y), (more, z) = world.draw(), world.draw(60)
+    model, own = world.new(auto_refine=False).fit(X, y), (more.task == 0).to_numpy()
+    more, z, before = more[own].assign(task=99), z[own] + 0.8 * (more.week[own] % 2), model.group_table("week")
+    state, weeks = model._state, more.week.to_numpy()[:, None] == np.asarray(before["level"])
+    prior, scaling, residuals = state.priors[0], state.scaling, z - model.predict(more)
+    Z = np.c_[(more[[*"abc"]] - scaling.centre[:3]) * scaling.scale[:3], np.ones(len(z))] * scaling.unit
+    L = prior.basis[1:].copy()
+    noise, tau = model.partial_fit(more, z)._state.summaries(0)[-1, NOISE : NOISE + 2]
+    levels = before["se"] ** 2 * weeks
+    covariance = Z @ (L.T @ L + tau * np.diag(prior.psi)) @ Z.T + levels @ weeks.T
+    moves = np.linalg.solve(covariance + noise * scaling.noise_unit * np.eye(len(z)), residuals) @ levels
+    assert np.std(model.group_table("week")["effect"] - before["effect"] - moves) < 0.1 * np.std(moves)
+
+
+@for_targets
+def test_a_long_task_reads_few_rows_and_stays_near_its_refit(target, monkeypatch):
+    world, read, keep = World(target, tasks=9), [], long_tasks.LongTasks.keep
+    model, (X, y) = world.new(auto_refine=False).fit(*world.draw(60)), world.draw(1150)
+    X, y = X[X.task == 0], y[X.task == 0]
+    exact = copy.deepcopy(model.partial_fit(X[:1000], y[:1000]))
+
+    def counting(self, fits):
+        read.append(self.store.extents[self.slots.item(), 1] - self.skipped.item())
+        keep(self, fits)
+
+    monkeypatch.setattr(long_tasks.LongTasks, "keep", counting)
+    for one in (model, exact):
+        for row, value in zip(X[1000:].to_dict("records"), y[1000:]):
+            one.learn_one(row, value)
+        monkeypatch.setattr(long_tasks, "names", lambda plan: [])
+    assert len(read) == 150 and np.median(read) == 1 and max(read) > 1000
+    near, far = world.output(model, X), world.output(exact, X)
+    assert np.sqrt(np.mean((near - far) ** 2)) < 0.01 * np.std(far)
+
+
+def test_noise_is_not_lost_to_many_small_levels_without_kept_rows():
+    world = World(groups=("week",), tasks=10, weeks=1000)
+    model = world.new(keep_rows=False, auto_refine=False).fit(*world.draw(300))
+    before = model._state.summaries(0)[:, NOISE].mean()
+    assert model.partial_fit(*world.draw(1))._state.summaries(0)[:, NOISE].mean() == pytest.approx(before, 0.02)
+
+
+@pytest.fixture(scope="module", params=["squared_error", "three"])
+def many(request):
+    """The rows of task 5 pull their weeks up."""
+    world = World(request.param, tasks=1100, weeks=400)
+    X, y = world.draw(8)
+    pulls = (X.task == 5) & (X.week % 2 == 0)
+    y = np.where(pulls, 0, y) if world.has_classes else y + 4 * pulls.to_numpy()
+    X["region"] = np.where(X.task == 6, -1, X.region)
+    return world, world.new(auto_refine=False).fit(X, y), X, y
+
+
+def test_forget_in_place_gives_back_a_tasks_pull_on_its_levels(many):
+    world, fitted, X, y = many
+    model, left, weeks = copy.deepcopy(fitted), X.task != 5, X.week[X.task == 5].unique()
+    state = model._state
+    assert model.forget(5)._state is state
+
+    def table(one):
+        return pd.DataFrame(one.group_table("week", label=0)).set_index("level").loc[weeks]
+
+    before, after, expected = table(fitted), table(model), table(world.new().fit(X[left], y[left]))
+    assert after.rows.equals(expected.rows) and (after.se > before.se).all()
+    assert np.std(after.effect - expected.effect) < 0.25 * np.std(before.effect - expected.effect)
+    assert -1 not in model.forget(6).group_table("region", label=0)["level"]
+
+
+def test_an_interrupted_forget_in_place_is_whole_or_undone(many):
+    fitted = many[1]
+    states, seen = {str(fingerprint(fitted)), str(fingerprint(copy.deepcopy(fitted).forget(5)))}, set()
+    lines = interrupt_at(0, lambda model=copy.deepcopy(fitted): model.forget(5))  # noqa: B008
+    for line in [*range(1, lines, lines // 40), 0]:
+        model = copy.deepcopy(fitted)
+        interrupt_at(line, lambda model=model: model.forget(5))
+        seen.add(str(fingerprint(model)))
+    assert seen == states
+
+
 @with_and_without_rows
 def test_all_tasks_can_be_forgotten(keep_rows):
     world = World(tasks=2)
@@ -125,12 +226,14 @@ def test_damaged_arrays_are_refused(name):
             world.new().__setstate__(good | {"arrays": good["arrays"] | {name: array}})
 
 
-@pytest.mark.parametrize("name", ["new levels", "refused", "forget"])
+@pytest.mark.parametrize("name", ["new levels", "one task", "refused", "forget"])
 @with_and_without_rows
 def test_an_interrupt_leaves_the_model_before_the_call_or_after(name, keep_rows):
     world = World(tasks=6)
     start, (X, y) = world.new(auto_refine=False, keep_rows=keep_rows).fit(*world.draw(8)), world.draw(2)
     X, y = X.assign(week=X.week + 6, task=X.task + 2), np.r_[y[:-1], np.nan if name == "refused" else 0]
+
+    X = X.assign(task=3) if name == "one task" else X
 
     def call(model):
         return model.forget(2) if name == "forget" else model.partial_fit(X, y, decay=0.9)

@@ -91,6 +91,14 @@ COLUMNS = {
     "gap in a category": ({"missing": "learn"}, lambda i: np.array(["x", "y", None])[i % 3]),
     "shared": ({"shared_columns": ["extra"]}, np.sin),
     "grouping": ({"group_columns": ["extra"]}, lambda i: i % 5),
+    "new level": ({"group_columns": ["extra"]}, lambda i: np.where(i == i[-3], "new", np.array([*"xyz"])[i % 3])),
+    "gap in a grouping": (
+        {"group_columns": ["extra"], "missing": "learn"},
+        lambda i: np.array(["x", "y", None])[i % 3],
+    ),
+    "zoned dates": ({}, lambda i: pd.Timestamp("2024-03-30", tz="Europe/Paris") + pd.to_timedelta(7 * i, "h")),
+    "gaps in dates": ({"missing": "learn"}, lambda i: pd.to_datetime(np.where(i % 3, i, np.nan), unit="D")),
+    "durations": ({}, lambda i: pd.to_timedelta(i % 7, "h")),
     "exposure": ({"loss": "poisson", "exposure_column": "extra"}, lambda i: 1 + i % 3),
 }
 
@@ -103,6 +111,21 @@ def test_every_kind_of_column(name):
     X.insert(2, "extra", make(np.arange(len(y))))
     for shape in ("reversed", "list"):
         check_events_equal_batches(ELLARegressor("store", **options), X, y, None, SHAPES[shape], events=5)
+
+
+def test_a_wide_category_with_known_and_unknown_levels():
+    X, y, task = table("poisson", 40)
+    X["item"] = [f"i{i % 110}" if i != len(y) - 3 else "new" for i in range(len(y))]
+    with pytest.warns(UserWarning, match="'new'"):
+        check_events_equal_batches(ELLARegressor(), X, y, task, events=5)
+
+
+@pytest.mark.parametrize("cell", [1.5, 7, "2024-01-01", pd.Timedelta(1, "D"), pd.NaT, None, np.inf, [1], np.zeros(2)])
+def test_what_is_no_date_is_refused_in_an_event(cell):
+    X, y, task = table("squared_error")
+    model = ELLARegressor().fit(X.assign(day=pd.date_range("2024", periods=len(y))), y, task)
+    assert outcome(lambda: model.predict_one(GOOD | {"day": cell}, 0))[0] == "error"
+    assert outcome(lambda: model.learn_one(GOOD | {"day": cell}, 1.0, 0))[0] == "error"
 
 
 def test_curves_and_trees():

@@ -116,6 +116,12 @@ def read_levels(cells: Cells, position: int, name: str, learns_missing: bool) ->
     return cells.levels[position]
 
 
+def days_of_cell(cell: Any, clock: str) -> float:
+    if cell != cell or _holding_of_cell(cell) != clock:
+        raise InputTypeError(f"{cell!r} is not one of the {HOLDINGS[clock]}")
+    return days_of(exactly(_as_time(cell)))
+
+
 def _objects_as_days(values: np.ndarray, clock: str, name: str) -> np.ndarray:
     def identify(cell: Any, row: int | None, name: str) -> tuple[Any, Any]:
         if is_missing(cell):

@@ -1,5 +1,6 @@
 """One row, as a dict or a sequence."""
 
+import itertools
 import operator
 import struct
 from collections.abc import Callable, Sequence
@@ -9,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from .._runtime.errors import InputTypeError
-from .checks import FLOAT
+from .checks import FLOAT, NO_INTEGERS
+from .columns import days_of_cell
 from .frames import Cells
-from .ids import PLAIN_IDS
+from .ids import PLAIN_IDS, Groups
 from .schema import Schema
 
 _NUMBERS = {float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_}
+ONE_ROW = np.array([0, 1], np.int64)
 
 
 class RowCells(Cells):
@@ -57,7 +60,7 @@ def _getter(keys: list[Any]) -> Callable[[Any], tuple[Any, ...]]:
 
 
 class RowReader:
-    """Reads ordinary rows of numbers and known levels into `X`, quickly. It declines any other, and judges none."""
+    """Reads ordinary rows into `X`, `exposure` and `groupings`, quickly. It declines any other, and judges none."""
 
     def __init__(self, schema: Schema, kind: type, has_id: bool, X: np.ndarray) -> None:
         """For rows of this `kind`. `has_id`: whether the task's column is in the row."""
@@ -66,20 +69,34 @@ class RowReader:
         keys = {c: schema.name(c) if by_name else position for position, c in enumerate(columns)}
         sources = schema.sources()
         self.count, self.X, self.exposure = len(columns), X, 1.0
-        self._numbers = _getter([keys[source.column] for source in sources if source.kind == "number"])
+        apart = {*schema.fills, *schema.clocks}  # these are read one by one
+        is_plain = [source.kind == "number" and source.column not in apart for source in sources]
+        self._numbers = _getter([keys[source.column] for source in itertools.compress(sources, is_plain)])
         # Padding is written as zeros, which clears the indicators of levels and gaps.
-        self._pack = struct.Struct("=" + "".join("d" if s.kind == "number" else "8x" for s in sources)).pack_into
-        self._bytes = self.X.reshape(-1).data.cast("B")
-        self._levels = [
-            (keys[c], {s.level: a for a, s in enumerate(sources) if s.column == c and s.kind == "level"})
-            for c in schema.levels
+        self._pack = struct.Struct("=" + "".join("d" if plain else "8x" for plain in is_plain)).pack_into
+        self._features: Any = self.X.reshape(-1).data
+        self._bytes = self._features.cast("B")
+        self._measures = [
+            (keys[s.column], a, schema.clocks.get(s.column), schema.fills.get(s.column))
+            for a, s in enumerate(sources)
+            if s.kind == "number" and s.column in apart
         ]
+        self._levels = [
+            (keys[c], {s.level: a for a, s in enumerate(sources) if s.column == c})
+            for c in schema.levels
+            if c not in schema.wide
+        ]
+        grouped = (*schema.groups, *schema.wide)
+        self._groups: list[Any] = [
+            (keys[c], [None], set(schema.levels[c]) if c in schema.wide else None) for c in grouped
+        ]
+        self.groupings = [Groups(level, level, ONE_ROW, NO_INTEGERS) for _, level, _ in self._groups]
         self._id, self._exposure = ([keys[c]] if c in keys else [] for c in (schema.task, schema.exposure))
-        self._has_more = bool(self._levels or self._exposure)
+        self._has_more = bool(self._measures or self._levels or self._groups or self._exposure)
 
     @staticmethod
     def suits(schema: Schema) -> bool:
-        return schema.features > 0 and not (schema.groups or schema.wide or schema.clocks or schema.blank)
+        return schema.features > 0 and not schema.blank
 
     def read(self, row: Any, task: Any) -> Any:
         """Returns the task's id, or None to decline."""
@@ -102,10 +119,28 @@ class RowReader:
         return task if type(task) in PLAIN_IDS else int(task) if type(task) is np.int64 else None
 
     def _read_more(self, row: Any) -> bool:
-        for key, features in self._levels:
-            if type(level := row[key]) not in PLAIN_IDS:
+        features = self._features
+        for key, a, clock, fill in self._measures:
+            if (cell := row[key]) is None or (type(cell) in _NUMBERS and cell != cell):
+                if fill is None:
+                    return False
+                features[a], features[a + 1] = fill, 1.0  # its indicator follows it
+            elif clock:
+                features[a] = days_of_cell(cell, clock)
+            elif type(cell) in _NUMBERS and abs(cell) < 1e300:
+                features[a] = float(cell)
+            else:
                 return False
-            self.X[0, features[level]] = 1.0
+        for key, places in self._levels:
+            if type(level := row[key]) not in PLAIN_IDS:
+                if not (level is None or (type(level) is float and level != level)):
+                    return False
+                level = None
+            features[places[level]] = 1.0
+        for key, own, known in self._groups:
+            own[0] = level = int(level) if type(level := row[key]) is np.int64 else level
+            if type(level) not in PLAIN_IDS or (known is not None and level not in known):
+                return False
         for key in self._exposure:
             self.exposure = row[key] + 0.0
             if not (type(self.exposure) is float and 0 < self.exposure < 1e300):

@@ -1,5 +1,7 @@
 """The ways in which an estimator learns. Each returns the model that results, and a failure changes nothing."""
 
+import functools
+
 import numpy as np
 
 from .._input.checks import NO_INTEGERS
@@ -14,7 +16,7 @@ from .nonlinear.bend import bent
 from .options import Options
 from .rebuild import Draft, calibrated
 from .schedule import CalibrationDue
-from .step import step_many, warn_of_wild, weights_of
+from .step import settled_shard, step_many, warn_of_wild, weights_of
 from .task_data import DataPlan
 from .widen import widened
 
@@ -117,6 +119,11 @@ def _step(model: MixedModel, design: Design, decay: float, options: Options, run
 def _withdraw(model: MixedModel, slot: int) -> None:
     summaries = [model.summaries(h)[slot : slot + 1].copy() for h in range(len(model.effects))]
     is_tame = not model.store.table("wild")[slot, 0]
+    slots, priors = np.array([slot], np.int64), [effects.for_learning for effects in model.effects]
+    model.store.open_slots(slots)
+    settled = functools.partial(settled_shard, model, model.store, slots)
+    for name, term in model.terms.items() if model.store.has_rows and not model.plan.stand_ins else ():
+        term.withdraw(settled, is_tame, model.plan.at[name], model.store, priors)
     model.store.vacate(slot)
     for h, (effects, own) in enumerate(zip(model.effects, summaries) if is_tame else ()):
         if effects.exchange(own, own[:0]):
@@ -128,7 +135,8 @@ def forget(model: MixedModel, slot: int, options: Options) -> MixedModel:
     """In place for a small part of a large model. Else the others are rebuilt, which clears the scaling of it too."""
     store = model.store
     weight, left = store.table("records").item(slot, WEIGHT), len(store) - len(store.index.vacant) - 1
-    if model.schedule.can_spare(weight, left) and not model.plan.groupings:  # its levels would stay behind
+    spared = (term.can_spare(slot, model.plan.at[name], store) for name, term in model.terms.items())
+    if model.schedule.can_spare(weight, left) and all(spared):
         options.exclusively(store.atomically, _withdraw, model, slot)
         return model
     model = model.on(store.copy(without=slot))

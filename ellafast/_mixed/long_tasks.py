@@ -22,9 +22,8 @@ _RENEWED_AFTER = 1 / 8
 
 
 def names(plan: DataPlan) -> list[str]:
-    """None where no rows are kept, or where groupings move the offsets of old rows at every step."""
-    applies = plan.needs_rows and plan.keep_rows and not plan.groupings
-    return [f"digests{h}" for h in range(len(plan.labels))] if applies else []
+    """None where no rows are kept."""
+    return [f"digests{h}" for h in range(len(plan.labels))] if plan.needs_rows and plan.keep_rows else []
 
 
 def least_rows(plan: DataPlan) -> int:

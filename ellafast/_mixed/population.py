@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from . import step
+from .kernels.level_tables import ROOM, ROWS
 from .kernels.read import inform_population
 from .model import MixedModel
 from .prior import MAX_TRUST
@@ -13,7 +14,6 @@ from .report import MixedReport
 from .scaling import in_user_units, unmixed
 from .shards import LocalShards
 from .terms.level_fit import added_doubt, system_of_all_rows
-from .terms.level_tables import ROOM, ROWS
 from .terms.levels import Levels
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from .._input.checks import NO_INTEGERS, NO_NUMBERS
 from .._jit.kernel import unchecked
 from .._linalg.solvers import task_work_size
-from .._runtime.memory import own_scratch, scratch
+from .._runtime.memory import own_scratch
 from .._runtime.threads import in_order
 from .._store.records import WEIGHT
 from .families import Family
@@ -209,9 +209,10 @@ class Shard:
         fits, data, count, d = self.fit(h, ENCODE, prior), self.data_of(h), len(self.slots), len(prior.psi)
         sizes: list[Any] = [len(data.rows), len(data.rows), (count, d), (count, d * d), (count, d)]
         loss, precision = Linearised(data.rows, data.starts, *map(np.empty, sizes)), np.zeros((d, d))
-        work, noises = scratch(task_work_size(d, len(prior.basis))), fits.summaries[:, NOISE].copy()
-        row_derivatives(self.family.link)(data, prior, fits.states, noises, loss.slopes, loss.curvatures, work)
-        linearise(fits.states, fits.summaries, prior, loss, precision, work)
+        work, noises = own_scratch(task_work_size(d, len(prior.basis))), fits.summaries[:, NOISE].copy()
+        differentiate = unchecked(row_derivatives(self.family.link))
+        differentiate(data, prior, fits.states, noises, loss.slopes, loss.curvatures, work)
+        unchecked(linearise)(fits.states, fits.summaries, prior, loss, precision, work)
         self.notes = self.notes | {"noises": noises}
         return loss, precision
 

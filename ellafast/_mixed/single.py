@@ -1,17 +1,21 @@
 """One task at a time, with as little Python as can be. The results are those of `step` and `predict`.
 
-It serves a model with one linear model, whose other terms stay fixed in a stream.
+It serves a model with one linear model.
 """
 
 import abc
 import functools
 import math
 import operator
+import weakref
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from .._input.checks import NO_INTEGERS, NO_NUMBERS
 from .._input.design import Design, raise_for
+from .._input.ids import Groups
 from .._jit import clock as phase
 from .._jit.clock import python_lap
 from .._jit.kernel import unchecked
@@ -29,7 +33,8 @@ from .model import MixedModel
 from .options import Options
 from .scaling import NOTHING
 from .schedule import CalibrationDue
-from .terms.term import FixedScores, FixedTerm
+from .step import settle
+from .terms.term import News
 
 _KEPT_NUMBERS = 1 << 15  # of tasks' θ, between changes of the model
 _NOT_KEPT = math.inf
@@ -40,7 +45,7 @@ _UNEVENTFUL = NO_INTEGERS, False, NO_INTEGERS
 
 
 def serves(model: MixedModel) -> bool:
-    return len(model.effects) == 1 and all(isinstance(term, FixedTerm) for term in model.terms.values())
+    return len(model.effects) == 1
 
 
 class _Single:
@@ -50,16 +55,10 @@ class _Single:
         self.store, self.effects, self.fences, self.work = model.store, model.effects[0], model.fences, model.work
         self.plan, self.prior = model.plan, self.effects.prior
         self.origin, self.unit = model.scaling.origin, model.scaling.unit
-        self.terms = [term for term in model.terms.values() if isinstance(term, FixedTerm)]
+        self.terms = list(model.terms.values())
         self.slots, self.starts = np.zeros(1, np.int64), np.zeros(2, np.int64)
         self.means, self.variances, self.follows = np.zeros((3, JUDGED))
         self.out = RowScores(self.means, self.variances, self.follows if self.terms else NO_NUMBERS)
-
-    def _add_terms(self, scores: list[FixedScores]) -> None:
-        """To the forecasts."""
-        for own in scores:
-            count = min(len(own.scores), JUDGED)
-            self.means[:count] += own.expected(self.follows[:count]) / self.unit
 
 
 class SinglePredictor(_Single):
@@ -67,14 +66,14 @@ class SinglePredictor(_Single):
         super().__init__(model)
         self.starts[1], self.variance = 1, 0.0
 
-    def score(self, X: np.ndarray, slot: int) -> float:
+    def score(self, X: np.ndarray, groupings: Sequence[Groups], slot: int) -> float:
         """Of one row, or NaN if it leaves the fences. Where the family blurs, it sets the score's `variance`."""
         store, summaries, kernel = self.store, self.store.tables["summaries0"].array, unchecked(predict_scores)
         self.slots[0], groups = slot, (self.slots, self.starts, NO_INTEGERS)
         if not kernel(self.plan.features(X), groups, summaries, self.prior, self.fences, self.out, self.work):
             return math.nan
-        if self.terms:
-            self._add_terms([term.score_task(X, slot, store, 1) for term in self.terms])
+        for term in self.terms:
+            term.read_task(X, groupings, self.slots, store).add_to(self.out, 1, self.unit)
         self.variance = self.variances.item(0)
         return self.origin + self.unit * self.means.item(0)
 
@@ -90,7 +89,7 @@ class _PlainPredictor(SinglePredictor):
         self.kept[0, d:] = self.origin, self.unit
         self.as_kept, self.anew = unchecked(single.score_kept), unchecked(single.score_anew)
 
-    def score(self, X: np.ndarray, slot: int) -> float:
+    def score(self, X: np.ndarray, groupings: Sequence[Groups], slot: int) -> float:
         stamp = self.store.changes + 1
         if (score := self.as_kept(X, slot, stamp, self.kept)) != _NOT_KEPT:
             return score
@@ -174,6 +173,8 @@ class _OnRows(SingleLearner):
         self.closing = self.fits, self.facts, self.effects.sums, schedule.counters, prior.typical_noise, ridge
         kernels = single.open_step, judging(family.link), sweeping(family.on_rows), single.close_step
         self.open, self.judge, self.sweep, self.close = map(unchecked, kernels)
+        self.model: Any = weakref.proxy(model)  # which owns this
+        self.are_fixed = all(term.is_fixed for term in self.terms)
 
     def _settle(self, slot: int, rows: int, decay: float, clock: np.ndarray) -> bool:
         """`step.settle`, into `fits`. False if that overflows."""
@@ -197,14 +198,28 @@ class _OnRows(SingleLearner):
             stand_ins[:] = fits.stand_ins
         return failed < 0
 
+    def _settle_with_terms(self, slot: int, rows: int, decay: float, clock: np.ndarray) -> bool:
+        """The same, where other terms learn from the rows too."""
+        store, plan, long, counts, facts = self.store, self.plan, None, np.array([rows]), self.facts
+        if plan.stand_ins and decay != 1.0:
+            store.table(plan.stand_ins[0])[slot] *= fade_stand_ins(plan.d, decay)
+        if LongTasks.are_among(plan, store, self.slots):
+            long = LongTasks(plan, store, self.slots, counts, facts[[single.ADDED]], decay)
+        news = News(counts, facts[single.IS_WILD :] == 0, facts.item(single.FADED) / facts.item(single.ADDED))
+        [(_, [fit])] = settle(self.model, store, self.slots, 1, clock, news, long)
+        self.fits.states[:], self.fits.summaries[:] = fit.states, fit.summaries
+        if plan.stand_ins:
+            store.table(plan.stand_ins[0])[slot] = fit.stand_ins
+        return True
+
     def step(self, design: Design, decay: float, options: Options) -> Outcome:
         (X, y, weights, groups, _, exposures), store, work = design, self.store, self.work
-        rows, auto_refine, clock, fixed = len(y), options.auto_refine, options.clock, []
+        rows, auto_refine, clock, parts = len(y), options.auto_refine, options.clock, []
         self.slots[0] = slot = store.open_one(groups.ids[0], groups.keys[0])
         tables, where = store.tables, (slot, store.place_one(slot, rows, decay), len(store.index.ids))
         if self.terms:
-            fixed, X = [term.score_task(X, slot, store, JUDGED) for term in self.terms], self.plan.features(X)
-        extras = [exposures] * (len(exposures) > 0) + [own.scores for own in fixed]
+            parts, X = [term.open_task(design, self.slots, store) for term in self.terms], self.plan.features(X)
+        extras = [exposures] * (len(exposures) > 0) + [part.columns for part in parts]
         stored = np.ascontiguousarray(np.column_stack([X, *extras])) if extras else X, self.plan.exposure_at
         records, ranges, wild, errors, summaries = [table.array for table in _own_tables(tables)]
         amounts = tables["amounts"].array if "amounts" in tables else NOTHING
@@ -215,13 +230,13 @@ class _OnRows(SingleLearner):
             return self._finish(left, design, clock)
         if rows > JUDGED:
             y, weights, exposures = y[-JUDGED:], weights[-JUDGED:], exposures[-JUDGED:]
-        if fixed:
-            self._add_terms(fixed)
-            self.facts[single.FORECAST_NOISE] *= math.prod(own.widening for own in fixed)
+        for part in parts:
+            part.add_to(self.out, len(y), self.unit)
+            self.facts[single.FORECAST_NOISE] *= part.widening
         self.starts[1] = len(y)
         forecasts = self.origin, self.unit, self.means, self.variances, y, weights, exposures, NO_NUMBERS
         self.judge(forecasts, self.judged, self.traits, wild, errors, self.errors, work)
-        if not self._settle(slot, rows, decay, clock):
+        if not (self._settle if self.are_fixed else self._settle_with_terms)(slot, rows, decay, clock):
             return self._finish(single.OVERFLOW, design, clock)
         left = self.close(slot, rows == 1, auto_refine, records, summaries, self.closing, work)
         return self._finish(left, design, clock) if left or len(clock) else _UNEVENTFUL

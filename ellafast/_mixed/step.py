@@ -79,12 +79,13 @@ def settle(
             fits = list(shards.map(Shard.settle, priors, None, clock if len(shards.slots) == 1 else NO_INTEGERS))
             return zip(shards.slots, fits)
         shard = settled_shard(model, store, slots, clock, long)
-        if long:
-            long.keep(shard.notes["fits"])
         if news is not None:
+            has_all_rows = not (model.plan.stand_ins or (long and long.skipped.any()))
             for name, term in model.terms.items():
                 term.follow(shard, model.plan.at[name], store, priors, news)
-                term.note_fits(LocalShards([shard], 1), model.plan.at[name], store, news.has_all_rows)
+                term.note_fits(LocalShards([shard], 1), model.plan.at[name], store, has_all_rows)
+        if long:
+            long.keep(shard.notes["fits"])
         return [(slots, shard.notes["fits"])]
     except Overflow as error:
         raise_for(NOT_FINITE, store.index.ids[error.args[0]], {})
@@ -107,7 +108,7 @@ def step_many(model: MixedModel, design: Design, decay: float, options: Options)
     track_record.record(model, *foreseen, slots)
     python_lap(clock, phase.FIT)
     worn, signs, counted, at = set(), [], was_tame & (slots < earlier), 0
-    news = News(rows, is_tame, faded, not plan.stand_ins) if model.terms else None
+    news = News(rows, is_tame, float(faded)) if model.terms else None
     long = LongTasks(plan, store, slots, rows, added, decay) if LongTasks.are_among(plan, store, slots) else None
     for part, fits in settle(model, store, slots, options.threads, clock, news, long):
         python_lap(clock, phase.FIT)

@@ -162,13 +162,26 @@ class TaskStore:
         self._begin(slots[slots >= 0])
         return self.admit(ids, keys, slots)
 
+    def open_slots(self, slots: np.ndarray) -> None:
+        """Begin a change to known tasks."""
+        self._begin(slots)
+
     def enlist(self, companion: "TaskStore", ids: list[Any], keys: list[Any]) -> np.ndarray:
         """`open_many` on another store, as part of this one's change. With none open, `admit`."""
         if self.undo is None:
             return companion.admit(ids, keys)
+        self._accompany(companion)
+        return companion.open_many(ids, keys)
+
+    def enlist_slots(self, companion: "TaskStore", slots: np.ndarray) -> None:
+        """The same for known ones, in a change that is open."""
+        self._accompany(companion)
+        companion.open_slots(slots)
+
+    def _accompany(self, companion: "TaskStore") -> None:
+        assert self.undo is not None
         companion.undo = None  # from a change that has since taken effect
         _Undo._make(self.undo).companions.append(companion)
-        return companion.open_many(ids, keys)
 
     def admit(self, ids: list[Any], keys: list[Any], slots: np.ndarray | None = None) -> np.ndarray:
         """`open_many` with no way back, for a store that nobody else sees yet."""
@@ -215,8 +228,7 @@ class TaskStore:
         return places
 
     def vacate(self, slot: int) -> None:
-        """Begin a change that empties a task's slot. Only `copy` closes the gap, which costs a pass over all tasks."""
-        self._begin(slot)
+        """Empty the slot of a task that is open. Only `copy` closes the gap, which costs a pass over all tasks."""
         assert self.undo is not None
         _Undo._make(self.undo).companions.append(vacancy := Vacancy(self.index, slot))
         vacancy.open()

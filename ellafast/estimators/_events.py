@@ -7,12 +7,10 @@ import numpy as np
 from .._input.checks import NO_INTEGERS, NO_NUMBERS
 from .._input.design import Design
 from .._input.ids import Groups
-from .._input.one_row import RowReader
+from .._input.one_row import ONE_ROW, RowReader
 from .._mixed import single
 from .._mixed.model import MixedModel
 from .._mixed.options import Options
-
-_ONE_ROW = np.array([0, 1], np.int64)
 
 
 class _Readers(dict[Any, Any]):
@@ -45,7 +43,7 @@ class Events:
         self.exposures, self.exposure_name = NO_NUMBERS, None
         if schema.exposure is not None:
             self.exposures, self.exposure_name = np.zeros(1), schema.name(schema.exposure)
-        groups = Groups(self.task, self.task, _ONE_ROW, NO_INTEGERS)
+        groups = Groups(self.task, self.task, ONE_ROW, NO_INTEGERS)
         self.one_row = Design(self.writer.X, self.y, NO_NUMBERS, groups, (), self.exposures)
 
     def expected(self, row: Any, task: Any) -> Any:
@@ -56,7 +54,7 @@ class Events:
             return None
         if (predictor := self.predictor) is None:
             predictor = self.predictor = single.predictor_of(self.model)
-        score = predictor.score(reader.X, slot)
+        score = predictor.score(reader.X, reader.groupings, slot)
         return self.family.expected_one(score, predictor.variance, reader.exposure) if score == score else None
 
     def design(self, row: Any, y: Any, task: Any) -> Design | None:
@@ -76,4 +74,4 @@ class Events:
         if self.family.takes_exposure:
             self.exposures[:] = reader.exposure
             self.family.check_target(self.y, self.exposures, self.exposure_name)
-        return self.one_row
+        return self.one_row._replace(groupings=reader.groupings) if reader.groupings else self.one_row

@@ -1,4 +1,4 @@
-"""The level effects: their normal equations with m, with every task integrated out, and their part in scores.
+"""The level effects: their normal equations with m, with every task integrated out.
 
 `codes` has a column for each grouping: the level's position in the vectors here, or -1 for none.
 """
@@ -6,22 +6,15 @@
 from typing import NamedTuple
 
 from ..._jit.interrupt import check_interrupt
-from ..._jit.kernel import (
-    IntegerMatrix,
-    Integers,
-    IntegersIn,
-    Matrix,
-    MatrixIn,
-    Vector,
-    VectorIn,
-    inline_kernel,
-    kernel,
-)
+from ..._jit.kernel import IntegerMatrix, Integers, Matrix, Vector, VectorIn, inline_kernel, kernel
 from ..._jit.workspace import cut_matrix, take
 from ..._linalg.dense import add_scaled, dot, fill, multiply_vector
 from .layout import Prior, Scaling
 from .posterior import find_posterior, follow_intercept, take_posterior
 from .rows import Linearised, standardise
+
+LONGEST_STEP = 2.0  # of a score, where the loss is no quadratic
+TOLERANCE, MOST_ITERATIONS = 0.03, 12  # of conjugate gradients in a Newton step
 
 
 class LevelTotals(NamedTuple):
@@ -109,31 +102,6 @@ def multiply_levels(
             for g in range(codes.shape[1]):
                 if codes[r, g] >= 0:
                     image[d + codes[r, g]] += left
-
-
-@kernel
-def add_offsets(
-    rows: MatrixIn,
-    starts: IntegersIn,
-    at: int,
-    table: MatrixIn,
-    weight_at: int,
-    effect_at: int,
-    variance: float,
-    scores: Vector,
-    spent: Vector,
-) -> None:
-    """Add one grouping's effects to the rows' scores, and to each task its share of the levels' degrees of freedom.
-
-    Column `at` of a row is its level's row in `table`, where the room stands after the effect.
-    """
-    for t in range(len(spent)):
-        for r in range(starts[t], starts[t + 1]):
-            level, weight = int(rows[r, at]), rows[r, rows.shape[1] - 1]
-            if level >= 0:
-                informed = variance * table[level, effect_at + 1]
-                scores[r] += table[level, effect_at]
-                spent[t] += informed * weight / ((1.0 + informed) * max(table[level, weight_at], weight))
 
 
 @kernel

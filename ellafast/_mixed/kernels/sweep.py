@@ -113,7 +113,9 @@ def sweeping(likelihood: Likelihood) -> Callable[..., int]:
                     fits.evidence[t, a] = own[TAU] * (prior.psi[a] * post.pull[a]) * (prior.psi[a] * post.pull[a])
                     fits.evidence[t, d + a] = informed[a]
             if len(fits.stand_ins):
-                write_stand_in(expansion, state[RSS], prior.scaling, fits.stand_ins[t])
+                # Later steps will not know how much of these rows' squares other terms have fitted away.
+                squares = state[RSS] + (data.spent[t] * own[NOISE] if len(data.spent) else 0.0)
+                write_stand_in(expansion, squares, prior.scaling, fits.stand_ins[t])
             if not largest(post.theta) + own[NOISE] + state[RSS] < 1e150:
                 return t
             if (t + 1) % between_checks == 0:

@@ -4,14 +4,15 @@ import numpy as np
 
 from ..._store.tasks import TaskStore
 from ..kernels.layout import Prior, Scaling
+from ..kernels.level_tables import EFFECT, ROOM, ROWS, WEIGHT
+from ..kernels.levels import LONGEST_STEP, MOST_ITERATIONS, TOLERANCE
 from ..shards import Shards
 from .level_rows import counted_slots, tally
 from .level_system import LevelSystem
-from .level_tables import EFFECT, ROOM, ROWS, WEIGHT, LevelTables
+from .level_tables import LevelTables
 from .term import Refit
 
 FIRST_VARIANCE, _VARIANCE_RANGE = 0.1, (1e-7, 25.0)  # standardised
-_LONGEST_STEP = 2.0  # of a score, where the loss is no quadratic
 
 
 class LevelFit(Refit):
@@ -27,17 +28,16 @@ class LevelFit(Refit):
         store: TaskStore,
         scaling: Scaling,
         has_all_rows: bool,
-        faded: float = 0.0,
     ) -> None:
         self.levels, self.system, self.at, self.store, self.scaling = levels, system, at, store, scaling
-        self.has_all_rows, self.faded, keys, unit = has_all_rows, faded, system.keys, scaling.unit
+        self.has_all_rows, keys, unit = has_all_rows, system.keys, scaling.unit
         self.groupings, self.changes = keys % len(levels.stores), np.ones(len(levels.variances))
         self.effects, self.earlier_room, self.earlier_pull = [], [], []
         for h, variances in enumerate(levels.variances):
             self.effects.append(levels.read(keys, EFFECT + 2 * h) / unit)
             self.earlier_room.append(levels.read(keys, ROOM + 2 * h) * unit**2)
             self.earlier_pull.append((self.earlier_room[h] + unit**2 / variances[self.groupings]) * self.effects[h])
-        levels.write(keys, WEIGHT, np.maximum(levels.read(keys, WEIGHT) - faded * system.weights, 0) + system.weights)
+        levels.write(keys, WEIGHT, levels.read(keys, WEIGHT) + system.weights)
 
     @property
     def is_settled(self) -> bool:  # type: ignore[override]
@@ -46,30 +46,30 @@ class LevelFit(Refit):
     def _precisions(self, h: int) -> np.ndarray:
         return (self.scaling.unit**2 / self.levels.variances[h])[self.groupings]
 
-    def solve(self, h: int, prior: Prior) -> tuple[Prior, float]:
-        """One Newton step. Returns the prior with its new m, and the longest move of a level."""
+    def _solve(self, h: int, prior: Prior) -> Prior:
+        """One Newton step. Returns the prior with its new m."""
         system, d, unit, own = self.system, len(prior.psi), self.scaling.unit, self._precisions(h)
-        totals, earlier = system.linearise(h, prior), self.earlier_room[h]
-        kept = np.maximum(earlier - self.faded * totals.room, 0)
-        ridge, pull = kept + own, self.earlier_pull[h] * ((kept + own) / (earlier + own) if self.faded else 1.0)
+        totals, kept = system.linearise(h, prior), self.earlier_room[h]
+        ridge, pull = kept + own, self.earlier_pull[h]
         targets = np.append(
             -totals.mean_gradient - prior.ridge[0] * prior.basis[0], pull - ridge * self.effects[h] - totals.gradient
         )
-        step = system.solve(targets[None], prior.ridge[0] if self.has_all_rows else None, ridge, 0.03, 12)[0]
-        if (longest := np.abs(step).max()) > _LONGEST_STEP and not prior.traits.is_quadratic:
+        mean_ridge = prior.ridge[0] if self.has_all_rows else None
+        step = system.solve(targets[None], mean_ridge, ridge, TOLERANCE, MOST_ITERATIONS)[0]
+        if np.abs(step).max() > LONGEST_STEP and not prior.traits.is_quadratic:
             step = np.append(
-                step[:d] * min(1, _LONGEST_STEP / np.abs(step[:d]).max(initial=1)),
-                np.clip(step[d:], -_LONGEST_STEP, _LONGEST_STEP),
+                step[:d] * min(1, LONGEST_STEP / np.abs(step[:d]).max(initial=1)),
+                np.clip(step[d:], -LONGEST_STEP, LONGEST_STEP),
             )
         system.move_tasks(step)
         self.effects[h], self.room = self.effects[h] + step[d:], kept + totals.room
         self.levels.write(system.keys, EFFECT + 2 * h, self.effects[h] * unit)
         self.levels.write(system.keys, ROOM + 2 * h, self.room / unit**2)
         self.levels.attach(system.shards, self.at, self.store, self.scaling, only=h)
-        return prior._replace(basis=np.vstack([prior.basis[0] + step[:d], prior.basis[1:]])), float(longest)
+        return prior._replace(basis=np.vstack([prior.basis[0] + step[:d], prior.basis[1:]]))
 
     def step(self, h: int, prior: Prior) -> tuple[Prior, float]:
-        prior, count, unit = self.solve(h, prior)[0], len(self.levels.stores), self.scaling.unit
+        prior, count, unit = self._solve(h, prior), len(self.levels.stores), self.scaling.unit
         doubts = 1 / (self.room + self._precisions(h))
         informed = self.room * doubts
         power, seen, squares = (
@@ -108,4 +108,4 @@ def added_doubt(levels: LevelTables, system: LevelSystem, h: int, prior: Prior) 
 
 
 def system_of_all_rows(levels: LevelTables, shards: Shards, at: int) -> LevelSystem:
-    return LevelSystem(shards, levels.all_keys(), counted_slots, at, len(levels.stores), None, None)
+    return LevelSystem(shards, levels.all_keys(), counted_slots, at, len(levels.stores), None)

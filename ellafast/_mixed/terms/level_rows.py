@@ -7,8 +7,9 @@ one, or -1; and for each linear model, what the homes' effects summed to when th
 
 import numpy as np
 
+from ..._jit.kernel import unchecked
+from ..kernels.level_tables import renew_homes
 from ..shards import Shard
-from .term import News
 
 
 def slots_of(shard: Shard, at: int, count: int) -> np.ndarray:
@@ -16,27 +17,19 @@ def slots_of(shard: Shard, at: int, count: int) -> np.ndarray:
 
 
 def find_homes(shard: Shard, at: int, earlier: np.ndarray, count: int, has_all_rows: bool) -> np.ndarray:
-    slots, starts, before = slots_of(shard, at, count), shard.data.starts, earlier[shard.slots, :count]
-    homes, has_rows = before.copy(), np.diff(starts) > 0
-    if has_rows.any():
-        low, high = (extreme.reduceat(slots, starts[:-1][has_rows]) for extreme in (np.minimum, np.maximum))
-        homes[has_rows] = np.where((low == high) & (low >= 0), low + 1, -1)
-    return homes if has_all_rows else np.where((before == 0) | (before == homes), homes, -1)
+    """The shard's rows of the table, with the `earlier` sums of effects."""
+    homes = earlier[shard.slots]
+    unchecked(renew_homes)(shard.data.rows, shard.data.starts, at, count, has_all_rows, homes)
+    return homes
 
 
-def is_new(shard: Shard, new_rows: np.ndarray) -> np.ndarray:
-    starts = shard.data.starts
-    return np.arange(starts[-1]) >= np.repeat(starts[1:] - new_rows, np.diff(starts))
-
-
-def counted_slots(shard: Shard, at: int, count: int, earlier: np.ndarray | None, news: News | None) -> np.ndarray:
+def counted_slots(shard: Shard, at: int, count: int, earlier: np.ndarray | None) -> np.ndarray:
     """With `earlier` homes, some rows are already in the levels. More rows at home tell of the task and not of it."""
     slots, sizes = slots_of(shard, at, count), np.diff(shard.data.starts)
     if earlier is not None:
         before = earlier[shard.slots, :count]
-        slots[np.repeat((before > 0) & (before == find_homes(shard, at, earlier, count, False)), sizes, axis=0)] = -1
-    if news is not None:
-        slots[~(is_new(shard, news.rows) & np.repeat(news.counted, sizes))] = -1
+        now = find_homes(shard, at, earlier, count, False)[:, :count]
+        slots[np.repeat((before > 0) & (before == now), sizes, axis=0)] = -1
     return slots
 
 

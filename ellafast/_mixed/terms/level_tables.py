@@ -1,24 +1,24 @@
-"""What is known of each grouping's levels, and the offsets that it gives to rows.
-
-A grouping's table has a row for each level, in the user's units: its rows and their weight, and for each linear
-model its effect and the precision that rows gave that, the `room`.
-"""
+"""What is known of each grouping's levels, and the offsets that it gives to rows. Their kernels have the layout."""
 
 from typing import Any
 
 import numpy as np
 
 from ..._input.checks import NO_NUMBERS
+from ..._jit.kernel import unchecked
 from ..._store.tasks import TaskStore
 from ..kernels.layout import Scaling
-from ..kernels.levels import add_offsets
+from ..kernels.level_tables import EFFECT, ROOM, add_home_effects, add_offsets
 from ..shards import Offsets, Shard, Shards
-
-ROWS, WEIGHT, EFFECT, ROOM = range(4)  # the last two repeat for each linear model
 
 
 def look_up(values: np.ndarray, slots: np.ndarray, default: float = 0.0) -> np.ndarray:
     return np.where(slots < 0, default, values[np.maximum(slots, 0)]) if len(values) else np.full(len(slots), default)
+
+
+def _aligned(table: np.ndarray) -> np.ndarray:
+    """One that came over the wire may not be."""
+    return table if table.flags.carray else table.copy()
 
 
 def _attach(
@@ -26,27 +26,18 @@ def _attach(
 ) -> None:
     rows, starts, shifts = shard.data.rows, shard.data.starts, NO_NUMBERS
     scores, spent = np.zeros(len(rows)), np.zeros(len(shard.slots))
-    for g, (table, variance) in enumerate(zip(tables, variances)):
-        add_offsets(
-            rows,
-            starts,
-            at + g,
-            np.require(table, requirements=["C", "A"]),
-            WEIGHT,
-            EFFECT + 2 * h,
-            variance,
-            scores,
-            spent,
-        )
+    for g, table in enumerate(tables):
+        add_offsets(rows, starts, at + g, _aligned(table), h, variances.item(g), scores, spent)
     if shard.stand_ins:
-        shifts = home_effects(tables, homes[shard.slots], h) - homes[shard.slots, len(tables) + h]
+        shifts = home_effects(tables, own := homes[shard.slots], h) - own[:, len(tables) + h]
     shard.set_offsets("levels", h, Offsets(scores, spent, shifts), scaling)
 
 
 def home_effects(tables: list[np.ndarray], homes: np.ndarray, h: int) -> np.ndarray:
-    return np.sum(
-        [look_up(table[:, EFFECT + 2 * h], homes[:, g].astype(np.int64) - 1) for g, table in enumerate(tables)], 0
-    )
+    summed = np.zeros(len(homes))
+    for g, table in enumerate(tables):
+        unchecked(add_home_effects)(_aligned(table), homes, g, h, summed)
+    return summed
 
 
 class LevelTables:

@@ -1,29 +1,56 @@
 """Further groupings: an effect on the intercept for each level, drawn from N(0, v), with one v a grouping."""
 
 import itertools
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..._input.checks import NO_INTEGERS, NO_NUMBERS
+from ..._input.checks import NO_NUMBERS
 from ..._input.design import Design
+from ..._input.ids import Groups
 from ..._input.schema import Schema
+from ..._jit.kernel import unchecked
 from ..._store.index import TaskIndex
 from ..._store.layout import SavedArrays, export_ids
+from ..._store.records import ROWS as ROWS_SEEN
 from ..._store.tasks import TaskStore
 from ..families import Posteriors
 from ..kernels.layout import Prior
+from ..kernels.level_tables import EFFECT, ROOM, ROWS, WEIGHT, add_levels
 from ..kernels.levels import follow_homes
-from ..shards import LocalShards, Shard, Shards
+from ..kernels.read import RowScores
+from ..shards import Shard, Shards
+from . import level_stream
 from .level_fit import FIRST_VARIANCE, LevelFit
-from .level_rows import counted_slots, find_homes, is_new, slots_of
+from .level_rows import counted_slots, find_homes, slots_of
 from .level_system import LevelSystem
-from .level_tables import EFFECT, ROOM, ROWS, WEIGHT, LevelTables, home_effects, look_up
-from .term import News, Query, Refit, Term
+from .level_tables import LevelTables, home_effects
+from .term import News, Query, Refit, TaskPart, Term
 
 
 def _are_within(slots: np.ndarray, last: int) -> bool:
     return bool(((slots >= -1) & (slots <= last) & (slots == np.floor(slots))).all())
+
+
+def _spread(groups: Groups, slots: np.ndarray) -> np.ndarray:
+    return slots if len(slots) == 1 else groups.spread(slots)
+
+
+class _RowLevels(NamedTuple):
+    """Rows to predict: their levels' slots, and their tasks', which may be one for all."""
+
+    levels: LevelTables
+    columns: np.ndarray
+    tasks: np.ndarray
+    store: TaskStore
+    widening: float = 1.0
+
+    def add_to(self, out: RowScores, count: int, unit: float, h: int = 0) -> None:
+        last, homes, add = self.columns[-count:], self.store.tables["homes"].array, unchecked(add_levels)
+        for g, own in enumerate(self.levels.stores):
+            variance = self.levels.variances.item(h, g)
+            add(own.tables["levels"].array, last, self.tasks, homes, (g, h), variance, unit, out)
 
 
 class Levels(LevelTables, Term):
@@ -55,11 +82,28 @@ class Levels(LevelTables, Term):
 
     def columns(self, design: Design, store: TaskStore, tasks: np.ndarray) -> np.ndarray:
         columns = np.empty((len(design.y), len(self.stores)))
+        if not (len(design.weights) or any(None in groups.keys for groups in design.groupings)):
+            for g, groups in enumerate(design.groupings):
+                columns[:, g] = _spread(groups, store.enlist(self.stores[g], groups.ids, groups.keys))
+            return columns
         for g, (groups, (ids, keys, kept)) in enumerate(zip(design.groupings, self.present(design))):
             slots = np.full(len(groups.keys), -1.0)
             slots[kept] = store.enlist(self.stores[g], ids, keys)
             columns[:, g] = groups.spread(slots)
         return columns
+
+    def _find(self, groupings: Sequence[Groups], rows: int) -> np.ndarray:
+        columns = np.empty((rows, len(self.stores)))
+        for g, groups in enumerate(groupings):
+            index, keys = self.stores[g].index, groups.keys
+            columns[:, g] = index.slots.get(keys[0], -1) if len(keys) == 1 else groups.spread(index.find_keys(keys))
+        return columns
+
+    def read_task(self, X: np.ndarray, groupings: Sequence[Groups], slots: np.ndarray, store: TaskStore) -> TaskPart:
+        return _RowLevels(self, self._find(groupings, len(X)), slots, store)
+
+    def open_task(self, design: Design, slots: np.ndarray, store: TaskStore) -> TaskPart:
+        return _RowLevels(self, self.columns(design, store, slots), slots, store)
 
     def merge(self, other: Self) -> None:
         for own, theirs in zip(self.stores, other.stores):
@@ -71,35 +115,53 @@ class Levels(LevelTables, Term):
         if has_all_rows:
             self.variances[:] = FIRST_VARIANCE * priors[0].scaling.unit ** 2
         earlier = None if has_all_rows else store.table("homes")
-        system = LevelSystem(shards, self.all_keys(), counted_slots, at, len(self.stores), earlier, None)
+        system = LevelSystem(shards, self.all_keys(), counted_slots, at, len(self.stores), earlier)
         return LevelFit(self, system, at, store, priors[0].scaling, has_all_rows)
 
     def follow(self, shard: Shard, at: int, store: TaskStore, priors: list[Prior], news: News) -> None:
-        shards, count = LocalShards([shard], 1), len(self.stores)
-        for table, slots in zip(self.tables, slots_of(shard, at, count)[is_new(shard, news.rows)].T):
-            np.add.at(table[:, ROWS], slots[slots >= 0], 1.0)
-        system = LevelSystem(shards, NO_INTEGERS, counted_slots, at, count, store.table("homes"), news)
-        fit = LevelFit(self, system, at, store, priors[0].scaling, False, news.faded)
-        for _ in range(8 if len(system.keys) else 0):
-            longest = max([fit.solve(h, prior)[1] for h, prior in enumerate(priors)])
-            shard.notes = shard.notes | {"fits": shard.settle(priors)}
-            if priors[0].traits.is_quadratic or longest < 0.05:
-                break
+        level_stream.follow(self, shard, at, store, priors, news)
 
     def note_fits(self, shards: Shards, at: int, store: TaskStore, has_all_rows: bool) -> None:
         table, count = store.table("homes"), len(self.stores)
         for slots, homes in zip(shards.slots, list(shards.map(find_homes, at, table, count, has_all_rows))):
-            anchors = [home_effects(self.tables, homes, h) for h in range(len(self.variances))]
-            table[slots] = np.column_stack([homes, *anchors])
+            for h in range(len(self.variances)):
+                homes[:, count + h] = home_effects(self.tables, homes, h)
+            table[slots] = homes
+
+    def can_spare(self, slot: int, at: int, store: TaskStore) -> bool:
+        """Unless it may be the only one in some level, whose id would have to go."""
+        rows = store.rows_of(slot)
+        if len(rows) not in (0, store.table("records")[slot, ROWS_SEEN]):  # some have faded away
+            return False
+        for g, table in enumerate(self.tables):
+            slots, counts = np.unique(rows[rows[:, at + g] >= 0, at + g].astype(np.int64), return_counts=True)
+            if (table[slots, ROWS] <= counts).any():
+                return False
+        return True
+
+    def withdraw(
+        self, settled: Callable[[], Shard], has_say: bool, at: int, store: TaskStore, priors: list[Prior]
+    ) -> None:
+        shard = settled()
+        for own, slots in zip(self.stores, slots_of(shard, at, len(self.stores)).T):
+            store.enlist_slots(own, np.unique(slots[slots >= 0]))
+        self._uncount(shard.data.rows, at)
+        if has_say:
+            level_stream.give_back(self, shard, at, priors)
+
+    def _uncount(self, rows: np.ndarray, at: int) -> None:
+        for g, table in enumerate(self.tables):
+            own = rows[rows[:, at + g] >= 0]
+            slots, codes = np.unique(own[:, at + g].astype(np.int64), return_inverse=True)
+            for column, amounts in ((ROWS, None), (WEIGHT, own[:, -1])):
+                table[slots, column] = np.maximum(table[slots, column] - np.bincount(codes, amounts), 0)
 
     def forget(self, rows: np.ndarray, at: int, store: TaskStore) -> None:
         """A level that only these rows had goes too, unless it is a category's."""
         others = store.arena.array[: store.used]
+        self._uncount(rows, at)
         for g, own in enumerate(self.stores):
-            slots, table = rows[:, at + g].astype(np.int64), own.table("levels")
-            slots, weights = slots[slots >= 0], rows[slots >= 0, -1]
-            for column, amounts in ((ROWS, None), (WEIGHT, weights)):
-                table[:, column] = np.maximum(table[:, column] - np.bincount(slots, amounts, len(own)), 0)
+            slots, table = rows[rows[:, at + g] >= 0, at + g].astype(np.int64), own.table("levels")
             left, kept = others[:, at + g].astype(np.int64), np.ones(len(own) + 1, bool)
             kept[slots] = False
             kept[left] = True
@@ -117,26 +179,12 @@ class Levels(LevelTables, Term):
             follow_homes(store.table(f"summaries{h}"), prior, risen / prior.scaling.unit, thetas, work)
 
     def add_to(self, scores: list[Posteriors], query: Query) -> list[Posteriors]:
-        table, tables, known = query.store.table("homes"), self.tables, query.slots >= 0
-        homes = np.zeros((len(known), table.shape[1]))
-        homes[known] = table[query.slots[known]]
-        levels = [
-            groups.spread(own.index.find_keys(groups.keys)) for own, groups in zip(self.stores, query.table.groupings)
-        ]
-        summed = []
+        rows = _RowLevels(self, self._find(query.table.groupings, len(query.slots)), query.slots, query.store)
         for h, (score, follows) in enumerate(zip(scores, query.follows)):
-            risen = home_effects(tables, homes, h) - homes[:, len(tables) + h]
-            means, variances, unseen = score.means - (1 - follows) * risen, score.variances, score.unseen
-            for g, (own, slots, variance) in enumerate(zip(tables, levels, self.variances[h])):
-                means = means + look_up(own[:, EFFECT + 2 * h], slots)
-                if len(variances):
-                    home = homes[:, g].astype(np.int64) - 1
-                    here, there = (1 / (look_up(own[:, ROOM + 2 * h], at) + 1 / variance) for at in (slots, home))
-                    away = here + (home >= 0) * (1 - follows) ** 2 * there
-                    variances = variances + np.where((home >= 0) & (home == slots), follows**2 * here, away)
-                    unseen = unseen | (slots < 0)
-            summed.append(score._replace(means=means, variances=variances, unseen=unseen))
-        return summed
+            rows.add_to(RowScores(score.means, score.variances, follows), len(follows), 1.0, h)
+        if not len(scores[0].variances):
+            return scores
+        return [score._replace(unseen=score.unseen | (rows.columns < 0).any(axis=1)) for score in scores]
 
     def export(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         listed, arrays = {}, {"groups/variances": self.variances, "groups/doubt": self.doubt}

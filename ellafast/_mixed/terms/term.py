@@ -1,16 +1,19 @@
 """What the rest of the model asks of a term."""
 
 import abc
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from ..._input.design import Design
+from ..._input.ids import Groups
 from ..._input.schema import Schema, Table
 from ..._store.layout import SavedArrays
 from ..._store.tasks import TaskStore
 from ..families import Posteriors
 from ..kernels.layout import Prior, Scaling
+from ..kernels.read import RowScores
 from ..shards import Shard, Shards
 
 
@@ -22,6 +25,21 @@ class Query(NamedTuple):
     store: TaskStore
     follows: list[np.ndarray]  # for each linear model, as in `RowScores`
     threads: int
+
+
+class TaskPart(Protocol):
+    """A term's part in some rows of one task, in a model with one linear model."""
+
+    @property
+    def columns(self) -> np.ndarray:
+        """As they would be stored."""
+
+    @property
+    def widening(self) -> float:
+        """Of the noise."""
+
+    def add_to(self, out: RowScores, count: int, unit: float) -> None:
+        """To forecasts, in this unit, of the last `count` rows. Those are `JUDGED` or fewer."""
 
 
 class Refit:
@@ -43,6 +61,7 @@ class Term(abc.ABC):
 
     needs_every_task = False  # in calibration's passes, where a sample would otherwise do
     needs_follows = False
+    is_fixed = False  # then a stream never changes it, and its stored columns are its scores and stand last
 
     @abc.abstractmethod
     def copy(self, schema: Schema) -> Self:
@@ -51,6 +70,14 @@ class Term(abc.ABC):
     @abc.abstractmethod
     def columns(self, design: Design, store: TaskStore, tasks: np.ndarray) -> np.ndarray:
         """Its columns for new rows, whose `tasks` have these slots. A change to the term is undone with the store."""
+
+    @abc.abstractmethod
+    def read_task(self, X: np.ndarray, groupings: Sequence[Groups], slots: np.ndarray, store: TaskStore) -> TaskPart:
+        """`slots` has one entry, which is -1 for a task never seen."""
+
+    def open_task(self, design: Design, slots: np.ndarray, store: TaskStore) -> TaskPart:
+        """The same for rows that are to be learned, with what `columns` does."""
+        return self.read_task(design.X, design.groupings, slots, store)
 
     def merge(self, other: Self) -> None:  # noqa: B027
         """Before any calibration, take in what `columns` told another term."""
@@ -72,6 +99,15 @@ class Term(abc.ABC):
     def note_fits(self, shards: Shards, at: int, store: TaskStore, has_all_rows: bool) -> None:  # noqa: B027
         """These tasks' summaries have just been made under the term as it is."""
 
+    def can_spare(self, slot: int, at: int, store: TaskStore) -> bool:
+        """Whether `withdraw` can take this task out."""
+        return True
+
+    def withdraw(  # noqa: B027
+        self, settled: Callable[[], Shard], has_say: bool, at: int, store: TaskStore, priors: list[Prior]
+    ) -> None:
+        """In place, as part of the store's change. `settled` gives the task as a shard; a wild one had no say."""
+
     def forget(self, rows: np.ndarray, at: int, store: TaskStore) -> None:  # noqa: B027
         """The task with these stored rows has left the store. Both the term and the store are copies."""
 
@@ -91,31 +127,9 @@ class Term(abc.ABC):
         """Into an empty term, with the store restored already. Refuses what does not fit it."""
 
 
-class FixedScores(NamedTuple):
-    """What a term adds to one task's rows, in the user's units."""
-
-    scores: np.ndarray
-    while_new: np.ndarray  # for the last rows, in so far as the task still follows the population; may be empty
-    widening: float  # of the noise
-
-    def expected(self, follows: np.ndarray) -> np.ndarray:
-        """For the last rows."""
-        last = self.scores[-len(follows) :]
-        return last + np.minimum(np.maximum(follows, 0.0), 1.0) * self.while_new if len(self.while_new) else last
-
-
-class FixedTerm(Term):
-    """One that a stream never changes. Its stored column is its score, and follows all other terms' columns."""
-
-    @abc.abstractmethod
-    def score_task(self, X: np.ndarray, slot: int, store: TaskStore, last: int) -> FixedScores:
-        """For one linear model. The slot is -1 for a task never seen; so many `last` rows are to be predicted."""
-
-
 class News(NamedTuple):
     """What a streaming step brought to a shard."""
 
     rows: np.ndarray  # how many of each task's last rows are new
     counted: np.ndarray  # marks the tasks that are not wild
     faded: float  # the weight that decay took, over the weight that came
-    has_all_rows: bool

@@ -6,20 +6,24 @@ does, for newcomers. It fades from a task as that task's own rows take over.
 The tasks' table "tree_codes" has each task's category among the trees' inputs, plus one; or zero for a newcomer.
 """
 
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from ..._input.checks import NO_NUMBERS
 from ..._input.design import Design
+from ..._input.ids import Groups
 from ..._input.schema import Schema
 from ..._store.layout import SavedArrays
 from ..._store.tasks import TaskStore
 from ..families import Posteriors
+from ..kernels.forecasts import JUDGED
 from ..kernels.layout import Scaling
+from ..kernels.read import RowScores
 from ..shards import Offsets, Shard, Shards
 from .forest import Forest
-from .term import FixedScores, FixedTerm, Query
+from .term import Query, TaskPart, Term
 from .tree_inputs import TreeInputs
 
 _WORTH_A_REFIT = 0.05  # of the loss
@@ -30,7 +34,21 @@ def _attach(shard: Shard, at: int, heads: int, scaling: Scaling) -> None:
         shard.set_offsets("trees", h, Offsets(shard.data.rows[:, at + h].copy()), scaling)
 
 
-class Trees(FixedTerm):
+class _TaskScores(NamedTuple):
+    columns: np.ndarray
+    while_new: np.ndarray  # for the last rows, in so far as the task still follows the population; may be empty
+    widening: float
+
+    def add_to(self, out: RowScores, count: int, unit: float) -> None:
+        scores = self.columns[-count:, 0]
+        if len(self.while_new):
+            scores = scores + np.minimum(np.maximum(out.follows[:count], 0.0), 1.0) * self.while_new
+        out.means[:count] += scores / unit
+
+
+class Trees(Term):
+    is_fixed = True
+
     def __init__(self, inputs: TreeInputs, forest: Forest, newcomers: Forest, widening: float) -> None:
         self.inputs, self.forest, self.newcomers = inputs, forest, newcomers
         self.widening = (
@@ -53,13 +71,13 @@ class Trees(FixedTerm):
         codes[rows] = np.repeat(store.table("tree_codes")[tasks, 0], np.diff(design.groups.starts))
         return self.forest.score(self.inputs.of(design.X, codes))
 
-    def score_task(self, X: np.ndarray, slot: int, store: TaskStore, last: int) -> FixedScores:
+    def read_task(self, X: np.ndarray, groupings: Sequence[Groups], slots: np.ndarray, store: TaskStore) -> TaskPart:
         if not (len(self.forest) or len(self.newcomers)):
-            return FixedScores(np.zeros(len(X)), NO_NUMBERS, 1.0)
-        code = store.tables["tree_codes"].array.item(slot) if slot >= 0 else 0.0
+            return _TaskScores(np.zeros((len(X), 1)), NO_NUMBERS, 1.0)
+        code = store.tables["tree_codes"].array.item(slot) if (slot := slots.item()) >= 0 else 0.0
         inputs = self.inputs.of(X, code)
-        while_new = NO_NUMBERS if code or not len(self.newcomers) else self.newcomers.score(inputs[-last:])[:, 0]
-        return FixedScores(self.forest.score(inputs)[:, 0], while_new, self.widening)
+        while_new = NO_NUMBERS if code or not len(self.newcomers) else self.newcomers.score(inputs[-JUDGED:])[:, 0]
+        return _TaskScores(self.forest.score(inputs), while_new, self.widening)
 
     def growth_due(self) -> float:
         """More rows close the gap between the trees' loss on their own rows and on new ones, half from each side."""
