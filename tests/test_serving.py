@@ -13,7 +13,7 @@ import ellafast
 from ellafast import ELLAClassifier, ELLARegressor
 from ellafast._ella.model import EllaModel
 from ellafast._facade import persistent
-from ellafast._mixed import learn, long_tasks, single
+from ellafast._mixed import learn, long_tasks, single, single_predict
 from ellafast._mixed.schedule import Schedule
 from tests.drift import World, coverage, flagged, outcomes
 from tests.models import same
@@ -126,6 +126,15 @@ def test_what_is_no_date_is_refused_in_an_event(cell):
     model = ELLARegressor().fit(X.assign(day=pd.date_range("2024", periods=len(y))), y, task)
     assert outcome(lambda: model.predict_one(GOOD | {"day": cell}, 0))[0] == "error"
     assert outcome(lambda: model.learn_one(GOOD | {"day": cell}, 1.0, 0))[0] == "error"
+
+
+def test_trees_and_groupings_of_three_classes():
+    pytest.importorskip("lightgbm")
+    X, _, task = table("squared_error", 100)
+    X["week"], task[-2] = np.arange(len(X)) % 7, 99
+    model = ELLAClassifier(nonlinear=True, group_columns=["week"], unknown_task="population")
+    check_events_equal_batches(model, X, np.digitize(X.a * X.b + X.week / 7, [0.2, 0.7]), task, events=3)
+    assert len(model._state.terms["trees"].forest)
 
 
 def test_curves_and_trees():
@@ -405,7 +414,7 @@ def test_single_rows_take_turns_at_solving_and_the_basis_hardly_lags():
 
 
 def test_predict_one_keeps_no_stale_coefficients(monkeypatch):
-    monkeypatch.setattr(single, "_KEPT_NUMBERS", 16)  # so that tasks share places
+    monkeypatch.setattr(single_predict, "_KEPT_NUMBERS", 16)  # so that tasks share places
     world = World(tasks=9)
     model = ELLARegressor(unknown_task="population", auto_refine=False).fit(*world.rows(12))
     X, y, task = world.rows(2)

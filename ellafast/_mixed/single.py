@@ -1,21 +1,15 @@
-"""One task at a time, with as little Python as can be. The results are those of `step` and `predict`.
-
-It serves a model with one linear model.
-"""
+"""A step of one task in one linear model, with as little Python as can be. The results are those of `step`."""
 
 import abc
 import functools
-import math
 import operator
 import weakref
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from .._input.checks import NO_INTEGERS, NO_NUMBERS
 from .._input.design import Design, raise_for
-from .._input.ids import Groups
 from .._jit import clock as phase
 from .._jit.clock import python_lap
 from .._jit.kernel import unchecked
@@ -25,7 +19,7 @@ from .kernels import single
 from .kernels.forecasts import JUDGED, judging
 from .kernels.layout import THETA, TaskFits, stand_in_width, summary_width
 from .kernels.moments_step import TABLES, Fixed, Journal, step_on_moments
-from .kernels.read import RowScores, predict_scores
+from .kernels.read import RowScores
 from .kernels.stand_ins import fade_stand_ins
 from .kernels.sweep import SETTLE, sweeping
 from .long_tasks import LongTasks, least_rows
@@ -36,8 +30,6 @@ from .schedule import CalibrationDue
 from .step import settle
 from .terms.term import News
 
-_KEPT_NUMBERS = 1 << 15  # of tasks' θ, between changes of the model
-_NOT_KEPT = math.inf
 _own_tables = operator.itemgetter(*TABLES)
 
 Outcome = tuple[np.ndarray, bool, np.ndarray]  # as of `step.step_many`
@@ -48,7 +40,7 @@ def serves(model: MixedModel) -> bool:
     return len(model.effects) == 1
 
 
-class _Single:
+class SingleLearner(abc.ABC):
     """Its buffers make it no more thread-safe than its model."""
 
     def __init__(self, model: MixedModel) -> None:
@@ -59,50 +51,6 @@ class _Single:
         self.slots, self.starts = np.zeros(1, np.int64), np.zeros(2, np.int64)
         self.means, self.variances, self.follows = np.zeros((3, JUDGED))
         self.out = RowScores(self.means, self.variances, self.follows if self.terms else NO_NUMBERS)
-
-
-class SinglePredictor(_Single):
-    def __init__(self, model: MixedModel) -> None:
-        super().__init__(model)
-        self.starts[1], self.variance = 1, 0.0
-
-    def score(self, X: np.ndarray, groupings: Sequence[Groups], slot: int) -> float:
-        """Of one row, or NaN if it leaves the fences. Where the family blurs, it sets the score's `variance`."""
-        store, summaries, kernel = self.store, self.store.tables["summaries0"].array, unchecked(predict_scores)
-        self.slots[0], groups = slot, (self.slots, self.starts, NO_INTEGERS)
-        if not kernel(self.plan.features(X), groups, summaries, self.prior, self.fences, self.out, self.work):
-            return math.nan
-        for term in self.terms:
-            term.read_task(X, groupings, self.slots, store).add_to(self.out, 1, self.unit)
-        self.variance = self.variances.item(0)
-        return self.origin + self.unit * self.means.item(0)
-
-
-class _PlainPredictor(SinglePredictor):
-    """For a score that is linear in the row. It keeps tasks' θ until the model next changes."""
-
-    def __init__(self, model: MixedModel) -> None:
-        super().__init__(model)
-        d, scaling = self.plan.d, model.scaling
-        self.kept = np.zeros((single.KEPT_FROM + 2 ** (_KEPT_NUMBERS // (d + 2) or 1).bit_length(), d + 2))
-        self.kept[: single.KEPT_FROM, :d] = scaling.centre, scaling.scale, self.fences.low, self.fences.high
-        self.kept[0, d:] = self.origin, self.unit
-        self.as_kept, self.anew = unchecked(single.score_kept), unchecked(single.score_anew)
-
-    def score(self, X: np.ndarray, groupings: Sequence[Groups], slot: int) -> float:
-        stamp = self.store.changes + 1
-        if (score := self.as_kept(X, slot, stamp, self.kept)) != _NOT_KEPT:
-            return score
-        return self.anew(X, slot, stamp, self.kept, self.store.tables["summaries0"].array, self.prior, self.work)
-
-
-def predictor_of(model: MixedModel) -> SinglePredictor:
-    return (SinglePredictor if model.terms or model.family.traits.blurs else _PlainPredictor)(model)
-
-
-class SingleLearner(_Single, abc.ABC):
-    def __init__(self, model: MixedModel) -> None:
-        super().__init__(model)
         d, self.facts = model.plan.d, np.zeros(single.FACTS)
         widths = THETA + d, summary_width(d, self.effects.k), 0, stand_in_width(d - 1)
         self.with_stand_in = TaskFits(*(np.zeros((min(width, 1), width)) for width in widths))
@@ -231,7 +179,7 @@ class _OnRows(SingleLearner):
         if rows > JUDGED:
             y, weights, exposures = y[-JUDGED:], weights[-JUDGED:], exposures[-JUDGED:]
         for part in parts:
-            part.add_to(self.out, len(y), self.unit)
+            part.add_to(self.out, len(y), self.unit, 0)
             self.facts[single.FORECAST_NOISE] *= part.widening
         self.starts[1] = len(y)
         forecasts = self.origin, self.unit, self.means, self.variances, y, weights, exposures, NO_NUMBERS

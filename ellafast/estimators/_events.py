@@ -8,9 +8,9 @@ from .._input.checks import NO_INTEGERS, NO_NUMBERS
 from .._input.design import Design
 from .._input.ids import Groups
 from .._input.one_row import ONE_ROW, RowReader
-from .._mixed import single
 from .._mixed.model import MixedModel
 from .._mixed.options import Options
+from .._mixed.single_predict import predictor_of
 
 
 class _Readers(dict[Any, Any]):
@@ -18,7 +18,7 @@ class _Readers(dict[Any, Any]):
 
     def __init__(self, model: MixedModel) -> None:
         self.schema, self.X = model.schema, np.zeros((1, model.schema.features))
-        self.serves = single.serves(model) and RowReader.suits(model.schema)
+        self.serves = RowReader.suits(model.schema)
 
     def __missing__(self, key: tuple[type, bool]) -> RowReader | None:
         (kind, has_id), schema = key, self.schema
@@ -53,9 +53,8 @@ class Events:
         if (slot := self.slots.get(task, -1)) < 0 and not self.accepts_unseen:
             return None
         if (predictor := self.predictor) is None:
-            predictor = self.predictor = single.predictor_of(self.model)
-        score = predictor.score(reader.X, reader.groupings, slot)
-        return self.family.expected_one(score, predictor.variance, reader.exposure) if score == score else None
+            predictor = self.predictor = predictor_of(self.model)
+        return predictor.expected(reader, slot)
 
     def design(self, row: Any, y: Any, task: Any) -> Design | None:
         """It holds until the next call."""

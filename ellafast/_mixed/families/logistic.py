@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy.special import log_expit, softmax
+from scipy.special import log_expit
 
 from ..._jit.kernel import kernel
 from ..._linalg.glm import logistic_link
@@ -16,6 +16,12 @@ from .family import Family, Posteriors
 def log_odds(slope: float, curvature: float) -> float:
     """At a score of zero, the trials are 4 * curvature and the successes exceed half of them by -slope."""
     return math.log((max(2.0 * curvature - slope, 0.0) + 0.5) / (max(2.0 * curvature + slope, 0.0) + 0.5))
+
+
+def softmax(scores: np.ndarray) -> np.ndarray:
+    """Of each row. SciPy's takes longer than the rest of a prediction of one."""
+    odds = np.exp(scores - scores.max(axis=1, keepdims=True))
+    return odds / odds.sum(axis=1, keepdims=True)
 
 
 class Logistic(Family):
@@ -31,7 +37,7 @@ class Logistic(Family):
         return np.column_stack(odds if len(odds) > 1 else [-odds[0], odds[0]])
 
     def expected(self, scores: list[Posteriors]) -> np.ndarray:
-        return softmax(log_expit(self.decisions(scores)), axis=1)
+        return softmax(log_expit(self.decisions(scores)))
 
     def expected_one(self, mean: float, variance: float, exposure: float) -> list[float]:
         odds = math.exp(-abs(mean) / math.sqrt(1 + math.pi * variance / 8))
@@ -46,4 +52,4 @@ class Softmax(Logistic):
     couples_classes = True
 
     def expected(self, scores: list[Posteriors]) -> np.ndarray:
-        return softmax(self.decisions(scores), axis=1)
+        return softmax(self.decisions(scores))

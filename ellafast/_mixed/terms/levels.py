@@ -46,7 +46,7 @@ class _RowLevels(NamedTuple):
     store: TaskStore
     widening: float = 1.0
 
-    def add_to(self, out: RowScores, count: int, unit: float, h: int = 0) -> None:
+    def add_to(self, out: RowScores, count: int, unit: float, h: int) -> None:
         last, homes, add = self.columns[-count:], self.store.tables["homes"].array, unchecked(add_levels)
         for g, own in enumerate(self.levels.stores):
             variance = self.levels.variances.item(h, g)

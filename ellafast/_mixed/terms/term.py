@@ -28,7 +28,7 @@ class Query(NamedTuple):
 
 
 class TaskPart(Protocol):
-    """A term's part in some rows of one task, in a model with one linear model."""
+    """A term's part in some rows of one task."""
 
     @property
     def columns(self) -> np.ndarray:
@@ -38,8 +38,8 @@ class TaskPart(Protocol):
     def widening(self) -> float:
         """Of the noise."""
 
-    def add_to(self, out: RowScores, count: int, unit: float) -> None:
-        """To forecasts, in this unit, of the last `count` rows. Those are `JUDGED` or fewer."""
+    def add_to(self, out: RowScores, count: int, unit: float, h: int) -> None:
+        """To linear model h's forecasts, in this unit, of the last `count` rows. Those are `JUDGED` or fewer."""
 
 
 class Refit:

@@ -39,10 +39,10 @@ class _TaskScores(NamedTuple):
     while_new: np.ndarray  # for the last rows, in so far as the task still follows the population; may be empty
     widening: float
 
-    def add_to(self, out: RowScores, count: int, unit: float) -> None:
-        scores = self.columns[-count:, 0]
+    def add_to(self, out: RowScores, count: int, unit: float, h: int) -> None:
+        scores = self.columns[-count:, h]
         if len(self.while_new):
-            scores = scores + np.minimum(np.maximum(out.follows[:count], 0.0), 1.0) * self.while_new
+            scores = scores + np.minimum(np.maximum(out.follows[:count], 0.0), 1.0) * self.while_new[:, h]
         out.means[:count] += scores / unit
 
 
@@ -73,10 +73,10 @@ class Trees(Term):
 
     def read_task(self, X: np.ndarray, groupings: Sequence[Groups], slots: np.ndarray, store: TaskStore) -> TaskPart:
         if not (len(self.forest) or len(self.newcomers)):
-            return _TaskScores(np.zeros((len(X), 1)), NO_NUMBERS, 1.0)
+            return _TaskScores(np.zeros((len(X), self.forest.outputs)), NO_NUMBERS, 1.0)
         code = store.tables["tree_codes"].array.item(slot) if (slot := slots.item()) >= 0 else 0.0
         inputs = self.inputs.of(X, code)
-        while_new = NO_NUMBERS if code or not len(self.newcomers) else self.newcomers.score(inputs[-JUDGED:])[:, 0]
+        while_new = NO_NUMBERS if code or not len(self.newcomers) else self.newcomers.score(inputs[-JUDGED:])
         return _TaskScores(self.forest.score(inputs), while_new, self.widening)
 
     def growth_due(self) -> float:

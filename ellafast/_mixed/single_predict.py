@@ -1,0 +1,69 @@
+"""What `predict` expects of one row, with as little Python as can be."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .._input.checks import NO_INTEGERS, NO_NUMBERS
+from .._input.one_row import ONE_ROW, RowReader
+from .._jit.kernel import unchecked
+from .families import Posteriors
+from .kernels import single
+from .kernels.read import RowScores, predict_scores
+from .model import MixedModel
+
+_KEPT_NUMBERS = 1 << 15  # of tasks' θ, between changes of the model
+_NOT_KEPT = math.inf
+
+
+class SinglePredictor:
+    """Its buffers make it no more thread-safe than its model."""
+
+    def __init__(self, model: MixedModel) -> None:
+        self.store, self.plan, self.fences, self.work = model.store, model.plan, model.fences, model.work
+        self.origin, self.unit, self.family = model.scaling.origin, model.scaling.unit, model.family
+        self.terms, self.slots = list(model.terms.values()), np.zeros(1, np.int64)
+        self.means, self.variances, follows = np.zeros((3, len(model.effects), 1))
+        outs = map(RowScores, self.means, self.variances, follows if self.terms else [NO_NUMBERS] * len(follows))
+        self.heads = [(h, f"summaries{h}", prior, out) for h, (prior, out) in enumerate(zip(model.priors, outs))]
+
+    def expected(self, row: RowReader, slot: int) -> Any:
+        """None if the row leaves the fences."""
+        store, X, kernel = self.store, self.plan.features(row.X), unchecked(predict_scores)
+        self.slots[0], groups = slot, (self.slots, ONE_ROW, NO_INTEGERS)
+        parts = [term.read_task(row.X, row.groupings, self.slots, store) for term in self.terms]
+        for h, summaries, prior, out in self.heads:
+            if not kernel(X, groups, store.tables[summaries].array, prior, self.fences, out, self.work):
+                return None
+            for part in parts:
+                part.add_to(out, 1, self.unit, h)
+        if len(self.heads) == 1:
+            score = self.origin + self.unit * self.means.item()
+            return self.family.expected_one(score, self.variances.item(), row.exposure)
+        unused: Any = None
+        scores = [Posteriors(out.means, 1.0, unused, 1.0, out.variances, *[unused] * 3) for *_, out in self.heads]
+        return self.family.expected(scores)[0].tolist()
+
+
+class _PlainPredictor(SinglePredictor):
+    """For a score that is linear in the row. It keeps tasks' θ until the model next changes."""
+
+    def __init__(self, model: MixedModel) -> None:
+        super().__init__(model)
+        d, scaling, self.prior = self.plan.d, model.scaling, model.priors[0]
+        self.kept = np.zeros((single.KEPT_FROM + 2 ** (_KEPT_NUMBERS // (d + 2) or 1).bit_length(), d + 2))
+        self.kept[: single.KEPT_FROM, :d] = scaling.centre, scaling.scale, self.fences.low, self.fences.high
+        self.kept[0, d:] = self.origin, self.unit
+        self.as_kept, self.anew = unchecked(single.score_kept), unchecked(single.score_anew)
+
+    def expected(self, row: RowReader, slot: int) -> Any:
+        stamp = self.store.changes + 1
+        if (score := self.as_kept(row.X, slot, stamp, self.kept)) == _NOT_KEPT:
+            summaries = self.store.tables["summaries0"].array
+            score = self.anew(row.X, slot, stamp, self.kept, summaries, self.prior, self.work)
+        return self.family.expected_one(score, 0.0, row.exposure) if score == score else None
+
+
+def predictor_of(model: MixedModel) -> SinglePredictor:
+    return (SinglePredictor if model.terms or model.family.traits.blurs else _PlainPredictor)(model)
