@@ -225,10 +225,12 @@ def test_a_learner_that_raises_or_calls_back_changes_nothing():
 
 @for_kinds(lambda kind: kind.name != "own_learner")
 @pytest.mark.parametrize("n_jobs", [1, 2])
-def test_an_interrupt_leaves_the_model_as_it_was(kind, n_jobs):
+def test_an_interrupt_leaves_the_model_as_it_was(kind, n_jobs, monkeypatch):
     X, y, task = kind.data()
     model = kind.new(n_jobs=n_jobs).fit(X, y, task).partial_fit(X, y, task)
     before, rows = fingerprint(model), np.arange(600_000) % len(y)
+    # Python drops an interrupt that lands in a finaliser, such as a finished thread's. A user would press again.
+    monkeypatch.setattr("sys.unraisablehook", lambda _: signal.setitimer(signal.ITIMER_REAL, 0.001))
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
         for delay in (0.002, 0.03, 0.08):
