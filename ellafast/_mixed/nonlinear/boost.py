@@ -47,7 +47,8 @@ class Objective(Protocol):
 class WithTasks:
     """Trees on what the tasks leave unexplained. The tasks follow each tree, and are calibrated now and then."""
 
-    settings: ClassVar[dict[str, Any]] = {}
+    # Without these, a few greedy early splits make the result swing by several percent from seed to seed.
+    settings: ClassVar[dict[str, Any]] = {"feature_fraction_bynode": 0.6, "path_smooth": 10.0}
 
     def __init__(self, trial: Trial) -> None:
         self.trial, self.due = trial, 10

@@ -33,6 +33,7 @@ _MORE_EFFORT = 2.0  # or else, times those of the linear model
 _CHANCE = 4.0  # trees on pure noise gain this many least gains once in e⁴ searches
 _COARSE = 4  # curves a column
 _RACE = 25  # rounds after which trees with and without the task's id are compared
+_MORE_ROUNDS = 1.15  # on all rows, which bear more trees than did those that were not held out
 _ROWS_FOR_ID = 15  # a task, for the id to be tried
 
 
@@ -199,7 +200,7 @@ class Search:
         self.tick(0.35)
         forest = Forest.empty(self.heads)
         if rounds:
-            trial = self._trial(curves, False, trial)
+            trial, rounds = self._trial(curves, False, trial), round(_MORE_ROUNDS * rounds)
             forest = self._booster(WithTasks(trial), None, with_id).forest(rounds, trial.scaling.unit)
         self.tick(0.3)
         trees = Trees(self.inputs, forest, self._newcomers(trial, forest), widening)
