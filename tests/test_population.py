@@ -74,3 +74,11 @@ def test_wrong_questions_are_refused():
         model.group_table("a", label=0)
     with pytest.raises(ValueError, match="coverage"):
         model.group_table("week", label=0, coverage=1)
+
+
+def test_a_softmax_reports_the_spread_of_a_class_against_the_mean_of_all():
+    world = World("three", (), tasks=300)
+    model, gaps = world.new().fit(*world.draw(60)), world.thetas - world.thetas.mean(axis=1, keepdims=True)
+    for label in range(3):
+        table = model.population_table(label=label)
+        np.testing.assert_allclose(table["sd"][:4], gaps[:, label].std(axis=0), atol=0.1)

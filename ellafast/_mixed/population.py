@@ -12,7 +12,7 @@ from .model import MixedModel
 from .prior import MAX_TRUST
 from .report import MixedReport
 from .scaling import in_user_units, unmixed
-from .shards import LocalShards
+from .shards import LocalShards, flattenings
 from .terms.level_fit import added_doubt, system_of_all_rows
 from .terms.levels import Levels
 
@@ -76,12 +76,15 @@ def _coefficients(model: MixedModel, h: int) -> tuple[np.ndarray, ...]:
     estimates = in_user_units(unmixed(mean[None], scaling), scaling)[0] @ _contrasts(model)
     # A constant column's coefficient has no meaning, and a shared one has no spread.
     meaning = np.append(np.where(scaling.scale[:-1] > 0, 1.0, np.nan), 1.0)
-    return (
-        estimates,
-        np.sqrt(own + added) * meaning,
-        np.maximum(freedom, 1),
-        np.where(varies, np.sqrt(spread), 0.0) * meaning,
-    )
+    errors, spread = np.sqrt(own + added) * meaning, np.where(varies, np.sqrt(spread), 0.0) * meaning
+    if model.family.couples_classes:
+        # The fit averages over a class's own uncertainty. Its rivals have as much, which flattens the scores further.
+        # That is a rough correction, so its size also counts as error.
+        blur = max(2 * excess[-1] / precision[-1, -1], 0.0)
+        stretch = np.divide(*flattenings(np.array([blur, 2 * blur])))
+        errors = np.hypot(stretch * errors, (stretch - 1) * estimates)
+        estimates, spread = stretch * estimates, stretch * spread
+    return estimates, errors, np.maximum(freedom, 1), spread
 
 
 def _estimates(model: MixedModel, h: int) -> list[np.ndarray]:
@@ -93,10 +96,31 @@ def _estimates(model: MixedModel, h: int) -> list[np.ndarray]:
     ]
 
 
+def _task_gaps(model: MixedModel, h: int) -> np.ndarray:
+    """How far each task's coefficients lie from their mean, in the order of `_estimates`."""
+    report = MixedReport(model)
+    thetas = report.standardised_thetas(h)[model.tame()]
+    gaps = in_user_units(thetas - thetas.sum(axis=0) / max(len(thetas), 1), model.scaling, with_origin=False)
+    return np.roll(report.with_wide(gaps @ _contrasts(model), 0.0), 1, axis=1)
+
+
 def _against_all_classes(model: MixedModel, h: int) -> list[np.ndarray]:
     """Adding to all scores of a softmax changes nothing, so only a class's distance from their mean has a meaning."""
     estimates, errors, freedom, spread = np.stack([_estimates(model, c) for c in range(len(model.effects))], axis=1)
-    return [estimates[h] - estimates.mean(axis=0), errors[h], freedom[h], spread[h]]
+    classes, gaps = len(estimates), np.array([_task_gaps(model, c) for c in range(len(estimates))])
+    contrast, tasks = np.eye(classes)[h, :, None] - 1 / classes, max(gaps.shape[1], 1)
+    # Each class takes the others as known, so spread that they share is put on some of them, or missed. What the
+    # tasks' own coefficients show is free of that, and only the rest is taken from the prior.
+    shown = ((gaps[h] - gaps.mean(axis=0)) ** 2).sum(axis=0) / tasks
+    hidden = np.maximum(spread**2 - (gaps**2).sum(axis=1) / tasks, 0) * classes / (classes - 1)
+    variance = shown * spread.any(axis=0) + (contrast**2 * hidden).sum(axis=0)
+    parts = contrast**2 * (np.maximum(errors**2 - spread**2 / tasks, 0) + variance / tasks / (1 - 1 / classes)) + 1e-150
+    return [
+        (contrast * estimates).sum(axis=0),
+        np.sqrt(parts.sum(axis=0)),
+        parts.sum(axis=0) ** 2 / (parts**2 / freedom).sum(axis=0),
+        np.sqrt(variance),
+    ]
 
 
 def population_table(model: MixedModel, h: int, coverage: float) -> dict[str, Any]:

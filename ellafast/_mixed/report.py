@@ -112,8 +112,11 @@ class MixedReport(Learned):
     def _in_user_units(self, h: int, thetas: np.ndarray) -> np.ndarray:
         return self.with_wide(in_user_units(thetas, self.model.scaling), self.wide_levels(h)[0])
 
+    def standardised_thetas(self, h: int) -> np.ndarray:
+        return self._describe(h).thetas
+
     def thetas(self, h: int) -> np.ndarray:
-        return self._in_user_units(h, self._describe(h).thetas)
+        return self._in_user_units(h, self.standardised_thetas(h))
 
     def population(self, h: int) -> np.ndarray:
         return self._in_user_units(h, self._standardised_basis(h)[:1])[0]

@@ -46,8 +46,7 @@ def main():
     for target, tasks in itertools.product(options.targets, (10, 200)):
         for groups in ((), ("week",)):
             inside = np.abs(population_errors(target, groups, tasks, options.runs)) < 1
-            # A softmax's errors take the other classes as known, which makes them too large.
-            short |= inside.mean() < POPULATION[0] or (inside.mean() > POPULATION[1] and target != "three")
+            short |= not POPULATION[0] <= inside.mean() <= POPULATION[1]
             print(f"{target}, {tasks} tasks, {len(groups)} groupings: {inside.mean():.1%}", inside.mean(0).round(2))
         if target not in ("two", "three"):
             shares = prediction_coverage(target, tasks, max(options.runs // 4, 1))
