@@ -64,7 +64,7 @@ class MixedReport(Learned):
         )
         within = (moments - np.outer(moments[-1], moments[-1]))[:-1, :-1] * (columns[:, None] == columns)
         for h in range(len(model.effects)):
-            slopes = model.scaling.unit * self._describe(h).thetas[:, :-1]
+            slopes = model.scaling.unit * self.standardised_thetas(h)[:, :-1]
             variances += np.bincount(columns, ((slopes @ within) * slopes).mean(axis=0), schema.count)
         sizes = np.sqrt(np.maximum(variances, 0))
         sizes[np.setdiff1d(np.arange(schema.count), columns)] = sizes.max()
@@ -143,7 +143,7 @@ class MixedReport(Learned):
         model = self.model
         moments, gaps = self._moments(), np.zeros(len(model.store))
         for h in range(len(model.effects)):
-            thetas = model.scaling.unit * self._describe(h).thetas
+            thetas = model.scaling.unit * self.standardised_thetas(h)
             gaps += (((thetas - thetas[slot]) @ moments) * (thetas - thetas[slot])).sum(axis=1)
         return gaps
 
