@@ -239,6 +239,7 @@ def test_an_interrupt_leaves_the_model_as_it_was(kind, n_jobs, monkeypatch):
                 model.partial_fit(X[rows], y[rows], np.arange(len(rows)) // 3)
             assert fingerprint(model) == before
     finally:
+        monkeypatch.undo()  # an alarm set after the handler has gone would end the process
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
 
