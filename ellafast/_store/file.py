@@ -13,7 +13,7 @@ import numpy as np
 from .._runtime.imports import IMPORTING
 from .._runtime.memory import zeros
 
-FORMAT = 2
+FORMAT = 3
 _MAGIC = b"\x89ELLA\r\n\x1a"
 _OPENING = struct.Struct("<8sIQ")  # magic, format, bytes in the header
 _CHECKSUM = struct.Struct("<I")
