@@ -11,7 +11,7 @@ from .checks import LARGEST, LEARN_GAPS, as_array, as_floats, is_missing
 from .frames import Cells
 from .ids import Groups, as_column, group_column, one_id
 from .libraries import refuse_nested, to_numpy, unpacked
-from .times import TIMES, ExactTime, as_days, days_of, exactly, time_key
+from .times import TIMES, ExactTime, as_days, days_of, exactly, name_of_zone, time_key
 
 CLOCKS = {"M": "date", "m": "duration"}
 HOLDINGS = {"number": "numbers", "date": "dates", "duration": "durations", "category": "categories"}
@@ -57,6 +57,16 @@ def holding_of(cells: Cells, position: int, name: str) -> str | None:
     holding = _holding_of_values(values)
     is_text = values.dtype.kind in "OUT" and any(issubclass(kind, str) for kind in set(map(type, values.tolist())))
     return "category" if holding and (is_text or cells.is_categorical(position)) else holding
+
+
+def zone_of(cells: Cells, position: int, name: str) -> str | None:
+    """Of a column of dates: its dtype's zone, or its first date's."""
+    column = cells.column(position)
+    dtype = column.dtype if hasattr(column, "dtype") else column.type
+    dtype = getattr(dtype, "pyarrow_dtype", dtype)
+    first = next((cell for cell in values_of(column, name) if not is_missing(cell)), None)
+    zone = getattr(dtype, "tz", None) or getattr(dtype, "time_zone", None) or getattr(first, "tzinfo", None)
+    return None if zone is None or first is None else name_of_zone(zone, days_of_cell(first, "date"))
 
 
 def _reads_as_number(text: Any) -> bool:

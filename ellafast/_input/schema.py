@@ -21,6 +21,7 @@ from .columns import (
     read_plain_numbers,
     sorted_levels,
     values_of,
+    zone_of,
 )
 from .fills import fill_of
 from .frames import Cells, count_rows, listed_width, read_cells
@@ -93,6 +94,7 @@ class Schema:
     clocks: dict[int, str] = dataclasses.field(default_factory=dict)  # "date" or "duration"
     fills: dict[int, float] = dataclasses.field(default_factory=dict)  # of the numbers and times that had gaps
     blank: tuple[int, ...] = ()  # all gaps so far, so each has only its indicator
+    zones: dict[int, str] = dataclasses.field(default_factory=dict)  # of the dates that first came with one
 
     # Between `first` and the first `grown_by` or `merged`. Never saved.
     is_fresh: bool = dataclasses.field(default=False, compare=False, repr=False)
@@ -209,8 +211,10 @@ class Schema:
                     texts = read_groups(cells.ids(c), cells.rows, schema._place(c), True, levels=True).keys
                     check_not_numbers(texts, schema.name(c))
         levels: dict[int, list[Any]] = {c: [] for c, holding in holdings.items() if holding == "category"}
+        zones = {c: zone_of(cells, c, schema._place(c)) for c, holding in holdings.items() if holding == "date"}
         return dataclasses.replace(
             schema,
+            zones={c: zone for c, zone in zones.items() if zone},
             levels=levels,
             clocks={c: holding for c, holding in holdings.items() if holding and holding in CLOCKS.values()},
             blank=tuple(c for c, holding in holdings.items() if holding is None and roles.learns_missing),
@@ -264,12 +268,14 @@ class Schema:
 
     def _with(self, findings: dict[int, Finding], centres: np.ndarray | None = None) -> "Schema":
         levels, clocks, fills = dict(self.levels), dict(self.clocks), dict(self.fills)
+        zones = dict(self.zones)
         wide, blank, is_whole = set(self.wide), set(self.blank), self.findings is None
         for c, found in findings.items():
             if found.holding is None and self.learns_missing and (self.is_fresh or c in blank):
                 blank.add(c)
                 levels.pop(c, None)
                 clocks.pop(c, None)
+                zones.pop(c, None)
                 continue
             had_gaps = c in blank and not self.is_fresh
             blank.discard(c)
@@ -280,13 +286,15 @@ class Schema:
                 if self.is_fresh and is_whole and len(found.levels) > MOST_ENCODED:
                     wide.add(c)
                 continue
+            if found.zone and c not in clocks:
+                zones[c] = found.zone
             if found.holding and found.holding != "number":
                 clocks[c] = found.holding
             if found.has_gaps or had_gaps:
                 centre = None if self.is_fresh else self._centre(c, centres)
                 fills[c] = fill_of(found.histogram) if centre is None else centre
         fields: dict[str, Any] = {"levels": levels, "clocks": clocks, "fills": fills, "is_fresh": False}
-        fields |= {"wide": tuple(sorted(wide)), "blank": tuple(sorted(blank))}
+        fields |= {"wide": tuple(sorted(wide)), "blank": tuple(sorted(blank)), "zones": zones}
         if all(getattr(self, field) == value for field, value in fields.items()):
             return self
         grown = dataclasses.replace(self, **fields)
@@ -325,7 +333,7 @@ class Schema:
         """The schema of all rows, from each partition's `first(whole=False)` and then `grown_by`."""
         one, findings = parts[0], {}
         for c in one._plan.columns:
-            each = [(part.findings or {}).get(c) or Finding(part._holding(c)) for part in parts]
+            each = [(part.findings or {}).get(c) or Finding(part._holding(c), zone=part.zones.get(c)) for part in parts]
             findings[c] = found = merge_findings(each, one._place(c))
             if not found.is_declared:
                 check_not_numbers(found.levels, one.name(c))
@@ -453,13 +461,14 @@ class Schema:
             "clocks": list(self.clocks.items()),
             "fills": list(self.fills.items()),
             "blank": list(self.blank),
+            "zones": list(self.zones.items()),
         }
         description = {"count": self.count, "names": self.names, "task": self.task, "levels": list(self.levels.items())}
         return description | {field: value for field, value in later.items() if value not in (None, [])}
 
     @classmethod
     def restored(cls, description: dict[str, Any]) -> "Schema":
-        forms: dict[str, Any] = dict.fromkeys(("levels", "clocks", "fills"), dict)
+        forms: dict[str, Any] = dict.fromkeys(("levels", "clocks", "fills", "zones"), dict)
         forms |= dict.fromkeys(("groups", "shared", "wide", "blank"), tuple)
         try:
             fields = {field: forms[field](value) if field in forms else value for field, value in description.items()}
@@ -487,6 +496,7 @@ class Schema:
             and all(map(are_distinct, (apart, [*others, *self.shared], list(self.wide), *self.levels.values())))
             and set(self.wide) <= set(self.levels)
             and set(self.clocks.values()) <= set(CLOCKS.values())
+            and all(self.clocks.get(c) == "date" and type(zone) is str for c, zone in self.zones.items())
             and all(type(fill) is float and math.isfinite(fill) for fill in self.fills.values())
             and type(self.learns_missing) is bool
             and (self.learns_missing or not has_gaps)

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._runtime.errors import InputTypeError
 from .checks import NO_NUMBERS
-from .columns import HOLDINGS, read_levels, read_measures
+from .columns import HOLDINGS, read_levels, read_measures, zone_of
 from .fills import Histogram, histogram_of, merge_histograms
 from .frames import Cells
 
@@ -19,6 +19,7 @@ class Finding(NamedTuple):
     levels: tuple[Any, ...] = ()
     is_declared: bool = False  # as categorical, so its text need not be told from numbers
     histogram: Histogram = histogram_of(NO_NUMBERS, NO_NUMBERS)
+    zone: str | None = None
 
 
 def survey_levels(cells: Cells, position: int, name: str, weights: np.ndarray, learns_missing: bool) -> Finding:
@@ -40,6 +41,8 @@ def survey_measures(
         values, weights = values[weights > 0], weights[weights > 0]
     gaps = np.isnan(values)
     found = Finding(None if gaps.all() else holding, bool(gaps.any()))
+    if found.holding == "date":
+        found = found._replace(zone=zone_of(cells, position, name))
     return found._replace(histogram=histogram_of(values, weights)) if found.has_gaps or is_partition else found
 
 
@@ -54,4 +57,5 @@ def merge_findings(parts: list[Finding], name: str) -> Finding:
         tuple(dict.fromkeys(level for part in parts for level in part.levels)),
         any(part.is_declared for part in parts),
         merge_histograms([part.histogram for part in parts]),
+        next((part.zone for part in parts if part.zone), None),
     )
