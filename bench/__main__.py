@@ -20,6 +20,7 @@ FIGURES = (
     "serving",
     "selection",
     "tune",
+    "concepts",
 )
 
 

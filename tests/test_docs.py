@@ -1,4 +1,4 @@
-"""The examples in the README, the docs and the docstrings run, and the links lead somewhere."""
+"""The examples in the README, the docs and the docstrings run, the links lead somewhere, and the figures agree."""
 
 import doctest
 import importlib
@@ -13,6 +13,8 @@ import ellafast
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MEASURED = re.compile(r"<!-- (\S+) -->(.*?)<!-- /\1 -->", re.S)
+FIGURE = re.compile(r"\d+(?:[.,]\d+)*(?:[×%]| [µm]?s\b)?")
 
 
 def examples(page):
@@ -35,16 +37,49 @@ def test_docstring_examples():
     assert not any(result.failed for result in results)
 
 
+def links(text):
+    """Each relative link, as its path and its anchor."""
+    return re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text)
+
+
+def sections(page):
+    """From each heading's anchor to the text under it, with its subsections."""
+    text = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.S)
+    found = {}
+    for heading in re.finditer(r"^(#+) (.*)", text, re.M):
+        anchor = re.sub(r"[^\w -]", "", heading[2]).lower().replace(" ", "-")
+        found.setdefault(anchor, re.split(rf"\n#{{1,{len(heading[1])}}} ", text[heading.end() :])[0])
+    return found
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_and_measured_blocks(page):
     text = page.read_text(encoding="utf-8")
     assert not re.search(r"<!-- (\S+) -->\s*<!-- /\1 -->", text), "a table was never measured"
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+    for path, anchor in links(text):
         target = page.parent / path if path else page
         assert target.is_file()
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M)
-            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+        assert not anchor or anchor in list(sections(target))
+
+
+def test_every_page_is_in_the_index():
+    listed = [path for path, _ in links((ROOT / "docs/index.md").read_text(encoding="utf-8"))]
+    assert sorted([*listed, "index.md"]) == sorted(page.name for page in ROOT.glob("docs/*.md"))
+
+
+def test_each_measured_table_stands_once():
+    names = [name for page in PAGES for name, _ in MEASURED.findall(page.read_text(encoding="utf-8"))]
+    assert names
+    assert sorted(names) == sorted(set(names))
+
+
+def test_the_readme_quotes_its_figures_from_measured_tables():
+    rows = [row for row in sections(ROOT / "README.md")["figures"].splitlines() if FIGURE.search(row)]
+    assert rows
+    for row in rows:
+        [(path, anchor)] = links(row)
+        tables = "".join(table for _, table in MEASURED.findall(sections(ROOT / path)[anchor]))
+        assert set(FIGURE.findall(row)) - set(FIGURE.findall(tables)) == set(), f"not in {path}#{anchor}"
 
 
 def test_every_public_name_is_in_the_api_page():

@@ -55,7 +55,7 @@ def write(page: Page) -> None:
     decays, models = (1.0, 0.8, 0.5), {"`ELLA(3)`": lambda: ELLA(3), "`ELLARegressor()`": ellafast.ELLARegressor}
     rows = [[name, *(f"{drift(new(), decay):.2f}" for decay in decays)] for name, new in models.items()]
     page.table(
-        "lifelong.md",
+        "comparison.md",
         "drift",
         ["next day's RMSE", *(f"`decay={decay}`" for decay in decays)],
         rows,
@@ -77,7 +77,7 @@ def write(page: Page) -> None:
             kept, dropped = (log_loss_in_rounds(new(keep_rows=keep), *halves) for keep in (True, False))
             rows.append([name, title, f"{kept:.4f}", f"{dropped:.4f}", f"{dropped / kept - 1:+.1%}"])
     page.table(
-        "lifelong.md",
+        "comparison.md",
         "keep-rows",
         ["set", "model", "log loss, rows kept", "not kept", "change"],
         rows,
@@ -87,4 +87,6 @@ def write(page: Page) -> None:
     rows = [
         [f"{level:,}", *(f"{count_deviance(level, *way):.2f}" for way in ways.values())] for level in (3, 100, 100_000)
     ]
-    page.table("lifelong.md", "keep-counts", ["counts near", *ways], rows, "Held-out Poisson deviance; 40 rows a task.")
+    page.table(
+        "comparison.md", "keep-counts", ["counts near", *ways], rows, "Held-out Poisson deviance; 40 rows a task."
+    )

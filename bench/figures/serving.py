@@ -184,4 +184,4 @@ def write(page: Page, events: int | None = None) -> None:
         "Only squared error keeps no rows."
     )
     header = ["loss", "events", "median event, early → late", "mean, early → late", "bytes of growth an event"]
-    page.table("serving.md", "events", header, rows, note)
+    page.table("performance.md", "events", header, rows, note)
