@@ -9,6 +9,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit
 from sklearn.base import clone
 from sklearn.metrics import log_loss
 
@@ -170,6 +171,32 @@ def test_the_day_of_the_week_is_learned_from_a_date():
     model = ELLARegressor(nonlinear=True).fit(X, rng.normal(X.day.dt.day_of_week >= 5, 0.1), np.arange(600) % 4)
     week = model.predict(pd.DataFrame({"day": pd.date_range("2022-12-05", periods=7).as_unit("s")}), 0)
     np.testing.assert_allclose(week, [0, 0, 0, 0, 0, 1, 1], atol=0.2)
+
+
+def test_a_zoned_date_is_read_on_its_wall_clock():
+    rng, hours = np.random.default_rng(0), pd.date_range("2023-04-01", "2023-10-01", freq="h", tz="Europe/Berlin")
+    X = pd.DataFrame({"when": hours[rng.integers(len(hours), size=800)]})
+    model = ELLARegressor(nonlinear=True).fit(X, rng.normal(X.when.dt.hour >= 8, 0.1))
+    winter = pd.date_range("2023-11-01 07:00", periods=2, freq="h", tz="Europe/Berlin")
+    for each in (model, pickle.loads(pickle.dumps(model))):
+        np.testing.assert_allclose(each.predict(pd.DataFrame({"when": winter.tz_convert("UTC")})), [0, 1], atol=0.2)
+    np.testing.assert_allclose([model.predict_one({"when": when}) for when in winter], [0, 1], atol=0.2)
+
+
+def test_columns_with_no_split_do_not_stop_the_trees():
+    X, y, task = world()
+    flags = np.arange(1500)[:, None] == np.arange(10)
+    model = ELLARegressor(nonlinear=True).fit(np.c_[X, flags], y, task)
+    assert rmse(NEW[1], model.predict(np.c_[NEW[0], np.zeros((3000, 10))], NEW[2])) < 0.6
+
+
+@pytest.mark.parametrize("loss, mean", [("poisson", np.exp), ("binomial", expit)])
+def test_trees_learn_rates_beside_an_exposure(loss, mean):
+    (X, _, task), rng = world(), np.random.default_rng(0)
+    rate, size = mean(np.sign(X[:, 1] * X[:, 2]) - 1), np.ceil(rng.lognormal(1, 1, 1500))
+    y = rng.poisson(size * rate) if loss == "poisson" else rng.binomial(size.astype(int), rate)
+    model = ELLARegressor(nonlinear=True, loss=loss, exposure_column=0).fit(np.c_[size, X[:, 1:]], y, task)
+    assert rmse(rate, model.predict(np.c_[np.ones(1500), X[:, 1:]], task)) < 0.4 * rate.std()
 
 
 def test_rows_of_little_weight_do_not_shape_the_trees():

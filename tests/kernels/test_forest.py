@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ellafast._mixed.kernels.forest import CATEGORY, GAPS_LEFT, ZERO_IS_GAP, add_row_scores, add_scores
+from ellafast._mixed.kernels.forest import CATEGORY, GAPS_LEFT, ZERO_IS_GAP, add_scores
 from ellafast._mixed.terms.forest import Forest
 from ellafast._store.layout import SavedArrays
 
@@ -51,7 +51,7 @@ def grown(case):
     X[gaps] = np.nan
     y = np.digitize(y, [0.5, 1.5]) if "num_class" in options else y
     booster = lightgbm.train(options, lightgbm.Dataset(X, y, categorical_feature=categorical), rounds)
-    forest = Forest.of_booster(booster, options.get("num_class", 1))
+    forest = Forest.of_booster(booster, rounds)
     odd = rng.random(X.shape) < 0.2
     X[odd] = rng.choice(ODD, odd.sum()) * rng.choice([-1, 1], odd.sum())
     for s, (column, threshold) in enumerate(zip(forest.columns[:300], forest.thresholds)):
@@ -100,7 +100,7 @@ def test_scores_are_lightgbms_in_blocks_and_row_by_row(case):
     np.testing.assert_allclose(scores, predicted(booster, X), rtol=0, atol=1e-12)
     np.testing.assert_array_equal(scores[:40], slow_score(forest, X[:40]))
     np.testing.assert_array_equal(scores, np.vstack([forest.score(row[None]) for row in X]))
-    np.testing.assert_array_equal(forest.inputs_used(), np.flatnonzero(booster.feature_importance()))
+    np.testing.assert_array_equal(np.unique(forest.columns), np.flatnonzero(booster.feature_importance()))
 
 
 def test_the_cases_hold_what_they_are_named_for():
@@ -112,13 +112,6 @@ def test_the_cases_hold_what_they_are_named_for():
     assert forests["a class with single leaves"].sizes.any(axis=0).tolist() == [True, True, True, False]
 
 
-def test_the_inner_kernel_adds_to_a_rows_scores():
-    _, forest, X = grown("classes")
-    scores = np.ones(3)
-    add_row_scores(X[0], forest.nodes, scores, np.empty(forest.row_work))
-    np.testing.assert_allclose(scores, 1 + forest.score(X)[0], atol=1e-12)
-
-
 def test_threads_and_the_number_of_rows_change_nothing():
     _, forest, X = grown("classes")
     scores = forest.score(X)
@@ -127,25 +120,18 @@ def test_threads_and_the_number_of_rows_change_nothing():
         np.testing.assert_array_equal(forest.score(X[:rows]), scores[:rows])
 
 
-def test_forests_are_cut_joined_and_scaled():
-    booster, forest, X = grown("classes")
-    early = predicted(booster, X, num_iteration=4)
-    for cut in (forest.first(4), Forest.of_booster(booster, 3, 4)):
-        assert (len(cut), cut.iterations) == (12, 4)
-        np.testing.assert_allclose(cut.score(X), early, atol=1e-12)
-    joined = restored((Forest.empty(3) + forest.first(4).scaled(-0.5) + forest.first(99)).arrays(), 3)
-    np.testing.assert_allclose(joined.score(X), predicted(booster, X) - 0.5 * early, atol=1e-12)
+def test_forests_are_cut_and_scaled():
+    booster, _, X = grown("classes")
+    cut = Forest.of_booster(booster, 4).scaled(-0.5)
+    assert (len(cut), cut.iterations) == (12, 4)
+    np.testing.assert_allclose(cut.score(X), -0.5 * predicted(booster, X, num_iteration=4), atol=1e-12)
 
 
 def test_no_trees_score_zero():
-    booster, forest, X = grown("classes")
-    unused = lightgbm.Booster({"objective": "multiclass", "num_class": 3, "verbose": -1}, lightgbm.Dataset(X[:50, 4:]))
-    for none in (Forest.empty(3), forest.first(0), Forest.of_booster(booster, 3, 0), Forest.of_booster(unused, 3)):
-        assert len(none) == len(none.inputs_used()) == 0
+    booster, _, X = grown("classes")
+    for none in (Forest.empty(3), Forest.of_booster(booster, 0)):
+        assert len(none) == 0
         np.testing.assert_array_equal(restored(none.arrays(), 3).score(X), np.zeros((len(X), 3)))
-        scores = np.ones(3)
-        add_row_scores(X[0], none.nodes, scores, np.empty(none.row_work))
-        assert scores.tolist() == [1, 1, 1]
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -161,15 +147,9 @@ def test_a_forest_is_only_its_plain_arrays(case):
 
 
 def test_misuse_is_refused():
-    booster, forest, X = grown("classes")
-    rows = lightgbm.Dataset(np.arange(100.0)[:, None], np.arange(100.0))
-    linear = lightgbm.train({"linear_tree": True, "num_threads": 1, "verbose": -1}, rows, 2)
+    _, forest, X = grown("classes")
     for message, misuse in {
         "at least 5 columns": lambda: forest.score(X[:, :4].copy()),
-        "3 trees an iteration": lambda: Forest.of_booster(booster, 1),
-        "constant leaves": lambda: Forest.of_booster(linear, 1),
-        "3 and 1 outputs": lambda: forest + Forest.empty(1),
-        "negative": lambda: forest.first(-1),
         "not finite": lambda: forest.scaled(np.inf),
         "wrong shape": lambda: restored(forest.arrays(), 1),
     }.items():
@@ -180,10 +160,9 @@ def test_misuse_is_refused():
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer")
 def test_a_signal_stops_a_long_call():
     _, forest, X = grown("numbers")
-    for _ in range(8):
-        forest += forest
-    X, nodes = np.tile(X, (100, 1)), forest.nodes
-    scores, work = np.zeros((len(X), 1)), np.empty(64 * forest.row_work)
+    forest = Forest(*(np.concatenate([array] * 256) for array in forest.arrays().values()))
+    X, (nodes, _, probes, _) = np.tile(X, (100, 1)), forest._plan
+    scores, work = np.zeros((len(X), 1)), np.empty(64 * probes + 16)
     forest.score(X[:1])
     previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
     try:
@@ -253,8 +232,8 @@ def test_damage_is_refused(name, cells):
 @given(st.integers(0, 2**32))
 def test_damaged_arrays_are_refused_or_walked_rightly(seed):
     rng = np.random.default_rng(seed)
-    _, forest, X = grown("a class with single leaves")
-    arrays = {name: array.copy() for name, array in forest.first(2).arrays().items()}
+    booster, _, X = grown("a class with single leaves")
+    arrays = {name: array.copy() for name, array in Forest.of_booster(booster, 2).arrays().items()}
     for name in rng.choice(list(arrays), rng.integers(1, 3), replace=False):
         cells, way = arrays[name].reshape(-1), rng.integers(8)
         i, j = rng.integers(len(cells), size=2)

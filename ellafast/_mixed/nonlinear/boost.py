@@ -9,13 +9,20 @@ from ..._runtime.imports import IMPORTING
 from ..terms.forest import Forest
 from .trial import Outcomes, Trial
 
-MOST_ROUNDS = 2000
+MOST_ROUNDS = 2000  # bounds the time of a fit and of a prediction
+# A tree sees a sample of the columns, and may find no split in it. One useful column escapes this many trees in a row
+# less than once in 10,000 times.
+_TRIES = 20
+# Rounds without gain that end a search. Gains come more slowly as a forest grows, so its patience grows with it.
+_LEAST_PATIENCE, _MOST_PATIENCE, _ROUNDS_PER_PATIENCE = 12, 50, 4
+_RECENT, _AHEAD = 8, 3  # a young forest may expect the gain of its recent rounds this many times over
+_FIRST_CALIBRATION = 10  # rounds. A pass costs several trees, and later trees change less, so the gaps then widen.
 _SETTINGS = {
     "objective": "none",
-    "learning_rate": 0.1,
+    "learning_rate": 0.1,  # this and the leaves are LightGBM's defaults
     "num_leaves": 31,
-    "lambda_l2": 1.0,
-    "max_delta_step": 3.0,
+    "lambda_l2": 1.0,  # a leaf's prior is worth a row, or an event
+    "max_delta_step": 3.0,  # Newton's step has no bound where a class or an event is rare
     "metric": "none",
     "verbose": -1,
     "deterministic": True,
@@ -51,7 +58,7 @@ class WithTasks:
     settings: ClassVar[dict[str, Any]] = {"feature_fraction_bynode": 0.6, "path_smooth": 10.0}
 
     def __init__(self, trial: Trial) -> None:
-        self.trial, self.due = trial, 10
+        self.trial, self.due = trial, _FIRST_CALIBRATION
         self.optimisms: dict[int, np.ndarray] = {}
 
     def step(self, scores: np.ndarray, rounds: int) -> tuple[np.ndarray, np.ndarray]:
@@ -60,7 +67,7 @@ class WithTasks:
             if self.trial.held is not None:
                 self.optimisms[rounds] = self.trial.optimism()
             self.trial.recalibrate()
-            self.due += max(10, rounds // 2)
+            self.due += max(_FIRST_CALIBRATION, rounds // 2)
         return self.trial.derivatives()
 
     def held_loss(self, scores: np.ndarray) -> float:
@@ -116,11 +123,15 @@ class Booster:
                 for part in self.objective.step(self._by_head(scores), self.rounds)
             ]
 
-        self.is_stuck = self.booster.update(fobj=derivatives)
-        if not self.is_stuck:
-            self.rounds += 1
-            if self.losses:
-                self._measure()
+        # Not what `update` returns: a first tree is kept even if it has no split.
+        for _ in range(_TRIES):
+            self.booster.update(fobj=derivatives)
+            if self.booster.current_iteration() > self.rounds:
+                self.rounds += 1
+                if self.losses:
+                    self._measure()
+                return
+        self.is_stuck = True
 
     @property
     def best(self) -> int:
@@ -129,12 +140,12 @@ class Booster:
     @property
     def prospect(self) -> float:
         """The held-out loss to be expected if the recent gains go on for a while."""
-        return min(self.losses) - 3 * (min(self.losses[:-8], default=self.losses[0]) - min(self.losses))
+        return min(self.losses) - _AHEAD * (min(self.losses[:-_RECENT], default=self.losses[0]) - min(self.losses))
 
     def grow_while_it_helps(self, least_gain: float, most: int = MOST_ROUNDS) -> None:
         """Until the last rounds, more of them the longer it has gone on, have gained under `least_gain`."""
         while not self.is_stuck and self.rounds < most:
-            patience = 12 + min(self.rounds // 4, 38)
+            patience = min(_LEAST_PATIENCE + self.rounds // _ROUNDS_PER_PATIENCE, _MOST_PATIENCE)
             if self.rounds > patience and not min(self.losses[:-patience]) - min(self.losses[-patience:]) > least_gain:
                 break
             self.grow()
@@ -142,4 +153,4 @@ class Booster:
     def forest(self, rounds: int, unit: float) -> Forest:
         while self.rounds < rounds and not self.is_stuck:
             self.grow()
-        return Forest.of_booster(self.booster, self.heads, min(rounds, self.rounds)).scaled(unit)
+        return Forest.of_booster(self.booster, min(rounds, self.rounds)).scaled(unit)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +25,7 @@ from ..kernels.forest import (
 _BLOCK_KEYS = 1 << 14  # a block's keys stay in the second-level cache
 _MOST_BLOCK_ROWS = 256
 _CHUNK_WALKS = 1 << 19  # for a thread: a few milliseconds
+_DUMPED_INFINITY = 1e300  # as a threshold, which splits off the gaps
 
 
 class _Plan(NamedTuple):
@@ -64,20 +64,13 @@ class Forest:
         return cls(sizes, integers, integers, numbers, children, integers, integers, numbers)
 
     @classmethod
-    def of_booster(cls, booster: Any, outputs: int, iterations: int | None = None) -> "Forest":
-        """The first iterations of a `lightgbm.Booster`: by default, those that its `predict` would use."""
-        if (found := booster.num_model_per_iteration()) != outputs:
-            raise ValueError(f"the booster grows {found} trees an iteration, not {outputs}")
-        if iterations is not None and iterations <= 0:  # LightGBM would take that for all
-            return cls.empty(outputs).first(iterations)
-        forest = _parsed(booster.model_to_string(num_iteration=iterations), outputs)
+    def of_booster(cls, booster: Any, iterations: int) -> "Forest":
+        """The first iterations of a `lightgbm.Booster`."""
+        if not iterations:  # LightGBM would take that for all
+            return cls.empty(booster.num_model_per_iteration())
+        forest = _of_dump(booster.dump_model(iterations))
         forest._check(booster.num_feature())
         return forest
-
-    def __add__(self, other: "Forest") -> "Forest":
-        if other.outputs != self.outputs:
-            raise ValueError(f"cannot join forests of {self.outputs} and {other.outputs} outputs")
-        return Forest(*map(np.concatenate, zip(self.arrays().values(), other.arrays().values())))
 
     def first(self, iterations: int) -> "Forest":
         if iterations < 0:
@@ -111,19 +104,6 @@ class Forest:
     @property
     def outputs(self) -> int:
         return self.sizes.shape[1]
-
-    def inputs_used(self) -> np.ndarray:
-        return np.unique(self.columns)
-
-    @property
-    def nodes(self) -> Nodes:
-        """What `add_row_scores` walks."""
-        return Nodes(*self._plan.nodes)
-
-    @property
-    def row_work(self) -> int:
-        """The scratch space that `add_row_scores` takes."""
-        return self._plan.probes + 2 * ABREAST
 
     @functools.cached_property
     def _plan(self) -> _Plan:
@@ -228,48 +208,46 @@ def _child_numbers(forest: Forest) -> np.ndarray:
     return np.where(children < 0, len(children) + first_leaf + ~children, first_split + children)
 
 
-# From LightGBM's text
+# From LightGBM's `dump_model`
 
 
-def _parsed(text: str, outputs: int) -> Forest:
-    if "\nis_linear=1" in text or "\naverage_output\n" in text:
-        raise ValueError("the booster must add up trees with constant leaves")
-
-    def lines(key: str) -> list[str]:
-        return re.findall(f"\n{key}=(.+)", text)
-
-    def numbers(key: str, dtype: Any = np.int64) -> np.ndarray:
-        return np.fromstring(" ".join(lines(key)), dtype, sep=" ")
-
-    text = text[: text.index("\nend of trees")]
-    kinds, thresholds = numbers("decision_type"), numbers("threshold", np.float64)
-    is_category, default_left, missing = (kinds & 1) == 1, (kinds & 2) == 2, kinds >> 2
-    # The missing types are none, zero and NaN. With none, a gap is read as zero.
-    rules = GAPS_LEFT * np.where(missing == 0, thresholds >= 0, default_left) + ZERO_IS_GAP * (missing == 1)
-    runs = [_categories(*tree) for tree in zip(lines("cat_boundaries"), lines("cat_threshold"))]
-    counts, categories = np.zeros(len(kinds), np.int64), np.empty(0, np.int64)
-    if runs:
-        counts[is_category], categories = map(np.concatenate, zip(*runs))
+def _of_dump(dump: dict[str, Any]) -> Forest:
+    sizes, splits, leaves = [], [], []
+    for tree in dump["tree_info"]:
+        nodes = [tree["tree_structure"]]
+        for node in nodes:
+            nodes += [node["left_child"], node["right_child"]] if "split_index" in node else []
+        nodes.sort(key=_number)
+        sizes.append(size := len(nodes) // 2)
+        splits += nodes[size + 1 :]
+        leaves += [leaf["leaf_value"] for leaf in nodes[size::-1]]
+    rules = np.array([_rule(split) for split in splits], np.int64)
+    runs = [split["threshold"].split("||") if rule == CATEGORY else [] for split, rule in zip(splits, rules)]
+    thresholds = np.array([0.0 if run else split["threshold"] for split, run in zip(splits, runs)], float)
+    children = [_number(split[side]) for split in splits for side in ("left_child", "right_child")]
     return Forest(
-        sizes=numbers("num_leaves").reshape(-1, outputs) - 1,
-        columns=numbers("split_feature"),
-        rules=np.where(is_category, CATEGORY, rules).astype(np.int64),
-        thresholds=np.where(is_category, 0.0, thresholds.clip(-LARGEST, LARGEST)),  # infinite, to split off the gaps
-        children=np.column_stack([numbers("left_child"), numbers("right_child")]),
-        category_counts=counts,
-        categories=categories,
-        leaves=numbers("leaf_value", np.float64),
+        sizes=np.array(sizes, np.int64).reshape(-1, dump["num_tree_per_iteration"]),
+        columns=np.array([split["split_feature"] for split in splits], np.int64),
+        rules=rules,
+        thresholds=np.where(thresholds < _DUMPED_INFINITY, thresholds, LARGEST),
+        children=np.array(children, np.int64).reshape(-1, 2),
+        category_counts=np.array([len(run) for run in runs], np.int64),
+        categories=np.array([int(category) for run in runs for category in run], np.int64),
+        leaves=np.array(leaves, float),
     )
 
 
-def _categories(boundaries: str, bitsets: str) -> tuple[np.ndarray, np.ndarray]:
-    """One tree's counts and categories. Its bitsets are 32-bit words, of which most may be zero."""
-    edges, words = np.fromstring(boundaries, np.int64, sep=" "), np.fromstring(bitsets, np.int64, sep=" ")
-    used = np.flatnonzero(words)
-    word, bit = np.nonzero((words[used, None] >> np.arange(32)) & 1)
-    found = 32 * used[word] + bit
-    counts = np.diff(np.searchsorted(found, 32 * edges))
-    return counts, found - np.repeat(32 * edges[:-1], counts)
+def _number(node: dict[str, Any]) -> int:
+    """As in `Forest.children`. A tree's only leaf has no index."""
+    return node["split_index"] if "split_index" in node else ~node.get("leaf_index", 0)
+
+
+def _rule(split: dict[str, Any]) -> int:
+    if split["decision_type"] == "==":
+        return CATEGORY
+    if split["missing_type"] == "None":  # a gap is then read as zero
+        return GAPS_LEFT * (split["threshold"] >= 0)
+    return GAPS_LEFT * split["default_left"] + ZERO_IS_GAP * (split["missing_type"] == "Zero")
 
 
 # To the kernels' layout

@@ -3,13 +3,14 @@
 import numpy as np
 
 from ..._input.schema import Schema
+from ..._input.times import wall_clock
 from ..kernels.tree_inputs import CALENDAR, FEATURE, GAP, LEVELS, RECIPE, read_inputs
 
 
 class TreeInputs:
     """One input for each column of X, then the task's code, then the calendar of each column in `dates`.
 
-    Positions do not change as levels and gaps arrive.
+    A date with a zone is read on its wall clock. Positions do not change as levels and gaps arrive.
     """
 
     def __init__(self, schema: Schema, dates: list[int]) -> None:
@@ -25,9 +26,13 @@ class TreeInputs:
             else:
                 recipe[FEATURE if source.kind == "number" else GAP] = a
         self._dates = np.array(dates, np.int64)
+        self._zones = [(self._recipes[c, FEATURE], schema.zones[c]) for c in dates if c in schema.zones]
 
     def of(self, features: np.ndarray, codes: np.ndarray | float) -> np.ndarray:
         """A code of zero is a task that the trees do not know."""
+        features = features.copy() if self._zones else features
+        for a, zone in self._zones:
+            features[:, a] = wall_clock(features[:, a], zone)
         inputs = np.empty((len(features), self.width))
         read_inputs(features, np.array(codes, float, ndmin=1), self._recipes, self._dates, inputs)
         return inputs
