@@ -141,10 +141,12 @@ def fit(model: AnyModel, frame: Any, *, y: Any, task: Any, sample_weight: Any = 
     schema, labels = _survey(frame, names, roles, not is_ella, y if of_classes else None, sample_weight)
     classes = None if labels is None else find_classes(labels, None, 2 if is_ella else None)
     plan = DataPlan(schema, classes, FAMILIES["squared_error"], False) if is_ella else own._plan(schema, classes)
-    if plan.needs_rows and plan.keep_rows:  # squared error with other terms
+    if rows_stay := plan.needs_rows and plan.keep_rows:  # squared error with other terms
         plan = DataPlan(schema, classes, plan.family, False, plan.curves)
     reader = worker.Reader(plan, y, task, sample_weight)
     own._adopt((_fit_ella if is_ella else _fit_estimator)(own, frame, reader))
+    if not is_ella:
+        own._rows_stayed = rows_stay
     return model
 
 

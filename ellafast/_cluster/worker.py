@@ -97,7 +97,8 @@ def summarize(partition: Any, reader: Reader) -> Summaries | None:
         return None
     draft = Draft(reader.plan, 0, reader.plan.new_store(with_rows=False), reader.plan.new_terms())
     learn.add_rows(draft, design, 1.0, 1)
-    return _summaries(draft.data, [] if reader.sample_weight is None else [WeightSurvey.of(design)], draft.terms)
+    weights = [] if reader.sample_weight is None else [WeightSurvey.of(design, reader.plan.family.name)]
+    return _summaries(draft.data, weights, draft.terms)
 
 
 def merge(plan: DataPlan, *parts: Summaries | None) -> Summaries | None:

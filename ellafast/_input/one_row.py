@@ -3,7 +3,7 @@
 import itertools
 import operator
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import isfinite
 from typing import Any
 
@@ -39,8 +39,22 @@ class RowCells(Cells):
         return np.array([[self.values[c] for c in positions]], FLOAT) if all(map(self.is_numeric, positions)) else None
 
 
-def row_cells(row: Any) -> RowCells:
+def _gaps(schema: Schema) -> dict[Any, None]:
+    """What a dict is taken to hold under the keys that it may leave out."""
+    if not schema.learns_missing:
+        return {}
+    return {name: None for c, name in enumerate(schema.names or ()) if c not in (schema.task, schema.exposure)}
+
+
+def row_cells(row: Any, schema: Schema | None = None) -> RowCells:
     """For the readers of a whole X."""
+    if schema and isinstance(row, Mapping) and (gaps := _gaps(schema)):
+        if extra := [key for key in row if key not in gaps and key not in (schema.names or ())]:
+            raise ValueError(
+                f"row has the extra keys {extra}, and the model's columns are {(schema.names or [])[:20]}. The first "
+                "call fixes them, so give it every key, with None for a gap"
+            )
+        row = {**gaps, **row}
     if hasattr(row, "_asdict"):
         row = row._asdict()
     if hasattr(row, "items"):  # also a row of a pandas frame
@@ -92,6 +106,7 @@ class RowReader:
         ]
         self.groupings = [Groups(level, level, ONE_ROW, NO_INTEGERS) for _, level, _ in self._groups]
         self._id, self._exposure = ([keys[c]] if c in keys else [] for c in (schema.task, schema.exposure))
+        self._gaps = _gaps(schema) if by_name else {}
         self._has_more = bool(self._measures or self._levels or self._groups or self._exposure)
 
     @staticmethod
@@ -104,10 +119,12 @@ class RowReader:
             if row.ndim != 1 or row.dtype.kind != "f":
                 return None
             row = row.tolist()
+        if len(row) != self.count and not (self._gaps and len(row := self._gaps | row) == self.count):
+            return None
         try:
             values = self._numbers(row)
             total = sum(values, 0.0)  # which text, times and None cannot join
-            if len(row) != self.count or type(total) not in _NUMBERS or not isfinite(total):
+            if type(total) not in _NUMBERS or not isfinite(total):
                 return None
             self._pack(self._bytes, 0, *values)
             if self._has_more and not self._read_more(row):

@@ -262,8 +262,8 @@ class Schema:
             if holding == "category":
                 findings[c] = survey_levels(cells, positions[c], place, weights, self.learns_missing)
             else:
-                is_partition = self.findings is not None
-                findings[c] = survey_measures(cells, positions[c], place, weights, holding or "number", is_partition)
+                elsewhere = self.findings is not None or c in self.blank
+                findings[c] = survey_measures(cells, positions[c], place, weights, holding or "number", elsewhere)
         return findings
 
     def _with(self, findings: dict[int, Finding], centres: np.ndarray | None = None) -> "Schema":

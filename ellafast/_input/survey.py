@@ -33,9 +33,9 @@ def survey_levels(cells: Cells, position: int, name: str, weights: np.ndarray, l
 
 
 def survey_measures(
-    cells: Cells, position: int, name: str, weights: np.ndarray, holding: str, is_partition: bool
+    cells: Cells, position: int, name: str, weights: np.ndarray, holding: str, gaps_elsewhere: bool
 ) -> Finding:
-    """A partition with no gaps of its own still has a part in the fill."""
+    """Values with no gaps among them still fill the `gaps_elsewhere`, in earlier calls or other partitions."""
     values = read_measures(cells, position, name, holding, learns_missing=True)
     if len(weights):
         values, weights = values[weights > 0], weights[weights > 0]
@@ -43,7 +43,7 @@ def survey_measures(
     found = Finding(None if gaps.all() else holding, bool(gaps.any()))
     if found.holding == "date":
         found = found._replace(zone=zone_of(cells, position, name))
-    return found._replace(histogram=histogram_of(values, weights)) if found.has_gaps or is_partition else found
+    return found._replace(histogram=histogram_of(values, weights)) if found.has_gaps or gaps_elsewhere else found
 
 
 def merge_findings(parts: list[Finding], name: str) -> Finding:

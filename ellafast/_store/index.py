@@ -13,6 +13,7 @@ from .._runtime.errors import UnknownTaskError
 from .._runtime.memory import zeros
 
 _FEW_ROWS = 8  # up to here, a look-up for each row is quicker than grouping them
+_MOST_COMPARED = 1000  # unknown ids; a change of type or spelling shows among the first
 
 
 @dataclasses.dataclass(frozen=True)
@@ -119,12 +120,16 @@ class TaskIndex:
             raise UnknownTaskError(self.describe_unknown([given]))
         return self.slots[key]
 
-    def describe_unknown(self, unknown: list[Any]) -> str:
+    def near_misses(self, unknown: list[Any]) -> list[Any]:
+        """Those that differ from a known id only in type, case or spaces."""
         fresh = self.ids[self._spelt :]
         self._spellings.update(zip(map(_loosely, fresh), fresh))
         self._spelt = len(self.ids)
-        near = [task for task in unknown[:1000] if _loosely(task) in self._spellings]
-        text = f"unknown task {(near or unknown)[0]!r}" + (f" and {len(unknown) - 1:,} more" if unknown[1:] else "")
+        return [task for task in unknown[:_MOST_COMPARED] if _loosely(task) in self._spellings]
+
+    def describe_unknown(self, unknown: list[Any]) -> str:
+        near, noun = self.near_misses(unknown), "level" if self.are_levels else "task"
+        text = f"unknown {noun} {(near or unknown)[0]!r}" + (f" and {len(unknown) - 1:,} more" if unknown[1:] else "")
         if near:
             match = self._spellings[_loosely(near[0])]
             text += f" (did you mean {match!r}, of type {type(match).__name__}?)"

@@ -37,10 +37,11 @@ from .._mixed.options import Options
 from .._mixed.predict import score_rows
 from .._mixed.rebuild import check_plan
 from .._mixed.task_data import DataPlan
+from .._mixed.widen import refilled
 from .._runtime.errors import UnknownTaskError, warn
 from .._runtime.imports import IMPORTING
 from ._attributes import FittedAttributes
-from ._events import Events
+from ._events import Events, near_misses
 
 _UNKNOWN_TASK = ("warn", "population", "error")
 
@@ -70,6 +71,7 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
 
     _works_aside = True
     _events: Events | None = None
+    _rows_stayed = False  # on Dask's workers, so the model goes on without them although `keep_rows` is True
 
     def __setattr__(self, name: str, value: Any) -> None:
         self.__dict__.pop("_events", None)  # they hold for one state and one set of parameters
@@ -135,7 +137,7 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
 
     def _check_unchanged(self, model: MixedModel) -> None:
         plan, family = model.plan, self._family()
-        same_plan = self.keep_rows == plan.keep_rows or (self.keep_rows is True and family.on_moments is not None)
+        same_plan = self.keep_rows == plan.keep_rows or (self.keep_rows is True and self._rows_stayed)
         same_plan &= self.nonlinear == (plan.curves is not None)
         if not ((family is plan.family or family.of_classes) and same_plan and plan.schema.has_roles(self._roles())):
             raise ValueError(
@@ -147,6 +149,9 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
         table = schema.read_table(
             X, task, type(self).__name__, warns, _centres(model) if model and schema is model.schema else None
         )
+        if warns and model and schema.groups:
+            for message in near_misses(model, table.groupings):
+                warn(message)
         if table.task is not None:
             return table
         known = [] if model is None else model.store.index.ids
@@ -180,7 +185,7 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
         y = self._read_target(plan, y, rows, weights, classes)
         design = plan.design(table, y, weights)
         if len(weights):
-            WeightSurvey.of(design._replace(weights=weights)).check(is_first=model is None)
+            WeightSurvey.of(design._replace(weights=weights), plan.family.name).check(is_first=model is None)
         return plan, design
 
     def _read_candidate(self, model: MixedModel, X: Any, y: Any) -> Design:
@@ -198,6 +203,7 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
             plan, design = self._read_design(None, X, y, task, sample_weight, classes)
             warn_if_id_names_a_column(task, plan.schema)
             self._adopt(learn.fit(plan, self._seed(), design, options))
+            self._rows_stayed = False
             return self
         self._check_unchanged(model)
         plan, design = self._read_design(model, X, y, task, sample_weight, classes)
@@ -209,6 +215,8 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
 
     def _become(self, model: MixedModel) -> Self:
         if model is not self._state:
+            if model.schema.fills and model.scaling is not self._state.scaling and (moved := refilled(model)):
+                model = learn.refine(moved, self._options(1.0))
             self._adopt(model)
         return self
 
@@ -226,7 +234,9 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
             return self if model is events.model else self._become(model)
         if np.ndim(y):
             raise ValueError(f"y must be one value, but has shape {np.shape(y)}: for several rows call partial_fit")
-        return self._learn(False, row_cells(row), [y], task, None, classes, decay)
+        return self._learn(
+            False, row_cells(row, events.model.schema if events else None), [y], task, None, classes, decay
+        )
 
     def _find_events(self) -> Events:
         """Call with the lock held."""
@@ -242,7 +252,7 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
             events = self._find_events()
         expected = events.expected(row, task)
         if expected is None:
-            scores, model = self._scores(row_cells(row), task, in_full=False)
+            scores, model = self._scores(row_cells(row, events.model.schema), task, in_full=False)
             return model.family.expected(scores)[0].tolist()
         return expected
 
@@ -304,10 +314,15 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
         self.__init__(**parameters)  # type: ignore[misc]
 
     def _export_state(self, state: MixedModel) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        return archive.export(state)
+        details, arrays = archive.export(state)
+        return details if state.plan.keep_rows else details | {"rows_stayed": self._rows_stayed}, arrays
 
-    def _restore_state(self, *parts: Any) -> MixedModel:
-        model = archive.restore(*parts)
+    def _restore_state(
+        self, schema: Schema, classes: Any, index: Any, details: dict[str, Any], saved: Any
+    ) -> MixedModel:
+        model = archive.restore(schema, classes, index, details, saved)
+        may_have = self.keep_rows is True and not model.plan.keep_rows and model.family.on_moments is not None
+        self._rows_stayed = check_flag("rows_stayed", details.get("rows_stayed", may_have))  # older files do not say
         if model.family.of_classes != hasattr(self, "predict_proba"):
             raise ValueError("its kind does not match its loss")
         return model

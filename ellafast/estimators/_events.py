@@ -1,5 +1,6 @@
 """The short way for one row: what `predict_one` and `learn_one` can work out once for a model and its settings."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,20 @@ class _Readers(dict[Any, Any]):
         return self[key]
 
 
+def _level_stores(model: MixedModel) -> list[Any]:
+    terms: Any = model.terms
+    return terms["levels"].stores[: len(model.schema.groups)] if model.schema.groups else []
+
+
+def near_misses(model: MixedModel, groupings: list[Groups]) -> Iterator[str]:
+    """A warning for each grouping whose new levels look like known ones in another type or spelling."""
+    for c, groups, store in zip(model.schema.groups, groupings, _level_stores(model)):
+        index, known = store.index, store.index.slots
+        unknown = [level for level, key in zip(groups.ids, groups.keys) if key not in known and key is not None]
+        if unknown and index.near_misses(unknown):
+            yield f"X, column {model.schema.name(c)!r}: {index.describe_unknown(unknown)}: using an effect of zero"
+
+
 class Events:
     """Each method returns None for a row that must go the long way, which also raises and warns."""
 
@@ -36,6 +51,7 @@ class Events:
         # Readers and the writer hold different locks, so each has its own buffers.
         self.readers, self.writer = _Readers(model), _Readers(model)
         self.predictor: Any = None
+        self.levels = _level_stores(model)
         self.store, self.slots, self.family, schema = model.store, model.store.index.slots, model.family, model.schema
         labels = [] if model.classes is None else model.classes.tolist()
         self.codes = {(type(label), label): float(code) for code, label in enumerate(labels)}
@@ -52,6 +68,10 @@ class Events:
             return None
         if (slot := self.slots.get(task, -1)) < 0 and not self.accepts_unseen:
             return None
+        if reader.groupings:
+            for groups, store in zip(reader.groupings, self.levels):
+                if groups.keys[0] not in store.index.slots and store.index.near_misses(groups.keys):
+                    return None
         if (predictor := self.predictor) is None:
             predictor = self.predictor = predictor_of(self.model)
         return predictor.expected(reader, slot)
