@@ -103,7 +103,7 @@ class ELLA(Predictor, Persistent, Inspectable):
     @writing
     def fit(self, X: Any, y: Any, task: Any, *, sample_weight: Any = None, classes: Any = None) -> Self:
         """`partial_fit` from an empty model."""
-        self._exclusively(self._current)
+        self._exclusively(self._standing)
         self._adopt(self._learn(None, X, y, task, sample_weight, classes, 1.0))
         return self
 
@@ -129,7 +129,7 @@ class ELLA(Predictor, Persistent, Inspectable):
     def _partial_fit(self, X: Any, y: Any, task: Any, sample_weight: Any, classes: Any, decay: float) -> Self:
         if decay != 1.0:
             decay = check_number("decay", decay, most=1.0)
-        state = self._learn(self._exclusively(self._current), X, y, task, sample_weight, classes, decay)
+        state = self._learn(self._exclusively(self._standing), X, y, task, sample_weight, classes, decay)
         self._exclusively(self._take, state)
         return self
 
@@ -171,7 +171,7 @@ class ELLA(Predictor, Persistent, Inspectable):
         model that starts from a summary has the classes 0 and 1 unless `classes` says otherwise.
         """
         given, key = one_id(task)
-        state = self._current()
+        state = self._standing()
         if state is None:
             features = as_array(theta, "theta").size - self.fit_intercept
             if features < 1:

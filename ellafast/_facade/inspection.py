@@ -33,12 +33,12 @@ class Inspectable(Model):
 
     @locked
     def _look(self, read: Callable[[Learned], Result]) -> Result:
-        return read(self._view(self._learned()))
+        return read(self._view(self._all_tasks()))
 
     @locked
     def _coefficients(self) -> tuple[list[Any], list[str], list[CoefficientReport]]:
         """The tasks, the coefficients' names, and a report on each linear model."""
-        learned = self._view(self._learned())
+        learned = self._view(self._all_tasks())
         reports = learned.coefficients()
         return learned.tasks(), [*learned.feature_names(), "(intercept)"][: reports[0].thetas.shape[1]], reports
 
@@ -87,7 +87,7 @@ class Inspectable(Model):
         The distance is the root mean square difference of two models' scores on typical rows.
         """
         check_integer("n", n, 1)
-        state = self._learned()
+        state = self._all_tasks()
         index = state.store.index
         slot = index.slot_of(task)
         distances = np.sqrt(np.maximum(self._view(state).score_gaps(slot), 0))

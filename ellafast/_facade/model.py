@@ -47,6 +47,7 @@ class Model:
 
     `_lock` is held to read the state, to change it in place or to replace it. `_write_lock` is held for the whole of
     a change. They are one lock, unless the model does its long work aside, where readers need not wait for it.
+    Only a holder of `_write_lock` may replace the state or change what it has learned.
     """
 
     _lock: Any
@@ -62,8 +63,8 @@ class Model:
         return model
 
     def _make_locks(self) -> None:
-        self._lock = threading.RLock()
-        self._write_lock = threading.RLock() if self._works_aside else self._lock
+        lock = threading.RLock()
+        vars(self).update(_lock=lock, _write_lock=threading.RLock() if self._works_aside else lock)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in LOCKS}
@@ -79,19 +80,17 @@ class Model:
             state.store.recover()
         return state
 
-    def _current(self) -> Any:
-        """The same, with no vacant slot."""
-        state = self._state
-        if state is not None and (state.store.undo is not None or state.store.index.vacant):
-            self._standing()
-            state = self._state = state.on(state.store.copy()) if state.store.index.vacant else state
-        return state
-
     def _learned(self) -> Any:
-        state = self._current()
+        """The same, for a model that must have one."""
+        state = self._standing()
         if state is None:
             raise self._not_fitted(f"this {type(self).__name__} has learned no task yet: call fit or partial_fit first")
         return state
+
+    def _all_tasks(self) -> Any:
+        """The state with no vacant slot, to read whole tables of tasks from. It may be a copy: never write to it."""
+        state = self._learned()
+        return state.on(state.store.closed_up()) if state.store.index.vacant else state
 
     @writing
     @locked
@@ -107,14 +106,14 @@ class Model:
     @locked
     def tasks_(self) -> list[Any]:
         """The ids of the learned tasks, in order of first appearance."""
-        return list(self._learned().store.index.ids)
+        return self._learned().store.ids()
 
     def _summary_of_state(self) -> str:
         """What a repr adds once the model has learned."""
         state = self._state
         if state is None:
             return ""
-        return f" <tasks: {len(state.store) - len(state.store.index.vacant):,}, features: {state.schema.features}>"
+        return f" <tasks: {state.store.count:,}, features: {state.schema.features}>"
 
     @property
     @locked

@@ -44,7 +44,7 @@ class Parameterized(Model):
         A fitted model becomes unfitted, since it learned under the old settings. It stays fitted if the only new
         values are of `n_jobs` and `random_state`, or of GO-MTL's `tol`, `max_iter` and `warm_start`.
         """
-        self._current()
+        self._standing()
         old, prefix = self.get_params(deep=False), "learner__"
         nested = {name.removeprefix(prefix): params.pop(name) for name in list(params) if name.startswith(prefix)}
         if unknown := [name for name in params if name not in old]:

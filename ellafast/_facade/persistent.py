@@ -38,9 +38,10 @@ class Persistent(Model):
         raise NotImplementedError
 
     def _export(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        state, description = self._exclusively(self._current), {"kind": self._kind, "parameters": self._parameters()}
-        if state is None:
+        description = {"kind": self._kind, "parameters": self._parameters()}
+        if self._state is None:
             return description, {}
+        state = self._exclusively(self._all_tasks)
         details, arrays = self._export_state(state)
         learned = {"columns": state.schema.describe(), "classes": state.classes, "details": details}
         if isinstance(ids := export_ids(state.store.index), np.ndarray):

@@ -16,9 +16,11 @@ from .nonlinear.bend import bent
 from .options import Options
 from .rebuild import Draft, calibrated
 from .schedule import CalibrationDue
-from .step import settled_shard, step_many, warn_of_wild, weights_of
+from .step import settled_shard, step_many, sum_afresh, warn_of_wild, weights_of
 from .task_data import DataPlan
 from .widen import widened
+
+_MOST_VACANT = 0.25  # slots for each task: closing them then adds a constant to the cost of each forget
 
 
 def add_rows(draft: Draft, design: Design, decay: float, threads: int) -> np.ndarray:
@@ -55,10 +57,14 @@ def fit(plan: DataPlan, seed: int, design: Design, options: Options) -> MixedMod
     return _calibrate(Draft(plan, seed, plan.new_store(), plan.new_terms()), options, design)
 
 
+def _without_vacancies(model: MixedModel) -> MixedModel:
+    return model.on(model.store.copy()) if model.store.index.vacant else model
+
+
 def refine(model: MixedModel, options: Options) -> MixedModel:
-    """The model must have no vacant slot."""
     if not len(model.store):
         return model
+    model = _without_vacancies(model)
     refined = _calibrate(_draft(model, model.plan, model.store), options)
     track_record.carry_over(model, model.store.table("errors"), refined)
     return refined
@@ -66,7 +72,7 @@ def refine(model: MixedModel, options: Options) -> MixedModel:
 
 def partial_fit(model: MixedModel, plan: DataPlan, design: Design, decay: float, options: Options) -> MixedModel:
     """One ELLA step in place, or a calibration of a copy. `plan` may have more features or names than the model's."""
-    run = _watch_classes(model, design) if plan.stand_ins and plan.family.of_classes else None
+    run = options.exclusively(_watch_classes, model, design) if plan.stand_ins and plan.family.of_classes else None
     same_features = plan is model.plan or plan.schema.sources() == model.schema.sources()
     if same_features:
         try:
@@ -127,18 +133,18 @@ def _withdraw(model: MixedModel, slot: int) -> None:
     model.store.vacate(slot)
     for h, (effects, own) in enumerate(zip(model.effects, summaries) if is_tame else ()):
         if effects.exchange(own, own[:0]):
-            effects.sum_afresh(model.summaries(h), model.tame())
+            sum_afresh(effects, h, model.store)
         effects.solve()
 
 
 def forget(model: MixedModel, slot: int, options: Options) -> MixedModel:
     """In place for a small part of a large model. Else the others are rebuilt, which clears the scaling of it too."""
     store = model.store
-    weight, left = store.table("records").item(slot, WEIGHT), len(store) - len(store.index.vacant) - 1
+    weight, left = store.table("records").item(slot, WEIGHT), store.count - 1
     spared = (term.can_spare(slot, model.plan.at[name], store) for name, term in model.terms.items())
     if model.schedule.can_spare(weight, left) and all(spared):
         options.exclusively(store.atomically, _withdraw, model, slot)
-        return model
+        return _without_vacancies(model) if len(store.index.vacant) > _MOST_VACANT * left else model
     model = model.on(store.copy(without=slot))
     for name, term in model.terms.items():
         term.forget(store.rows_of(slot), model.plan.at[name], model.store)

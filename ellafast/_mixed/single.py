@@ -27,7 +27,7 @@ from .model import MixedModel
 from .options import Options
 from .scaling import NOTHING
 from .schedule import CalibrationDue
-from .step import settle
+from .step import settle, sum_afresh
 from .terms.term import News
 
 _own_tables = operator.itemgetter(*TABLES)
@@ -69,7 +69,7 @@ class SingleLearner(abc.ABC):
         if left == single.OVERFLOW:
             raise_for(NOT_FINITE, design.groups.ids[0], {})
         if left == single.SUM_AFRESH:
-            self.effects.sum_afresh(self.store.table("summaries0"), self.store.table("wild")[:, 0] == 0)
+            sum_afresh(self.effects, 0, self.store)
         python_lap(clock, phase.ACCUMULATE)
         if left:
             self.effects.solve()
@@ -103,7 +103,7 @@ class _OnMoments(SingleLearner):
         slot = store.open_one(groups.ids[0], groups.keys[0], self.restore, False)
         records, ranges, wild, errors, summaries = _own_tables(store.tables)
         left = self.kernel(
-            (X, y, weights, NO_INTEGERS), slot, len(store.index.ids), store.changes, decay, options.auto_refine,
+            (X, y, weights, NO_INTEGERS), slot, store.count, store.changes, decay, options.auto_refine,
             (records.array, ranges.array, wild.array, errors.array, summaries.array), self.fixed, clock, self.work,
         )  # fmt: skip
         return self._finish(left, design, clock) if left or len(clock) else _UNEVENTFUL
@@ -164,7 +164,7 @@ class _OnRows(SingleLearner):
         (X, y, weights, groups, _, exposures), store, work = design, self.store, self.work
         rows, auto_refine, clock, parts = len(y), options.auto_refine, options.clock, []
         self.slots[0] = slot = store.open_one(groups.ids[0], groups.keys[0])
-        tables, where = store.tables, (slot, store.place_one(slot, rows, decay), len(store.index.ids))
+        tables, where = store.tables, (slot, store.place_one(slot, rows, decay), store.count)
         if self.terms:
             parts, X = [term.open_task(design, self.slots, store) for term in self.terms], self.plan.features(X)
         extras = [exposures] * (len(exposures) > 0) + [part.columns for part in parts]

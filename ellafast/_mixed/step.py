@@ -18,6 +18,7 @@ from .model import MixedModel
 from .options import Options
 from .schedule import signs_of
 from .shards import LocalShards, Overflow, Shard
+from .task_effects import TaskEffects
 from .terms.term import News
 
 
@@ -42,6 +43,10 @@ def warn_of_wild(
     if len(newly):
         found = wild.find_in_range(model.store.table("ranges")[newly[0]], model.fences, names)
         wild.warn_of_task(ids[newly[0]], *found, len(newly) - 1)
+
+
+def sum_afresh(effects: TaskEffects, h: int, store: TaskStore) -> None:
+    effects.sum_afresh(store.filled(f"summaries{h}"), store.filled("wild")[:, 0] == 0)
 
 
 def settled_shard(
@@ -96,7 +101,7 @@ def step_many(model: MixedModel, design: Design, decay: float, options: Options)
     store, plan, schedule, clock, earlier = model.store, model.plan, model.schedule, options.clock, len(model.store)
     foreseen, rows = track_record.foresee(model, model.schema, design), np.diff(design.groups.starts)
     slots, added = store.open_many(design.groups.ids, design.groups.keys), weights_of(design)
-    schedule.note_growth(float(added.sum()), len(store), options.auto_refine)
+    schedule.note_growth(float(added.sum()), store.count, options.auto_refine)
     python_lap(clock, phase.CHECKS)
     marks = store.table("wild")[:, 0]
     was_tame = marks[slots] == 0
@@ -125,7 +130,7 @@ def step_many(model: MixedModel, design: Design, decay: float, options: Options)
         return slots, not is_tame.all(), newly_wild
     for h, effects in enumerate(model.effects):
         if h in worn:
-            effects.sum_afresh(model.summaries(h), model.tame())
+            sum_afresh(effects, h, store)
         python_lap(clock, phase.ACCUMULATE)
         effects.solve()
         python_lap(clock, phase.SOLVE)

@@ -1,5 +1,7 @@
 """The task store: ids, per-task tables, stored rows and shared state, changed all or nothing."""
 
+import functools
+import operator
 import sys
 import traceback
 from collections.abc import Callable, Iterable
@@ -60,9 +62,20 @@ class TaskStore:
         self._capacity = 0  # the tasks that the measured tables have room for
         self.changes = 0  # begun or undone, so that whatever was derived from the store can tell that it is stale
         self.backup = np.empty_like(shared)
+        self._closed_up: TaskStore | None = None
 
     def __len__(self) -> int:
+        """The slots, vacant ones included."""
         return len(self.index.ids)
+
+    @property
+    def count(self) -> int:
+        """The tasks. What is learned must not depend on vacant slots, since a saved model has none."""
+        return len(self.index.ids) - len(self.index.vacant)
+
+    def filled(self, name: str) -> np.ndarray:
+        """A table without its vacant rows."""
+        return np.delete(self.table(name), list(self.index.vacant), axis=0) if self.index.vacant else self.table(name)
 
     def table(self, name: str) -> np.ndarray:
         """The rows in use."""
@@ -102,6 +115,7 @@ class TaskStore:
 
     def _begin(self, known: Any, restore: Restore | None = None) -> None:
         self.changes += 1
+        self._closed_up = None
         if self.garbage > 1024 and 2 * self.garbage > self.used:
             self.compact()
         if restore is None:
@@ -228,7 +242,7 @@ class TaskStore:
         return places
 
     def vacate(self, slot: int) -> None:
-        """Empty the slot of a task that is open. Only `copy` closes the gap, which costs a pass over all tasks."""
+        """Empty the slot of a task that is open. Only a copy closes the gap, which costs a pass over all tasks."""
         assert self.undo is not None
         _Undo._make(self.undo).companions.append(vacancy := Vacancy(self.index, slot))
         vacancy.open()
@@ -261,23 +275,39 @@ class TaskStore:
         tables = self.tables | {"extents": Table(extents)}
         self.arena, self.tables, self.used, self.garbage, self._room = Table(rows), tables, len(rows), 0, {}
 
-    def copy(self, names: Iterable[str] | None = None, without: int | None = None) -> "TaskStore":
-        """A copy of the stored rows and these tables, or all, without vacant slots or that one. Later tasks move up."""
-        gaps, ids = sorted(self.index.vacant | ({without} if without is not None else set())), []
-        stretches = [slice(gap + 1, end) for gap, end in zip([-1, *gaps], [*gaps, len(self)])]
-        for stretch in stretches:
-            ids += self.index.ids[stretch]
-        store = TaskStore(self.shared.copy(), {}, None)
-        store.index = TaskIndex(ids, self.index.are_levels)
-        for name in self.tables if names is None else [*names, *["extents"] * self.has_rows]:
+    def _stretches(self, without: int | None = None) -> list[slice]:
+        """The runs of slots that are neither vacant nor that one."""
+        gaps = sorted(self.index.vacant | ({without} if without is not None else set()))
+        return [slice(gap + 1, end) for gap, end in zip([-1, *gaps], [*gaps, len(self)])]
+
+    def ids(self, without: int | None = None) -> list[Any]:
+        """Of the tasks, in the order of their slots."""
+        return functools.reduce(operator.iadd, (self.index.ids[own] for own in self._stretches(without)))
+
+    def _copy_tables(self, names: Iterable[str], without: int | None) -> "TaskStore":
+        """A store on the same arena."""
+        store, stretches = TaskStore(self.shared.copy(), {}, None), self._stretches(without)
+        store.index = TaskIndex(self.ids(without), self.index.are_levels)
+        for name in names:
             old = self.table(name)
-            new = zeros((len(ids), old.shape[1]), old.dtype)
+            new = zeros((len(store), old.shape[1]), old.dtype)
             np.concatenate([old[stretch] for stretch in stretches], out=new)
             store.tables[name] = Table(new)
-        store.has_rows, store.arena = self.has_rows, self.arena
+        store.has_rows, store.arena, store.used = self.has_rows, self.arena, self.used
+        return store
+
+    def copy(self, names: Iterable[str] | None = None, without: int | None = None) -> "TaskStore":
+        """A copy of the stored rows and these tables, or all, without vacant slots or that one. Later tasks move up."""
+        store = self._copy_tables(self.tables if names is None else [*names, *["extents"] * self.has_rows], without)
         if self.has_rows:
             store.compact()
         return store
+
+    def closed_up(self) -> "TaskStore":
+        """This store without vacant slots, only to read, and only until the next change. No row is copied."""
+        if self.index.vacant and self._closed_up is None:
+            self._closed_up = self._copy_tables(self.tables, None)
+        return self if self._closed_up is None else self._closed_up
 
     def alias(self) -> "TaskStore":
         """A store on the same tables, to replace some and then take this one's place."""

@@ -25,9 +25,11 @@ class FittedAttributes(Inspectable):
     n_jobs: int | None
 
     @locked
-    def _per_class(self, read: Callable[[MixedReport, int], Any], axis: int | None = None) -> Any:
+    def _per_class(
+        self, read: Callable[[MixedReport, int], Any], axis: int | None = None, of_tasks: bool = False
+    ) -> Any:
         """`read(report, h)` of the one linear model, or of each class's: a list, or an array stacked along `axis`."""
-        model = self._learned()
+        model = self._all_tasks() if of_tasks else self._learned()
         values = [read(MixedReport(model), h) for h in range(len(model.effects))]
         return values[0] if len(values) == 1 else values if axis is None else np.stack(values, axis)
 
@@ -47,7 +49,7 @@ class FittedAttributes(Inspectable):
         `feature_names_`, "group[COLUMN]" for each grouping, and "noise". `sd` is the spread between tasks, between
         levels, or of the noise. A cell with no meaning is NaN. Past two classes, `label` picks one.
         """
-        return population.population_table(self._learned(), self._head(label), check_coverage(coverage))
+        return population.population_table(self._all_tasks(), self._head(label), check_coverage(coverage))
 
     @locked
     def group_table(self, column: Any, *, coverage: float = 0.95, label: Any = None) -> dict[str, Any]:
@@ -74,7 +76,7 @@ class FittedAttributes(Inspectable):
     @locked
     def _effects(self, column: Any, tasks: list[Any], label: Any) -> tuple[str, Any, np.ndarray]:
         """A column's name and values, and a row of predictions for each task. None is the population."""
-        model = self._learned()
+        model = self._all_tasks()
         c, position = effect.position_of(model.schema, column), self._class_position(label)
         slots = [-1 if task is None else model.store.index.slot_of(task) for task in tasks]
         name = f"x{c}" if model.schema.names is None else str(model.schema.names[c])
@@ -91,7 +93,7 @@ class FittedAttributes(Inspectable):
 
     @locked
     def _task_fit(self: Any, task: Any, X: Any, y: Any, column: Any, label: Any, coverage: float) -> TaskFit:
-        model = self._learned()
+        model = self._all_tasks()
         schema, index, cells = model.schema, model.store.index, read_cells(X)
         slot, position = index.slot_of(task), self._class_position(label)
         c = None if column is None else effect.position_of(schema, column)
@@ -119,7 +121,7 @@ class FittedAttributes(Inspectable):
 
     @locked
     def _summary_html(self) -> str:
-        model, report = self._learned(), MixedReport(self._learned())
+        report = MixedReport(model := self._all_tasks())
         labels = [None] if len(model.effects) == 1 else model.classes.tolist()
         tables = {label: self.population_table(label=label) for label in labels[:_MOST_CLASSES]}
         facts: dict[str, Any] = {"tasks": f"{len(model.store):,}", "rows": f"{report.rows_seen().sum():,}"}
@@ -143,9 +145,10 @@ class FittedAttributes(Inspectable):
         return super()._repr_mimebundle_(**options)  # type: ignore[misc]
 
     @property
+    @locked
     def feature_names_(self) -> list[str]:
         """What each column of `coef_` stands for. A level of a categorical column reads "column=level"."""
-        return self._look(lambda learned: learned.feature_names())
+        return MixedReport(self._learned()).feature_names()
 
     @property
     def n_components_(self) -> Any:
@@ -160,17 +163,17 @@ class FittedAttributes(Inspectable):
     @property
     def codes_(self) -> Any:
         """Each task's code on today's basis, as (tasks, k)."""
-        return self._per_class(MixedReport.codes)
+        return self._per_class(MixedReport.codes, of_tasks=True)
 
     @property
     def coef_(self) -> np.ndarray:
         """Each task's coefficients, as (tasks, features), or (tasks, classes, features) past two classes."""
-        return self._per_class(lambda report, h: report.thetas(h)[:, :-1], axis=1)
+        return self._per_class(lambda report, h: report.thetas(h)[:, :-1], axis=1, of_tasks=True)
 
     @property
     def intercept_(self) -> np.ndarray:
         """Each task's intercept."""
-        return self._per_class(lambda report, h: report.thetas(h)[:, -1], axis=1)
+        return self._per_class(lambda report, h: report.thetas(h)[:, -1], axis=1, of_tasks=True)
 
     @property
     def population_coef_(self) -> np.ndarray:
@@ -189,7 +192,7 @@ class FittedAttributes(Inspectable):
 
         Unlike `coef_` it lines up with X, so pass `importance_getter="feature_importances_"` to `SelectFromModel`.
         """
-        return MixedReport(self._learned()).importances()
+        return MixedReport(self._all_tasks()).importances()
 
     @property
     @locked

@@ -73,6 +73,7 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
     _events: Events | None = None
     _rows_stayed = False  # on Dask's workers, so the model goes on without them although `keep_rows` is True
 
+    @locked  # or a reader could make events from the old value, and keep them
     def __setattr__(self, name: str, value: Any) -> None:
         self.__dict__.pop("_events", None)  # they hold for one state and one set of parameters
         super().__setattr__(name, value)
@@ -209,10 +210,6 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
         plan, design = self._read_design(model, X, y, task, sample_weight, classes)
         return self._become(learn.partial_fit(model, plan, design, decay, options))
 
-    def _serving(self) -> MixedModel:
-        """`_learned`, without the pass over all tasks that closes vacant slots."""
-        return self._standing() or self._learned()
-
     def _become(self, model: MixedModel) -> Self:
         if model is not self._state:
             if model.schema.fills and model.scaling is not self._state.scaling and (moved := refilled(model)):
@@ -240,7 +237,7 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
 
     def _find_events(self) -> Events:
         """Call with the lock held."""
-        model = self._serving()
+        model = self._learned()
         events = self._events or Events(model, self._options(1.0), self.unknown_task == "population")
         self._events = events
         return events
@@ -262,7 +259,7 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
         return self._become(learn.refine(self._exclusively(self._learned), self._options()))
 
     def _forget(self, task: Any) -> None:
-        model = self._exclusively(self._serving)
+        model = self._exclusively(self._learned)
         self._become(learn.forget(model, self._exclusively(model.store.index.slot_of, task), self._options(1.0)))
 
     @property
@@ -272,11 +269,11 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
 
         It is the root mean square, or for classes the log loss. It is NaN until a second call brings rows.
         """
-        return track_record.recent_error(self._serving())
+        return track_record.recent_error(self._learned())
 
     @locked
     def _scores(self, X: Any, task: Any, in_full: bool) -> tuple[list[Posteriors], Any]:
-        model = self._serving()
+        model = self._learned()
         table = self._read_table(model, model.schema, _cells(X), task, warns=True)
         slots, unknown = model.store.index.find(table.task, len(table.features) or count_rows(X))
         if unknown and check_choice("unknown_task", self.unknown_task, _UNKNOWN_TASK) != "population":
