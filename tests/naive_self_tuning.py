@@ -6,15 +6,18 @@ Tasks are (X, y, weight), already standardised, with a last column of ones. A we
 Each pass maps over the tasks and adds up small sums; `TaskState` is all that a task carries to the next pass.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 from scipy import stats
 from scipy.special import digamma, expit, polygamma
 
+from tests import naive_skew
+
 PASSES = 15
 BASIS_PASS = 2  # the pass after which L is started; before it, tasks share only m
 MEAN_PASS = 8  # the pass that decides whether m stays shrunk
+SKEW_PASSES = (1, 3, 8)  # those that measure how skewed y is
 FEW_TASKS = 64  # up to here the uncertainty of m and L is worth a second sweep in each pass
 MAX_ROUNDS = 20  # of the streaming step
 MAX_TRUST = 30.0  # most rows' worth of trust in the typical noise
@@ -39,6 +42,10 @@ class Prior:
     origin: float = 0.0  # counts: the log of their mean, which is added to every score
     typical_rate: float = 1.0  # counts: the typical noise holds at this rate, and grows with the following power of it
     rate_power: float = 0.0
+    edges: tuple = (0.0,)  # the least y and, for squared error, the greatest
+    telling: float = 1.0  # what a degree of freedom of a skewed y is worth for the noise
+    least_trust: float = 0.0  # zero unless y is skewed
+    tilt: float = 0.0  # every task's mean is taken to be higher by this many of its standard errors
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,16 @@ class TaskState:
     blur: float = 0.0  # logistic: posterior variance of x·θ, averaged over the rows
     rate: float = 0.0  # counts: their fitted mean
     telling: float = 1.0  # counts: what a degree of freedom is worth for the noise, beside one of normal residuals
+    stuck: bool = False  # five or more rows, all with the same y
+    left: float = 0.0  # the sum of the residuals
+    size: float = 0.0  # the curvature in the intercept, at unit noise
+    mean: float = 0.0  # of y
+    lever: float = 0.0  # the share of one row in that mean
+    shrink: float = 0.0  # how far the fitted mean follows the population's
+
+
+def side_by_side(states):
+    return TaskState(*(np.array([getattr(state, field.name) for state in states]) for field in fields(TaskState)))
 
 
 @dataclass(frozen=True)
@@ -84,7 +101,15 @@ def first_state(task, prior):
         theta[-1] = np.log((total + 0.5) / (rows - total + 0.5))
     elif prior.family == "poisson":
         theta[-1] = np.log((total / prior.typical + 0.5) / (rows * np.exp(prior.origin) / prior.typical + 0.5))
-    return TaskState(theta)
+    return TaskState(theta, stuck=prior.family == "gaussian" and rows >= 5 and np.ptp(y) == 0)
+
+
+def residuals(state, prior):
+    """Their squares, their freedom, and what that is worth. However long the tail, a largest value is worth one."""
+    is_lopsided = prior.least_trust and prior.family == "gaussian"
+    rss, dof = naive_skew.about_own_mean(state) if is_lopsided else (state.rss, state.dof)
+    least = np.minimum(state.telling, np.logical_not(state.stuck) / np.maximum(dof, 1))
+    return rss, dof, np.maximum(prior.telling * state.telling, least)
 
 
 def task_noise(state, prior):
@@ -93,7 +118,8 @@ def task_noise(state, prior):
         return 1.0
     least = 1.0 if prior.family == "poisson" else MIN_NOISE
     typical = max(prior.typical * ((state.rate / prior.typical_rate) ** prior.rate_power if state.rate else 1), least)
-    rss, dof = state.telling * state.rss / typical, state.telling * state.dof
+    rss, dof, telling = residuals(state, prior)
+    rss, dof = telling * rss / typical, telling * dof
     z = np.log((rss + prior.trust) / (dof + prior.trust))
     for _ in range(5):
         scaled = rss * np.exp(-z)
@@ -131,7 +157,8 @@ def summarise(task, state, prior):
     K = np.linalg.inv(H + np.diag(precision))
     # Equal to H − HKH, which cancels badly when the noise is tiny.
     D = np.diag(precision) - K * np.outer(precision, precision)
-    return Summary(H, h, (D + D.T) / 2, precision * (K @ h), noise, tau)
+    tilted = h + prior.tilt * naive_skew.standard_error(noise * H[-1, -1], noise) * H[-1]
+    return Summary(H, h, (D + D.T) / 2, precision * (K @ tilted), noise, tau)
 
 
 def encode(summary, prior):
@@ -171,10 +198,13 @@ def damped_step(task, state, summary, target, prior):
 def next_state(task, state, summary, post, prior):
     (X, y, weight), family = task, prior.family
     used = np.sum(summary.H * post.cov)
-    dof = max(weight.sum() - used, 0.0)
+    size, left = summary.noise * summary.H[-1, -1], summary.noise * (summary.h[-1] - summary.H[-1] @ post.theta)
+    shrink = min(post.informed[-1] / (summary.tau * prior.psi[-1] * summary.H[-1, -1]), 1)
+    means = {"size": size, "left": left, "shrink": shrink, "lever": 1 / weight.sum()}
+    found = replace(state, dof=max(weight.sum() - used, 0.0), mean=np.average(y, weights=weight), **means)
     if family == "gaussian":
         least = 1e-6 * weight @ (y - np.average(y, weights=weight)) ** 2 * (weight.sum() < 4 * X.shape[1])
-        return TaskState(post.theta, max(weight @ (y - X @ post.theta) ** 2, least), dof)
+        return replace(found, theta=post.theta, rss=max(weight @ (y - X @ post.theta) ** 2, least))
     theta = damped_step(task, state, summary, post.theta, prior)
     blur = max(used, 0.0) / (summary.H[-1, -1] + 1e-12)
     if family == "logistic":
@@ -185,8 +215,8 @@ def next_state(task, state, summary, post, prior):
     variance = rate * np.exp(np.clip(blur / summary.noise * (rate - y), -2, 2))
     # The floor keeps one event at a tiny rate from passing for a vast dispersion.
     pearson = weight @ ((y - rate) ** 2 / np.maximum(variance, 0.03 * prior.typical))
-    events = summary.noise * summary.H[-1, -1] / weight.sum()
-    return TaskState(theta, pearson, dof, rate=events, telling=events / (events + prior.typical / 2))
+    events = size / weight.sum()
+    return replace(found, theta=theta, rss=pearson, rate=events, telling=events / (events + prior.typical / 2))
 
 
 def fit_task(task, prior):
@@ -226,9 +256,9 @@ def solve_basis(A, b, prior):
     return replace(prior, mean=columns[0], basis=columns[1:].T)
 
 
-def scepticism(states):
+def scepticism(states, prior):
     """A few rare events are easily taken for a pattern, so among sparse counts an effect must earn its size."""
-    return 20 * (1 - np.mean([state.telling for state in states])) ** 2
+    return 20 * (1 - prior.telling * np.mean([one.telling for one in states])) ** 2 * (prior.family == "poisson")
 
 
 def is_worth_shrinking(tasks, states, summaries, prior):
@@ -263,7 +293,7 @@ def update_basis(summaries, posts, states, prior, shrinks_mean):
     covs[1:] *= scale[:, None, None]
 
     mean_ridge = (informed[0, :-1].sum() + 0.5) / (prior.mean[:-1] @ prior.mean[:-1] + 0.25 / d)
-    mean_ridge = mean_ridge + scepticism(states) if shrinks_mean else INTERCEPT_RIDGE[prior.family]
+    mean_ridge = mean_ridge + scepticism(states, prior) if shrinks_mean else INTERCEPT_RIDGE[prior.family]
     ridges = np.r_[mean_ridge, d / (np.sum(L**2, axis=0) + np.trace(covs[1:], axis1=1, axis2=2))]
     shared_cov = covs.sum(axis=0) if T <= FEW_TASKS else None
     keep = np.diag(L.T @ A[:d, :d] @ L) / T > MIN_SIGNAL
@@ -274,7 +304,7 @@ def update_psi(summaries, posts, states, prior):
     T, d = len(posts), len(posts[0].theta)
     power = sum(post.private**2 / summary.tau for summary, post in zip(summaries, posts))
     informed = sum(post.informed for post in posts)
-    informed = informed + scepticism(states) * np.sqrt(prior.psi) * np.r_[np.ones(d - 1), 0.25]
+    informed = informed + scepticism(states, prior) * np.sqrt(prior.psi) * np.r_[np.ones(d - 1), 0.25]
     doubt = 1 / T**2  # keeps ψ near its start where a task or two cannot tell it from m
     pool = 0.5 + 30 / T  # few tasks cannot tell the slopes' variances apart, so they lean on a common one
     common = (power[:-1].sum() + doubt / d) / (informed[:-1].sum() + doubt)
@@ -299,40 +329,67 @@ def update_rate_power(states, prior):
     """Whether larger counts are also more dispersed. Gives each task's factor on the typical noise too."""
     rss, dof, rate, telling = np.array([(one.rss, one.dof, one.rate, one.telling) for one in states]).T
     middle = np.exp(np.average(np.log(rate), weights=telling * dof))
+    worth = prior.telling * (1 - np.mean([one.shrink for one in states])) ** 2
 
     def cost(power):
         factors = (rate / middle) ** power
         noises = np.maximum(factors * (telling @ (rss / factors)) / (telling @ dof), 1)
-        return telling @ (dof * np.log(noises) + rss / noises) + 6 * np.sqrt(power)
+        return worth * telling @ (dof * np.log(noises) + rss / noises) + 6 * np.sqrt(power)
 
     power = min(np.linspace(0, 1, 6), key=cost)
     factors = np.maximum((rate / middle) ** power, 1 / prior.typical) if power else 1.0
     return replace(prior, typical_rate=middle, rate_power=power), factors
 
 
-def update_noise_prior(tasks, states, prior):
-    stuck = [prior.family == "gaussian" and weight.sum() >= 5 and np.ptp(y) == 0 for _, y, weight in tasks]
-    states = states if all(stuck) else [state for state, left_out in zip(states, stuck) if not left_out]
-    rss, dof, telling = np.array([(state.rss, state.dof, state.telling) for state in states]).T
-    if prior.family == "gaussian":
+def update_skew(summaries, states, prior, measures):
+    states, noises = side_by_side(states), np.array([summary.noise for summary in summaries])
+    if measures:
+        telling, least_trust = naive_skew.measure(states, prior.edges)
+        prior = replace(prior, telling=telling, least_trust=least_trust)
+    tilts = prior.least_trust or prior.family != "gaussian"
+    return replace(prior, tilt=naive_skew.next_tilt(states, noises, prior.tilt) if tilts else 0.0)
+
+
+def update_noise_prior(states, prior):
+    gaussian, tasks = prior.family == "gaussian", side_by_side(states)
+    counted = ~tasks.stuck | tasks.stuck.all() | (prior.telling <= 0.5)
+    if not gaussian:
+        prior, factors = update_rate_power(states, prior)
+        tasks = replace(tasks, rss=tasks.rss / factors)
+    all_rss, pooled_dof = tasks.rss[counted].sum(), tasks.dof[counted].sum()
+    rss, dof, telling = residuals(tasks, prior)
+    if gaussian:
         # Holds the noise off zero while the rows can be interpolated, yet fades with it, so it sets no floor.
         nudge = 0.1 * prior.typical
-        typical = max((rss.sum() + nudge) / (dof.sum() + 2 * nudge), MIN_NOISE)
+        typical = max((all_rss + nudge) / (pooled_dof + 2 * nudge), MIN_NOISE)
     else:
-        prior, factors = update_rate_power(states, prior)
-        rss = rss / factors
-        typical = max((rss.sum() + prior.typical) / (dof.sum() + 1), 1.0)
+        typical = max((all_rss + prior.typical) / (pooled_dof + 1), 1.0)
         rss = np.maximum(rss, dof)  # counts are never taken to be steadier than Poisson
-    trust, pooled_dof, rss, dof = MAX_TRUST, dof.sum(), telling * rss, telling * dof
-    usable = (dof > 2) & (rss > 1e-8 * prior.typical)
+    trust, enough = MAX_TRUST, 0.9 if gaussian and prior.least_trust and prior.telling > 0.25 else 2
+    usable = (tasks.telling * dof > enough) & (telling * rss > 1e-8 * prior.typical) & ~tasks.stuck
     if usable.sum() >= 2:  # DerSimonian and Laird's estimate of how far the true log variances spread
-        half = dof[usable] / 2
-        logs, w = np.log(rss[usable] / 2) - digamma(half), 1 / polygamma(1, half)
+        half = np.maximum(telling * dof, 1)[usable] / 2
+        logs, w = np.log((telling * rss)[usable] / 2) - digamma(half), 1 / polygamma(1, half)
         excess = w @ logs**2 - (w @ logs) ** 2 / w.sum() - (len(w) - 1)
         spread = excess / (w.sum() - w @ w / w.sum())
         if spread > 2 / MAX_TRUST:
-            typical, trust = max(np.exp(logs.mean()), MIN_NOISE), 2 / spread
+            middle, trust = np.exp(logs.mean()), min(max(2 / spread, prior.least_trust), MAX_TRUST)
+            middle = np.clip(middle, typical * np.exp(-1 / trust), typical) if prior.telling < 0.5 else middle
+            typical = max(middle, MIN_NOISE if gaussian else 1.0)
     return replace(prior, typical=typical, trust=trust, pooled_dof=pooled_dof)
+
+
+def balance(tasks, states, prior):
+    """Further passes for the tilt and the basis, under fixed variances."""
+    for _ in range(20 if prior.telling < 1 and prior.tilt else 0):
+        certain, summaries = replace(prior, shared_cov=None), [summarise(*each, prior) for each in zip(tasks, states)]
+        posts, noises = [encode(summary, certain) for summary in summaries], np.array([one.noise for one in summaries])
+        states = [next_state(*each, prior) for each in zip(tasks, states, summaries, posts)]
+        tilt = (prior.tilt + naive_skew.next_tilt(side_by_side(states), noises, prior.tilt)) / 2
+        prior = replace(solve_basis(*map(sum, zip(*map(basis_terms, summaries, posts))), prior), tilt=tilt)
+        if naive_skew.is_balanced(side_by_side(states), noises):
+            break
+    return states, prior
 
 
 def start_basis(states, prior, max_components):
@@ -372,6 +429,7 @@ def has_settled(old, new, T):
     sd = np.sqrt(np.diag(after))
     moves = [*((after - before) / np.outer(sd, sd)).flat, *(new.mean - old.mean) / sd, new.typical / old.typical - 1]
     others = [new.coupling - old.coupling, new.trust / old.trust - 1, *(new.ridges / old.ridges - 1)[1:] / 2]
+    others.append(5 * (new.tilt - old.tilt))
     return np.abs(moves).max() < 0.04 / np.sqrt(T) and np.abs(others).max() < 0.01
 
 
@@ -392,6 +450,7 @@ def calibrate(tasks, family, max_components=10, passes=PASSES):
         typical=0.5 if gaussian else typical,
         coupling=0.5 if gaussian else 0.0,
         origin=origin,
+        edges=(min(y.min() for _, y, _ in tasks), max(y.max() for _, y, _ in tasks)) if gaussian else (0.0,),
     )
     may_shrink = d > 3 or (d > 1 and T == 1)
     states, shrinks_mean = [first_state(task, prior) for task in tasks], may_shrink or not gaussian
@@ -407,6 +466,8 @@ def calibrate(tasks, family, max_components=10, passes=PASSES):
         if T <= FEW_TASKS:  # the correction nearly cancels W, so it must come from these very summaries
             posts = [encode(summary, prior) for summary in summaries]
             states = [next_state(*each, prior) for each in zip(tasks, states, summaries, posts)]
+        if family != "logistic":
+            prior = update_skew(summaries, states, prior, done in SKEW_PASSES)
         prior = replace(
             prior,
             basis=prior.basis[:, keep],
@@ -415,12 +476,13 @@ def calibrate(tasks, family, max_components=10, passes=PASSES):
             coupling=update_coupling(summaries, posts, states, prior) if gaussian else 0.0,
         )
         if family != "logistic":
-            prior = update_noise_prior(tasks, states, prior)
+            prior = update_noise_prior(states, prior)
         if done == BASIS_PASS:
             prior = start_basis(states, prior, max_components)
         if gaussian and done > (MEAN_PASS if may_shrink else BASIS_PASS) and has_settled(earlier, prior, T):
             break
 
+    states, prior = balance(tasks, states, prior)
     summaries = [summarise(task, state, prior) for task, state in zip(tasks, states)]
     signals, directions = np.linalg.eigh(prior.basis.T @ sum(summary.D for summary in summaries) @ prior.basis / T)
     if (signals <= MIN_SIGNAL).any():  # columns that only repeat each other

@@ -35,12 +35,16 @@ def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize("target", FAMILIES)
+@pytest.mark.parametrize(
+    ("target", "is_skewed"), [*((target, False) for target in FAMILIES), ("linear", True), ("poisson", True)]
+)
 @pytest.mark.parametrize("tasks", [5, 66])
-def test_calibration_and_the_step_agree_with_the_oracle(target, tasks):
+def test_calibration_and_the_step_agree_with_the_oracle(target, is_skewed, tasks):
     (family, model), (*batches, new) = FAMILIES[target], make_stream(target, tasks=tasks + 1, calls=tasks + 1, rows=15)
     X, y, task = stacked(batches)
-    weights = np.random.default_rng(0).uniform(0.5, 2, len(y))
+    rng = np.random.default_rng(0)
+    weights = rng.uniform(0.5, 2, len(y))
+    y = rng.negative_binomial(0.5, 0.1 / rng.uniform(0.5, 2, tasks)[task]) if is_skewed else y
     model = clone(model).fit(X, y, task, sample_weight=weights)
     both = np.c_[X, y]
     centre = np.average(both, axis=0, weights=weights)
@@ -67,6 +71,7 @@ def test_calibration_and_the_step_agree_with_the_oracle(target, tasks):
     prior, summaries, states = oracle.calibrate(parts, family)
     prior = solved(summaries)
     assert model.n_components_ == prior.basis.shape[1]
+    assert prior.telling < 1 or not is_skewed or tasks == 5
     agree(X[:20], 3, summaries[3], states[3])
     model.partial_fit(*new)
     summary, state = oracle.fit_task(standardised(*new[:2], np.ones(15)), prior)

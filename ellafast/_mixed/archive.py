@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._input.checks import check_choice, check_flag, check_integer
+from .._input.checks import NO_NUMBERS, check_choice, check_flag, check_integer
 from .._input.schema import Schema
 from .._linalg.sums import sums_shapes
 from .._store.index import TaskIndex
@@ -14,7 +14,7 @@ from . import long_tasks
 from .curves import Curves
 from .families import FAMILIES
 from .kernels.forecasts import ERROR_SUMS
-from .kernels.layout import FREEDOM, Fences, Prior, Scaling, summary_width
+from .kernels.layout import FREEDOM, Fences, Prior, Scaling, Skew, summary_width
 from .model import MixedModel, shared_layout
 from .rebuild import check_plan
 from .task_data import DataPlan
@@ -28,6 +28,7 @@ def export(model: MixedModel) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     for h, prior in enumerate(model.priors):
         arrays |= {f"effects{h}/{name}": getattr(prior, name) for name in ("ridge", "psi", "basis_covariance")}
         arrays |= {f"effects{h}/{name}": np.array([getattr(prior, name)]) for name in _NUMBERS}
+        arrays[f"effects{h}/lift"], arrays[f"effects{h}/skew"] = prior.skew.lift, np.array(prior.skew[3:])
     details = {"family": model.family.name, "keep_rows": model.plan.keep_rows, "seed": model.seed}
     arrays |= model.store.export() | ({} if model.plan.curves is None else model.plan.curves.export())
     arrays = long_tasks.packed(model.plan, arrays)
@@ -64,13 +65,20 @@ def _restore_prior(plan: DataPlan, scaling: Scaling, h: int, saved: SavedArrays)
     ridge, psi = saved.take(f"{own}ridge", basis.shape), saved.take(f"{own}psi", (d,))
     covariance = saved.take(f"{own}basis_covariance", (None, None))
     numbers = [saved.take(own + name, (1,)).item() for name in _NUMBERS]
-    prior = Prior(plan.family.traits, scaling, plan.labels[h], basis, ridge, psi, covariance, *numbers)
+    skew = Skew(0.0, 0.0, NO_NUMBERS)
+    if f"{own}skew" in saved:  # from format 3 on
+        skew = Skew(0.0, 0.0, saved.take(f"{own}lift", (None,)), *saved.take(f"{own}skew", (4,)).tolist())
+    fields = dict(zip(_NUMBERS, numbers), skew=skew)
+    prior = Prior(plan.family.traits, scaling, plan.labels[h], basis, ridge, psi, covariance, **fields)
     positive = (
         (ridge > 0).all()
         and np.array_equal(np.sign(psi), np.append(~plan.shared_features(), True))
         and prior.typical_noise > 0
         and prior.trust > 0
         and prior.typical_rate > 0
+        and min(skew.telling, skew.loudness) > 0
+        and abs(skew.tilt) <= 1
+        and len(skew.lift) in (0, d)
     )
     if not (
         positive and 0 <= prior.coupling <= 1 and 0 <= prior.rate_power <= 1 and covariance.shape in ((0, 0), (d, d))

@@ -21,6 +21,8 @@ Warm = tuple[list[Prior], int] | None
 PASSES, MOST_PASSES = 15, 60
 SAMPLE = 4096  # past this many tasks, the prior is learned from a sample
 _MEAN_PASS = 8  # the pass that decides whether m stays shrunk
+_SKEW_PASSES = (1, 3, 8, 16)  # residuals about the tasks' own means soon stand still
+_MOST_BALANCING = 20
 _SETTLED = 4e-3  # of the log loss, over three passes
 _BASIS_PASS = 2  # the pass after which L is started; before it, tasks share only m
 
@@ -92,7 +94,16 @@ class Passes:
             is_steady = len(losses) >= 4 and max(losses[-4:]) - min(losses[-4:]) <= _SETTLED * losses[-1]
             if self.done >= PASSES and is_steady and all(refit.is_settled for refit in self.refits):
                 break
+        self._balance()
         tick(max(1 - len(losses) / PASSES, 0.0))
+
+    def _balance(self) -> None:
+        """With a few large values the variances may never stand still, so the tilt gets passes under fixed ones."""
+        for _ in range(_MOST_BALANCING if self.priors[0].skew.telling < 1 and self.priors[0].skew.tilt else 0):
+            found = _totals(self.shards, 0, ADVANCE, as_certain(earlier := self.priors[0]))
+            self.priors[0] = evidence.rebalance(earlier, found)
+            if evidence.is_balanced(found):
+                break
 
     def _improve(self, h: int, done: int, most: int) -> None:
         shards, family, prior, taken = self.shards, self.family, self.priors[h], 0.0
@@ -109,14 +120,20 @@ class Passes:
             found = _totals(shards, h, ADVANCE, prior)
         if keep is not None:
             prior = prior._replace(basis=prior.basis[keep], ridge=prior.ridge[keep])
+        if family.has_noise:
+            prior = evidence.update_skew(prior, found, done in _SKEW_PASSES)
         # Each class takes the others as known, and on that evidence a softmax's ψ would creep up without end.
         prior = evidence.update_variances(prior, family, found, taken, done <= PASSES or not family.couples_classes)
         self.priors[h] = evidence.start_basis(prior, family, found.states, most) if done == _BASIS_PASS else prior
 
 
 def _tidied(shards: Shards, h: int, prior: Prior) -> Prior:
+    is_lopsided = prior.traits.is_quadratic and prior.skew.least_trust > 0
+    if len(prior.basis) == 1 and not is_lopsided:
+        return prior
     found = _totals(shards, h, ENCODE, as_certain(prior), with_codes=True)
-    return evidence.tidy_basis(prior, found.blocks, found.codes)
+    prior = evidence.for_newcomers(prior, found) if is_lopsided else prior
+    return evidence.tidy_basis(prior, found.blocks, found.codes) if len(prior.basis) > 1 else prior
 
 
 def learn_priors(
@@ -131,7 +148,7 @@ def learn_priors(
     """One a linear model, with up to `most` components. Any `earlier` ones are where they start."""
     passes = Passes(shards, family, priors, refits, most, (earlier, PASSES) if earlier else None)
     passes.converge(tick)
-    return [_tidied(shards, h, prior) if len(prior.basis) > 1 else prior for h, prior in enumerate(passes.priors)]
+    return [_tidied(shards, h, prior) for h, prior in enumerate(passes.priors)]
 
 
 def choose_sample(weights: np.ndarray, d: int, seed: int, needs_all: bool) -> np.ndarray:

@@ -1,5 +1,7 @@
 """The reduce of calibration: each part of the prior, from what one pass over the tasks found."""
 
+import math
+
 import numpy as np
 from scipy.linalg.lapack import dsyevd
 
@@ -7,18 +9,19 @@ from .._jit.kernel import unchecked
 from .._linalg.dense import unpack
 from .._runtime.memory import own_scratch
 from .families import Family
-from .kernels import reduce
-from .kernels.layout import DOF, RATE, RSS, TELLING, THETA, Prior
+from .kernels import noise, reduce, skew
+from .kernels.layout import DOF, LEFT, RATE, RSS, SHRINK, SIZE, TELLING, THETA, Prior
 from .kernels.posterior import LEAST_PSI
 from .kernels.varimax import rotate_basis
 from .prior import solve_basis, solver_sizes, with_components
-from .scaling import NOTHING, mixed
+from .scaling import NOTHING, mixed, unmixed
 from .shards import PassTotals
 
 FEW_TASKS = 64  # up to here the uncertainty of m and L is worth a second sweep in each pass
 _RATE_POWERS = np.linspace(0, 1, 6)
 _WORTH = 2e-3  # degrees of freedom saved for each row, which is about the share of the loss
 _SCEPTICISM = 20.0
+_BALANCED = 0.02  # of the standard deviation of the total
 
 
 def _eigh(M: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -29,7 +32,8 @@ def _eigh(M: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _scepticism(prior: Prior, found: PassTotals) -> float:
     """A few rare events are easily taken for a pattern, so among sparse counts an effect must earn its size."""
-    return _SCEPTICISM * (1 - found.states[:, TELLING].mean()) ** 2 if prior.traits.variance_slope else 0.0
+    telling = prior.skew.telling * found.states[:, TELLING].mean() if prior.traits.variance_slope else 1.0
+    return _SCEPTICISM * (1 - telling) ** 2
 
 
 def may_shrink(d: int, tasks: int) -> bool:
@@ -46,11 +50,16 @@ def is_worth_shrinking(prior: Prior, found: PassTotals, weights: np.ndarray) -> 
     return bool(saved > _WORTH * (weights @ found.states[:, TELLING]))
 
 
+def _solved(prior: Prior, found: PassTotals) -> np.ndarray:
+    basis, (memory_size, work_size) = prior.basis.copy(), solver_sizes(*prior.basis.shape[::-1])
+    solve_basis(prior, found.blocks, found.b, basis, np.zeros(memory_size), own_scratch(work_size))
+    return basis
+
+
 def update_basis(prior: Prior, found: PassTotals, shrinks_mean: bool) -> tuple[Prior, np.ndarray | None]:
     """New m, L and ridges; and unless all are, which rows of the basis are worth keeping."""
-    (rows, d), basis = prior.basis.shape, prior.basis.copy()
-    memory_size, work_size = solver_sizes(d, rows)
-    solve_basis(prior, found.blocks, found.b, basis, np.zeros(memory_size), work := own_scratch(work_size))
+    (rows, d), basis = prior.basis.shape, _solved(prior, found)
+    work = own_scratch(solver_sizes(d, rows)[1])
     ridge, doubt = np.empty((rows, d)), np.empty((d, d)) if len(found.states) <= FEW_TASKS else NOTHING
     new = basis, ridge, doubt, (signals := np.empty(rows))
     kept = unchecked(reduce.renew_basis)(
@@ -58,6 +67,37 @@ def update_basis(prior: Prior, found: PassTotals, shrinks_mean: bool) -> tuple[P
     )
     prior = prior._replace(basis=basis, ridge=ridge, basis_covariance=doubt)
     return prior, None if kept == rows else signals > reduce.MIN_SIGNAL
+
+
+def update_skew(prior: Prior, found: PassTotals, measures: bool) -> Prior:
+    """The tilt; and if it `measures`, how skewed y is."""
+    own, states, noises = prior.skew, found.states, found.noises
+    if measures:
+        telling, trust = unchecked(skew.measure_skew)(states, noises, prior, own_scratch(3 * len(noises) + 64))
+        own = own._replace(telling=telling, least_trust=trust)
+    if own.least_trust or not prior.traits.is_quadratic:
+        own = own._replace(tilt=unchecked(skew.renew_tilt)(states, noises, own.tilt))
+    elif own.tilt:
+        own = own._replace(tilt=0.0)
+    return prior if own is prior.skew else prior._replace(skew=own)
+
+
+def rebalance(prior: Prior, found: PassTotals) -> Prior:
+    """Half a step of the tilt, since m follows it a pass late."""
+    tilt = (prior.skew.tilt + unchecked(skew.renew_tilt)(found.states, found.noises, prior.skew.tilt)) / 2
+    return prior._replace(basis=_solved(prior, found), skew=prior.skew._replace(tilt=tilt))
+
+
+def is_balanced(found: PassTotals) -> bool:
+    return abs(found.states[:, LEFT].sum()) < _BALANCED * math.sqrt(found.states[:, SIZE] @ found.noises)
+
+
+def for_newcomers(prior: Prior, found: PassTotals) -> Prior:
+    """Where larger tasks are noisier, m lies among the small ones. A task never seen is expected to be average."""
+    lift = found.states[:, THETA:].mean(axis=0) - unmixed(prior.basis[0], prior.scaling)
+    return prior._replace(
+        skew=prior.skew._replace(lift=lift, loudness=float(found.noises.mean() / prior.typical_noise))
+    )
 
 
 def update_variances(prior: Prior, family: Family, found: PassTotals, taken: float, moves_psi: bool) -> Prior:
@@ -69,12 +109,16 @@ def update_variances(prior: Prior, family: Family, found: PassTotals, taken: flo
         coupling = coupling if family.first_coupling else 0.0
     typical, trust, dof = prior.typical_noise, prior.trust, prior.pooled_dof
     if family.has_noise:
+        states = found.states
         if prior.traits.variance_slope:
-            (prior, factors), states = _with_rate_power(prior, found.states), found.states.copy()
+            (prior, factors), states = _with_rate_power(prior, states), states.copy()
             states[:, RSS] /= factors
-            evidence = states, *evidence[1:]
-        rss, dof, middle, trust = unchecked(reduce.weigh_noises)(evidence, prior)
-        typical, trust = max(middle or family.pool_noise(rss, dof, typical), 1e-10), trust or reduce.MAX_TRUST
+        rss, dof, middle, trust = unchecked(noise.weigh_noises)(states, found.noises, prior)
+        pooled = family.pool_noise(rss, dof, typical)
+        trust = trust and min(max(trust, prior.skew.least_trust), noise.MAX_TRUST)
+        if trust and prior.skew.telling < 0.5:  # logs of such variances are a rough guide, but their mean is sound
+            middle = min(max(middle, pooled * math.exp(-1 / trust)), pooled)
+        typical, trust = max(middle or pooled, prior.traits.least_noise), trust or noise.MAX_TRUST
     return prior._replace(psi=psi, typical_noise=typical, trust=trust, coupling=coupling, pooled_dof=dof)
 
 
@@ -86,7 +130,9 @@ def _with_rate_power(prior: Prior, states: np.ndarray) -> tuple[Prior, np.ndarra
     noises = np.maximum(
         factors * ((rss / factors) @ states[:, TELLING] / (states[:, TELLING] @ dof + 1e-100))[:, None], 1.0
     )
-    best = np.argmin((dof * np.log(noises) + rss / noises) @ states[:, TELLING] + 6 * np.sqrt(_RATE_POWERS))
+    # A lucky large count raises both a task's rate and its residuals. Only rates that stand on their own are evidence.
+    worth = prior.skew.telling * states[:, TELLING] * (1 - states[:, SHRINK].mean()) ** 2
+    best = np.argmin((dof * np.log(noises) + rss / noises) @ worth + 6 * np.sqrt(_RATE_POWERS))
     prior = prior._replace(typical_rate=float(np.exp(middle)), rate_power=float(_RATE_POWERS[best]))
     return prior, np.maximum(factors[best], 1 / prior.typical_noise) if best else factors[0]
 

@@ -57,7 +57,11 @@ def score_rows(
 
 def _noises(prior: Prior, summaries: np.ndarray, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each task's noise, and the degrees of freedom behind it."""
-    known, noises, freedom = slots >= 0, np.full(len(slots), prior.typical_noise), np.zeros(len(slots))
+    known, noises, freedom = (
+        slots >= 0,
+        np.full(len(slots), prior.typical_noise * prior.skew.loudness),
+        np.zeros(len(slots)),
+    )
     noises[known], freedom[known] = summaries[slots[known], NOISE], summaries[slots[known], FREEDOM]
     return noises, np.maximum(np.minimum(freedom + prior.trust / 2, prior.pooled_dof + 1), 2)
 

@@ -10,8 +10,8 @@ from .._linalg import cholesky
 from .._linalg.solvers import fastest_solver, find_solver, task_work_size
 from .._runtime.memory import scratch
 from .families import Family
-from .kernels.layout import Prior, Scaling
-from .kernels.reduce import MAX_TRUST
+from .kernels.layout import Prior, Scaling, Skew
+from .kernels.noise import MAX_TRUST
 from .scaling import NOTHING
 
 
@@ -22,12 +22,12 @@ def with_components(prior: Prior, L: np.ndarray, ridges: np.ndarray) -> Prior:
     return prior._replace(basis=basis, ridge=ridge)
 
 
-def first_prior(family: Family, label: float, scaling: Scaling, noise: float, shared: np.ndarray) -> Prior:
+def first_prior(family: Family, label: float, scaling: Scaling, noise: float, skew: Skew, shared: np.ndarray) -> Prior:
     """A ψ of zero marks a `shared` feature, which has no part in L either."""
     d = len(scaling.centre)
     psi, ridge = np.array([*(~shared / d).tolist(), 0.5]), np.array([[d] * (d - 1) + [family.traits.intercept_ridge]])
     mean, coupling = np.zeros((1, d)), family.first_coupling
-    return Prior(family.traits, scaling, label, mean, ridge, psi, NOTHING, noise, MAX_TRUST, coupling, 0.0)
+    return Prior(family.traits, scaling, label, mean, ridge, psi, NOTHING, noise, MAX_TRUST, coupling, 0.0, skew)
 
 
 def as_certain(prior: Prior) -> Prior:

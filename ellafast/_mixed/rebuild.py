@@ -4,19 +4,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._input.checks import NO_NUMBERS
 from .._input.design import raise_for
 from .._runtime.limits import check_sizes
 from .._runtime.memory import zeros
 from .._runtime.status import NOT_FINITE
-from .._store.records import WEIGHT
+from .._store.records import ROWS, WEIGHT
 from .._store.rows import COUNT
 from .._store.tasks import TaskStore
 from . import calibrate, long_tasks, wild
 from .families import Target
 from .kernels.forecasts import ERROR_SUMS
-from .kernels.layout import Fences, Prior, summary_width
+from .kernels.layout import Fences, Prior, Skew, summary_width
 from .kernels.ranges import EXPOSURE, GRAIN, pooled_grain
-from .kernels.screen import CENTRE, POOLED, WITHIN, pool_columns
+from .kernels.screen import CENTRE, LOWEST, POOLED, SPREAD, WITHIN, pool_columns
 from .model import MixedModel, shared_layout
 from .options import Options
 from .prior import as_certain, first_prior
@@ -52,7 +53,10 @@ def _target(plan: DataPlan, store: TaskStore, tame: np.ndarray, weight: float, p
         grains = np.sort(amounts[amounts[:, GRAIN] > 0, GRAIN])
         # The finest few are left out, lest one task in other units take the floor from under all dispersions.
         grain, exposure = pooled_grain(grains[len(grains) // 20 :]), float(amounts[:, EXPOSURE].sum() / weight)
-    return Target(weight, pooled.item(CENTRE, -1), pooled.item(WITHIN, -1), grain, exposure)
+    # Tasks of one row show no spread of their own. What lies between them is then more safely taken for noise.
+    alone = store.table("records")[tame, ROWS] == 1
+    within = max(pooled.item(WITHIN, -1), alone.mean() ** 2 * pooled.item(SPREAD, -1) ** 2)
+    return Target(weight, pooled.item(CENTRE, -1), within, grain, exposure)
 
 
 def screen(plan: DataPlan, store: TaskStore) -> tuple[list[Prior], Fences, np.ndarray]:
@@ -69,7 +73,11 @@ def screen(plan: DataPlan, store: TaskStore) -> tuple[list[Prior], Fences, np.nd
     (scaling, slack), tame = find_scaling(pooled), marks == 0
     scaling = with_mixing(scaling, records, tame, shared)
     scaling, noise = plan.family.with_units(scaling, _target(plan, store, tame, weight, pooled))
-    priors = [first_prior(plan.family, label, scaling, noise, shared) for label in plan.labels]
+    low_y, high_y = (pooled[LOWEST:, -1] - scaling.origin) / scaling.unit * plan.family.traits.is_quadratic
+    priors = [
+        first_prior(plan.family, label, scaling, noise, Skew(float(low_y), float(high_y), NO_NUMBERS), shared)
+        for label in plan.labels
+    ]
     return priors, Fences(low, high, slack), tame
 
 

@@ -4,10 +4,8 @@ A narrow model's matrices are too small to fill registers on their own. The step
 and `sweep`, which explain them.
 """
 
-import math
-
 from ..._jit.clock import CODE, lap
-from ..._jit.elementary import exp, log
+from ..._jit.elementary import exp
 from ..._jit.interrupt import check_interrupt
 from ..._jit.kernel import Integers, Matrix, MatrixIn, Vector, inline_kernel, kernel
 from ..._jit.simd import LANES, LaneMatrix, Lanes, broadcast, gather, root, scatter, splat, total, where_less
@@ -18,9 +16,14 @@ from .layout import (
     CONSTANT,
     DOF,
     FREEDOM,
+    LEFT,
+    LEVER,
+    MEAN,
     NOISE,
     RSS,
     SCALARS,
+    SHRINK,
+    SIZE,
     STUCK,
     SURPRISE,
     TAU,
@@ -31,7 +34,9 @@ from .layout import (
     TaskFits,
 )
 from .likelihood import STUCK_FROM
+from .noise import log_noises
 from .posterior import LEAST_PSI
+from .skew import tilted_by
 from .sweep import ADVANCE, ENCODE, MOST_ROUNDS, MOST_SURPRISE, SETTLE, SETTLED_NOISE, START
 
 WIDEST = 24  # coefficients; past this, the lanes' matrices outgrow the first-level cache
@@ -84,20 +89,6 @@ def _invert(M: LaneMatrix, spare: LaneMatrix) -> Lanes:
         for b in range(a + 1):
             M[a, b] = M[b, a] = 0.0 - M[a, b]
     return doubtful
-
-
-@kernel
-def _log_noise(rss: Lanes, dof: Lanes, prior: Prior) -> Lanes:
-    """Over the typical noise."""
-    trust, squares = prior.trust, rss / prior.typical_noise
-    z = log((squares + trust) / (dof + trust))
-    for _ in range(5):
-        scaled = squares * exp(0.0 - z)
-        step = min(max((scaled - dof - trust * z) / (scaled + trust), -2.0), 2.0)
-        z += step
-        if total(step * step) < 1e-14:
-            break
-    return max(z, math.log(prior.traits.least_noise / prior.typical_noise))
 
 
 @inline_kernel
@@ -259,12 +250,15 @@ def sweep_abreast(mode: int, data: TaskData, prior: Prior, fits: TaskFits, clock
             continue
         _standardise(records, t, prior, moments)
         weight, rss, dof = gather(records, t, WEIGHT), gather(states, t, RSS), gather(states, t, DOF)
-        z, noise, tau, size, expected = _log_noise(rss, dof, prior), weight, weight, weight, weight
+        z, noise, tau, size, expected = log_noises(states, t, prior), weight, weight, weight, weight
         for _ in range(MOST_ROUNDS):
             noise, tau = prior.typical_noise * exp(z), exp(prior.coupling * z)
             for a in range(d):
                 roots[0, a] = root(tau * (psi[a] or LEAST_PSI))
+            mean, tilted = moments[d, d - 1], prior.skew.tilt * tilted_by(weight, noise)
+            moments[d, d - 1] = mean + tilted
             doubtful = _integrate_private(moments, roots, weight / noise, Dg, work)
+            moments[d, d - 1] = mean
             doubtful += _encode(Dg, basis, DL, C, vectors[:3], work)
             size = noise
             for a in range(d):
@@ -275,11 +269,21 @@ def sweep_abreast(mode: int, data: TaskData, prior: Prior, fits: TaskFits, clock
                 for a in range(d):
                     used += tau * psi[a] * informed[0, a]
                 rss, dof = _squared_residual(moments, theta, weight), max(weight - used, 0.0)
+                shrink, miss = min(max(informed[0, d - 1], 0.0) * noise / weight, 1.0), mean - theta[0, d - 1]
+                for a in range(d - 1):
+                    miss -= theta[0, a] * moments[d, a]
+                scatter(states, t, RSS, rss)
+                scatter(states, t, DOF, dof)
+                scatter(states, t, LEFT, weight * miss)
+                scatter(states, t, SIZE, weight)
+                scatter(states, t, MEAN, mean)
+                scatter(states, t, LEVER, 1.0 / weight)
+                scatter(states, t, SHRINK, shrink)
             if total(doubtful) > 0.0 or not total(size + rss) < 1e150:
                 return False
             if mode in (ENCODE, ADVANCE):
                 break
-            change = _log_noise(rss, dof, prior) - z
+            change = log_noises(states, t, prior) - z
             change = where_less(change * change, SETTLED_NOISE * SETTLED_NOISE, 0.0, change)
             if total(change * change) == 0.0:
                 break
@@ -296,8 +300,6 @@ def sweep_abreast(mode: int, data: TaskData, prior: Prior, fits: TaskFits, clock
                 if len(fits.evidence):
                     scatter(fits.evidence, t, a, tau * psi[a] * vectors[0, a] * psi[a] * vectors[0, a])
                     scatter(fits.evidence, t, d + a, max(tau * psi[a] * informed[0, a], 0.0))
-            scatter(states, t, RSS, rss)
-            scatter(states, t, DOF, dof)
             scatter(states, t, SURPRISE, min(pulled / expected, MOST_SURPRISE))
         if t & 4095 == 4096 - LANES:
             check_interrupt()

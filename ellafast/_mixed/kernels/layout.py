@@ -40,6 +40,18 @@ class Fences(NamedTuple):
     slack: VectorIn  # how far a constant column may stray from its centre, and still be so
 
 
+class Skew(NamedTuple):
+    """What a skewed y does to the noise. `skew` explains it."""
+
+    low: float  # the edges of y, standardised; for counts, zero
+    high: float
+    lift: VectorIn  # the mean of θ less m, or empty
+    telling: float = 1.0  # what a degree of freedom is worth for a task's noise, beside one of normal residuals
+    least_trust: float = 0.0  # in the typical noise
+    tilt: float = 0.0  # every task's mean is taken to be higher by this many of its standard errors
+    loudness: float = 1.0  # the mean noise over the typical one
+
+
 class Prior(NamedTuple):
     """θ = m + Ls + ε, with s ~ N(0, I) and ε ~ N(0, τ diag ψ).
 
@@ -57,6 +69,7 @@ class Prior(NamedTuple):
     trust: float
     coupling: float
     pooled_dof: float
+    skew: Skew
     typical_rate: float = 1.0  # the typical noise of counts is at this rate, and grows with the following power of it
     rate_power: float = 0.0
 
@@ -82,14 +95,16 @@ class TaskFits(NamedTuple):
     stand_ins: Matrix
 
 
-# A task's state in calibration: seven scalars and then θ, where its likelihood is expanded.
+# A task's state in calibration: some scalars and then θ, where its likelihood is expanded.
 # - BLUR is the posterior variance of a logistic score, averaged over the rows.
 # - STUCK is 1 if many rows all have the same y.
 # - SURPRISE is how hard the task pulls against the prior: 1 on average, if the prior is right.
 # - TELLING is what one of its degrees of freedom is worth for the noise, beside one of normal residuals.
 # - RATE is the mean of its counts, or 0 where there are none or it is not yet known.
-RSS, DOF, BLUR, STUCK, SURPRISE, TELLING, RATE = range(7)
-THETA = 7
+# - LEFT is the sum of its residuals, and SIZE the curvature in its intercept.
+# - MEAN is that of its y, or for counts of their variance. The fitted one is less by LEVER times LEFT.
+# - SHRINK is how far its fitted mean follows the population's.
+RSS, DOF, BLUR, STUCK, SURPRISE, TELLING, RATE, LEFT, SIZE, MEAN, LEVER, SHRINK = range(THETA := 12)
 
 # A task's summary is all that prediction and A and b need: three scalars and then a `Summary`.
 NOISE, TAU, FREEDOM = range(3)

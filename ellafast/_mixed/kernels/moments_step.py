@@ -83,7 +83,7 @@ def step_on_moments(
     _judge(forecasts, judged, prior.traits, wild, errors, overall, work)
     certain = Prior(
         prior.traits, scaling, prior.label, prior.basis, prior.ridge, prior.psi, X[:0], prior.typical_noise,
-        prior.trust, prior.coupling, prior.pooled_dof, prior.typical_rate, prior.rate_power,
+        prior.trust, prior.coupling, prior.pooled_dof, prior.skew, prior.typical_rate, prior.rate_power,
     )  # fmt: skip
     data = TaskData(records[slot : slot + 1], X[:0], no_integers, wild[:0], none, none, -1)
     if _sweep(SETTLE, data, certain, fits, clock, work) >= 0:

@@ -117,7 +117,7 @@ def _integrate_few_rows(B: Matrix, scaled: Vector, root: VectorIn, most: int, su
 
 
 @kernel
-def integrate_private(expansion: Expansion, rows: int, prior: Prior, own: Vector, work: Vector) -> None:
+def integrate_private(expansion: Expansion, tilt: float, rows: int, prior: Prior, own: Vector, work: Vector) -> None:
     """Set a summary's g and D from its noise and τ: the likelihood of m + Ls, with ε integrated out.
 
     With S² = τψ and B = I + SHS, D = S⁻¹(I - B⁻¹)S⁻¹. The usual H - HKH cancels when the noise is tiny.
@@ -130,10 +130,12 @@ def integrate_private(expansion: Expansion, rows: int, prior: Prior, own: Vector
     B, work = take_matrix(work, d, d)
     unpack(expansion.H, B)
     copy(expansion.h, scaled)
+    add_scaled(tilt, B[d - 1], scaled)
     if len(mixing):
+        copy(scaled, root)
         _turn(mixing, B, work)
         _lift_over_rounding(mixing, expansion.H, B)
-        multiply_vector(mixing, expansion.h, scaled)
+        multiply_vector(mixing, root, scaled)
     for a in range(d):
         root[a] = math.sqrt(own[TAU] * (prior.psi[a] or LEAST_PSI))
     for a in range(d):

@@ -40,11 +40,13 @@ def predict_scores(
     pull, work = take(work, d)
     follow, work = take(work, d)
     fill(unseen, 0.0)
-    unseen[TAU], z[d - 1], within = 1.0, 1.0, True
+    unseen[TAU], z[d - 1], within = prior.skew.loudness**prior.coupling, 1.0, True
     for t in range(len(slots)):
         own = summaries[slots[t]] if slots[t] >= 0 else unseen
         is_few = 4 * (starts[t + 1] - starts[t]) <= d + 2 and len(out.variances) + len(out.follows) > 0
         find_posterior(own, prior, post, len(out.variances) + len(out.follows) > 0 and not is_few, work)
+        if slots[t] < 0:
+            add_scaled(1.0, prior.skew.lift, post.theta)
         if len(out.follows) and not is_few:
             follow_intercept(own, prior, post, follow, work)
         for position in range(starts[t], starts[t + 1]):

@@ -4,15 +4,14 @@ import math
 from typing import NamedTuple
 
 from ..._jit.elementary import log
-from ..._jit.kernel import Matrix, MatrixIn, Vector, VectorIn, inline_kernel, kernel
-from ..._jit.simd import LANES, Lanes, gather, load_first, splat, total, where_less
+from ..._jit.kernel import Matrix, MatrixIn, Vector, VectorIn, kernel
+from ..._jit.simd import LANES, gather, load_first, splat, total, where_less
 from ..._jit.workspace import flat, take, take_lanes, take_matrix
 from ..._linalg.dense import add_product, add_scaled, dot, fill, multiply_packed, triangle, unpack
 from ..._linalg.factor import invert
-from .layout import DOF, RSS, SCALARS, STUCK, TELLING, Prior
+from .layout import DOF, SCALARS, Prior
 from .posterior import LEAST_PSI
 
-MAX_TRUST = 30.0  # most rows' worth of trust in the typical noise
 MIN_SIGNAL = 0.01  # a component stays while its signal-to-noise ratio in the average task exceeds this
 _MOST_PSI = 25.0
 _NEGLIGIBLE = 0.04
@@ -143,51 +142,6 @@ def renew_private(found: Evidence, prior: Prior, scepticism: float, taken: float
     return min(max(prior.coupling + score / (total(level * seen_bend + expected_bend) / 2.0 + 8.0), 0.0), 1.0)
 
 
-@inline_kernel
-def _log_gamma_moments(half: Lanes, size: Lanes) -> tuple[Lanes, Lanes]:
-    """log(size) - digamma(half), and trigamma(half), to twelve digits for half ≥ 1."""
-    first = second = splat(0.0)
-    for shift in range(10):
-        inverse = 1.0 / (half + float(shift))
-        first, second = first + inverse, second + inverse * inverse
-    x = 1.0 / (half + 10.0)
-    s = x * x
-    first += 0.5 * x + s * (1 / 12 - s * (1 / 120 - s * (1 / 252 - s * (1 / 240 - s * (1 / 132)))))
-    second += x + s * (0.5 + x * (1 / 6 - s * (1 / 30 - s * (1 / 42 - s * (1 / 30 - s * (5 / 66))))))
-    return log(size * x) + first, second
-
-
-@kernel
-def weigh_noises(found: Evidence, prior: Prior) -> tuple[float, float, float, float]:
-    """The summed squares and freedom. If the tasks' noises plainly differ, their typical one and its trust; else zeros.
-
-    That is DerSimonian and Laird's estimate of how far the true log variances spread.
-    """
-    states, count, skips_stuck = found.states, len(found.noises), False
-    for t in range(count):  # a closed store or a dead sensor says nothing of the others' noise
-        skips_stuck |= states[t, STUCK] == 0.0
-    all_rss = all_dof = usable = plain = weight = square = first = second = splat(0.0)
-    for t in range(0, count, LANES):
-        counts = where_less(0.0, load_first(found.noises, t, count - t), 1.0, 0.0)
-        counts *= 1.0 - gather(states, t, STUCK) * (1.0 if skips_stuck else 0.0)
-        rss, dof, telling = gather(states, t, RSS), gather(states, t, DOF), gather(states, t, TELLING)
-        all_rss, all_dof = all_rss + counts * rss, all_dof + counts * dof
-        if not prior.traits.is_quadratic:  # never steadier than the family's own variance
-            rss = max(rss, dof)
-        size, half = 0.5 * telling * rss / prior.typical_noise, 0.5 * telling * dof
-        counts = where_less(1.0, half, where_less(0.5e-8, size, counts, 0.0), 0.0)
-        logs, variance = _log_gamma_moments(max(half, 1.0), size)
-        own = counts / variance
-        usable, plain, weight, square = usable + counts, plain + counts * logs, weight + own, square + own * own
-        first, second = first + own * logs, second + own * logs * logs
-    excess = total(second) - total(first) * total(first) / total(weight) - (total(usable) - 1.0)
-    room = total(weight) - total(square) / total(weight)
-    if total(usable) >= 2.0 and excess > room * 2.0 / MAX_TRUST > 0.0:
-        typical = prior.typical_noise * math.exp(total(plain) / total(usable))
-        return total(all_rss), total(all_dof), typical, 2.0 * room / excess
-    return total(all_rss), total(all_dof), 0.0, 0.0
-
-
 @kernel
 def has_settled(old: Prior, new: Prior, tasks: int) -> bool:
     """Whether a pass moved the noise, m and θ's covariance by a negligible share of their standard errors.
@@ -199,6 +153,7 @@ def has_settled(old: Prior, new: Prior, tasks: int) -> bool:
         return False
     still = (abs(new.typical_noise / old.typical_noise - 1.0) < most) & (abs(new.coupling - old.coupling) < 0.01)
     still &= abs(new.trust / old.trust - 1.0) < 0.01
+    still &= abs(new.skew.tilt - old.skew.tilt) < 0.002
     for i in range(1, rows):
         still &= abs(new.ridge[i, 0] / old.ridge[i, 0] - 1.0) < 0.02
     for a in range(d if still else 0):

@@ -6,7 +6,7 @@ from ..._input.batch import Batch
 from ..._jit.kernel import Matrix, MatrixIn, Vector, VectorIn, inline_kernel, kernel
 from ..._jit.simd import LANES, load, load_first, store, store_first
 from ..._jit.workspace import take, take_integers, take_matrix
-from ..._linalg.dense import copy, fill, triangle
+from ..._linalg.dense import add_scaled, copy, fill, triangle
 from ..._linalg.sums import Sums, has_lost_digits, note_subtraction
 from ..._store.records import WEIGHT
 from .forecasts import JUDGED
@@ -53,6 +53,8 @@ def score_anew(
         unseen[TAU] = 1.0
     find_mean(summaries[slot] if slot >= 0 else unseen, prior, post, work)
     copy(post.theta, own)
+    if slot < 0:
+        add_scaled(1.0, prior.skew.lift, own)
     own[d], own[d + 1] = slot, stamp
     return score_kept(X, slot, stamp, kept)
 

@@ -75,7 +75,7 @@ def take_in(
         record, span = tables.records[slot], tables.ranges[slot]
         mean, covariance = fields(record, p, p + 1)
         record[WEIGHT] *= decay
-        if decay != 1.0:
+        if decay != 1.0 and tables.wild[slot, 0]:  # an honest value may come back, however long ago it was seen
             fade_range(span, mean, decay)
         extend_range(span, record[WEIGHT] == 0.0, batch, first, last)
         if not add_rows(record, batch, first, last, work):

@@ -6,16 +6,22 @@ from collections.abc import Callable
 
 from ..._jit.clock import CODE, FIT, lap
 from ..._jit.interrupt import CHECK_EVERY, check_interrupt
-from ..._jit.kernel import Integers, Vector, kernel
+from ..._jit.kernel import Integers, MatrixIn, Vector, VectorIn, inline_kernel, kernel
+from ..._jit.simd import LANES, splat, total
 from ..._jit.workspace import take
 from ..._linalg.dense import add_scaled, copy, dot, largest, multiply_packed, triangle
-from ..._store.records import ROWS, WEIGHT
+from ..._store.records import HEADER, ROWS, WEIGHT
 from .layout import (
     DOF,
     FREEDOM,
+    LEFT,
+    LEVER,
+    MEAN,
     NOISE,
     RATE,
     RSS,
+    SHRINK,
+    SIZE,
     SURPRISE,
     TAU,
     TELLING,
@@ -26,7 +32,9 @@ from .layout import (
     open_summary,
 )
 from .likelihood import Expansion, Likelihood
+from .noise import log_noises
 from .posterior import find_evidence, find_mean, integrate_private, take_posterior
+from .skew import tilted_by
 from .stand_ins import write_stand_in
 
 # START sets the states. ENCODE sets the summaries at the states as they are; ADVANCE then also moves the states
@@ -37,22 +45,29 @@ SETTLED_NOISE = 0.05  # the change of its log
 MOST_SURPRISE = 10.0  # so that no one task calls for a calibration
 
 
-@kernel
-def _noise_of(state: Vector, prior: Prior) -> float:
-    """The posterior mode of the log noise. An inverse-gamma prior would inflate small tasks beside large ones."""
-    if prior.traits.least_noise == prior.traits.most_noise:
-        return prior.traits.least_noise
-    typical = prior.typical_noise * ((state[RATE] / prior.typical_rate) ** prior.rate_power if state[RATE] else 1.0)
-    typical = max(typical, prior.traits.least_noise)
-    rss, dof, trust = state[TELLING] * state[RSS] / typical, state[TELLING] * state[DOF], prior.trust
-    z = math.log((rss + trust) / (dof + trust))
-    for _ in range(5):
-        scaled = rss * math.exp(-z)
-        step = min(max((scaled - dof - trust * z) / (scaled + trust), -2.0), 2.0)
-        z += step
-        if abs(step) < 1e-7:
-            break
-    return max(typical * math.exp(z), prior.traits.least_noise)
+@inline_kernel
+def _noise_of(states: MatrixIn, t: int, prior: Prior) -> float:
+    return prior.typical_noise * math.exp(total(log_noises(states[t : t + 1], 0, prior)) / LANES)
+
+
+@inline_kernel
+def tilt_of(size: float, noise: float, prior: Prior) -> float:
+    """How much higher the scores are taken to be, of a task with this curvature in its intercept."""
+    return prior.skew.tilt * total(tilted_by(splat(size), splat(noise))) / LANES
+
+
+@inline_kernel
+def _note_means(state: Vector, expansion: Expansion, theta: VectorIn, weight: float, prior: Prior) -> None:
+    """Before the state moves to θ."""
+    p, traits = len(theta) - 1, prior.traits
+    last = expansion.H[triangle(p) :]
+    state[SIZE], state[LEFT], state[LEVER] = last[p], expansion.h[p] - dot(theta, last), 1.0 / weight
+    if traits.blurs:  # past even odds, the variance falls again
+        state[LEVER] *= -math.tanh(0.5 * theta[p])
+    state[MEAN] = last[p] / weight + state[LEVER] * (expansion.h[p] - dot(state[THETA:], last))
+    if traits.variance_slope:  # the squares of sparse counts have a long tail
+        state[RATE] = last[p] / weight
+        state[TELLING] = last[p] / (last[p] + 0.5 * weight * prior.typical_noise)
 
 
 @functools.cache
@@ -77,10 +92,12 @@ def sweeping(likelihood: Likelihood) -> Callable[..., int]:
             if mode == START:
                 continue
             for rounds in range(MOST_ROUNDS):
-                noise = own[NOISE] = _noise_of(state, prior)
+                noise = own[NOISE] = _noise_of(fits.states, t, prior)
                 own[TAU] = (noise / prior.typical_noise) ** prior.coupling
                 loss = expand(data, t, prior, state, expansion, work)
-                integrate_private(expansion, int(data.records[t, ROWS]), prior, own, work)
+                integrate_private(
+                    expansion, tilt_of(H[len(H) - 1], noise, prior), int(data.records[t, ROWS]), prior, own, work
+                )
                 lap(clock, FIT)
                 find_mean(own, prior, post, work)
                 lap(clock, CODE)
@@ -88,19 +105,20 @@ def sweeping(likelihood: Likelihood) -> Callable[..., int]:
                     break
                 used, expected = find_evidence(own, prior, post, informed, work)
                 state[SURPRISE] = min(dot(post.pull, post.pull) / expected, MOST_SURPRISE)
+                _note_means(state, expansion, post.theta, data.records[t, WEIGHT], prior)
+                if prior.traits.is_quadratic:
+                    state[MEAN] = (data.records[t, HEADER + d - 1] - prior.scaling.origin) / prior.scaling.unit
+                state[SHRINK] = min(informed[d - 1] * noise / (own[TAU] * prior.psi[d - 1] * state[SIZE] + 1e-300), 1.0)
                 copy(state[THETA:], move)
                 advance(data, t, prior, state, expansion, loss, noise, post.theta, used * noise, work)
                 state[DOF] = max(data.records[t, WEIGHT] - used - (data.spent[t] if len(data.spent) else 0.0), 0.0)
-                if prior.traits.variance_slope:  # the squares of sparse counts have a long tail
-                    events = state[RATE] = H[len(H) - 1] / data.records[t, WEIGHT]
-                    state[TELLING] = events / (events + 0.5 * prior.typical_noise)
                 if mode == ADVANCE:
                     break
                 add_scaled(-1.0, state[THETA:], move)
                 multiply_packed(H, move, pull)
                 # A quadratic likelihood does not depend on θ, so only its noise has to settle.
                 arrived = prior.traits.is_quadratic or (rounds > 0 and dot(move, pull) < 0.05 * noise)
-                if arrived and abs(math.log(_noise_of(state, prior) / noise)) < SETTLED_NOISE:
+                if arrived and abs(math.log(_noise_of(fits.states, t, prior) / noise)) < SETTLED_NOISE:
                     break
             own[FREEDOM] = state[DOF]
             summary = open_summary(own, d, k)
