@@ -69,6 +69,70 @@ def test_decay_follows_levels_that_have_changed(keep_rows):
     assert np.std(table["effect"] - world.effects["week"][table["level"], 0]) < 0.25
 
 
+def levels_of(model, name):
+    return pd.DataFrame(model.group_table(name, label=0)).set_index("level").sort_index()
+
+
+def spoiled(world, X, y, rows):
+    """These rows lie in a week of their own, or else pull the even weeks up."""
+    pulls = rows & (X.week % 2 == 0).to_numpy()
+    high = {"squared_error": y + 3, "poisson": y + 6, "binomial": X.get("size")}.get(world.target, 0)
+    return X.assign(week=np.where(rows & (X.week == 1), 99, X.week)), np.where(pulls, high, y)
+
+
+@for_targets
+@pytest.mark.parametrize(("tasks", "decay"), [(1, 0.0), (3, 0.0), (12, 0.0), (3, 0.05)])
+def test_decay_takes_earlier_rows_out_of_their_levels(target, tasks, decay):
+    world = World(target, tasks=12)
+    X, y = world.draw(60)
+    again = (X.task < tasks).to_numpy()
+    model = world.new(auto_refine=False).fit(*spoiled(world, X, y, again & (X.task < 3).to_numpy()))
+    before = levels_of(model, "week")
+    model.partial_fit(X[again], y[again], decay=decay)
+    refined = copy.deepcopy(model).refine()
+    for name in world.groups:
+        assert levels_of(model, name).rows.equals(levels_of(refined, name).rows)
+        assert decay or levels_of(model, name).rows.to_dict() == X[name].value_counts().to_dict()
+    after, expected = levels_of(model, "week").loc[:11], levels_of(refined, "week").loc[:11]
+    assert np.std(after.effect - expected.effect) < 0.4 * np.std((before.effect - expected.effect).dropna())
+    assert np.median(after.se / expected.se) == pytest.approx(1, 0.2)
+
+
+@pytest.mark.parametrize("calibrates", [False, True])
+@with_and_without_rows
+def test_rows_sent_again_and_again_count_once(keep_rows, calibrates, monkeypatch):
+    world = World(tasks=9)
+    X, y = world.draw(40)
+    model, again = world.new(keep_rows=keep_rows, auto_refine=False).fit(X, y), (X.task < 4).to_numpy()
+    fitted = copy.deepcopy(model)
+    monkeypatch.setattr("ellafast._mixed.schedule.rules.note_growth", lambda *_: calibrates)
+    for _ in range(5):
+        model.partial_fit(X[again], y[again], decay=0)
+    for name in world.groups:
+        after, before = levels_of(model, name), levels_of(fitted, name)
+        assert after.rows.equals(before.rows) and np.allclose(after.se, before.se, 0.25)
+    assert np.std(model.predict(X) - fitted.predict(X)) < (0.12 if keep_rows else 0.3)  # of the noise
+
+
+def test_corrected_rows_of_a_wild_task_count_once():
+    world = World(tasks=12)
+    X, y = world.draw()
+    with pytest.warns(UserWarning, match="far outside"):
+        model = world.new().fit(X, np.r_[1e9, y[1:]])
+    again = (X.task == X.task[0]).to_numpy()
+    assert levels_of(model, "week").rows.sum() == len(X)
+    assert levels_of(model.partial_fit(X[again], y[again], decay=0), "week").rows.sum() == len(X)
+
+
+def test_forget_takes_the_levels_of_replaced_rows_too():
+    world = World(tasks=6)
+    X, y = world.draw()
+    own = (X.task == 0).to_numpy()
+    model = world.new().fit(X.assign(week=np.where(own, "secret", X.week.astype(str))), y)
+    model.partial_fit(X[own].assign(week="1"), y[own], decay=0)
+    assert b"secret" not in pickle.dumps(model.forget(0))
+
+
 @for_targets
 def test_a_weight_of_two_is_the_row_twice(target):
     world = World(target, tasks=9)
@@ -102,7 +166,7 @@ def test_the_short_way_for_one_task_equals_the_long_one(target, keep_rows, monke
     twin = copy.deepcopy(model)
     for one in (model, twin):
         for t in (0, 8, 0):
-            one.partial_fit(more[more.task == t].assign(task=t + 1), z[more.task == t], decay=0.9)
+            one.partial_fit(more[more.task == t].assign(task=t + 1), z[more.task == t], decay=0.95)
         for row, value in zip(more.to_dict("records"), z):
             one.learn_one(row, value)
         monkeypatch.setattr(single, "serves", lambda _: False)

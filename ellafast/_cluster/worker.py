@@ -18,6 +18,7 @@ from .._mixed import learn
 from .._mixed.rebuild import Draft
 from .._mixed.shards import Shard
 from .._mixed.task_data import DataPlan
+from .._mixed.terms.term import learning
 from .._store.index import TaskIndex
 from .._store.tasks import TaskStore
 
@@ -106,7 +107,7 @@ def merge(plan: DataPlan, *parts: Summaries | None) -> Summaries | None:
     store, terms, present = plan.new_store(with_rows=False), plan.new_terms(), list(filter(None, parts))
     for part in present:
         plan.merge(store, part.ids, part.tables)
-        for name, term in terms.items():
+        for name, term in learning(terms).items():
             term.merge(part.terms[name])
     return _summaries(store, [survey for part in present for survey in part.weights], terms) if present else None
 

@@ -64,7 +64,7 @@ class Passes:
         self.are_few = self.tasks <= evidence.FEW_TASKS
         self.may_shrink = evidence.may_shrink(len(priors[0].psi), self.tasks)
         # Then no state has to converge beside the prior.
-        self.is_exact = family.traits.is_quadratic and not any(refit.learns for refit in refits)
+        self.is_exact = family.traits.is_quadratic and not refits
         self.shrinks = [self.may_shrink or not self.is_exact] * len(priors)  # whether m has a ridge from the evidence
         if warm and _fits(warm[0][0], priors[0]):
             self.priors, self.done = [as_certain(old)._replace(scaling=priors[0].scaling) for old in warm[0]], warm[1]

@@ -1,6 +1,6 @@
 """The ways in which an estimator learns. Each returns the model that results, and a failure changes nothing."""
 
-import functools
+import contextlib
 
 import numpy as np
 
@@ -16,8 +16,9 @@ from .nonlinear.bend import bent
 from .options import Options
 from .rebuild import Draft, calibrated
 from .schedule import CalibrationDue
-from .step import settled_shard, step_many, sum_afresh, warn_of_wild, weights_of
+from .step import step_many, sum_afresh, warn_of_wild, weights_of, withdraw_from_terms
 from .task_data import DataPlan
+from .terms.term import STRONG_DECAY
 from .widen import widened
 
 _MOST_VACANT = 0.25  # slots for each task: closing them then adds a constant to the cost of each forget
@@ -109,7 +110,8 @@ def _step(model: MixedModel, design: Design, decay: float, options: Options, run
     # While every y is zero the rate has no unit, and a stand-in for the first event would be expanded far too low.
     if model.family.has_grain and not model.scaling.centre[-1] and design.y.any():
         raise CalibrationDue
-    if len(design.groups.ids) == 1 and not len(design.groups.order) and (model.single or single.serves(model)):
+    is_single = len(design.groups.ids) == 1 and not len(design.groups.order)
+    if is_single and (decay > STRONG_DECAY or not model.learners) and (model.single or single.serves(model)):
         model.single = model.single or single.learner_of(model)
         slots, has_wild, newly_wild = model.single.step(design, decay, options)
     else:
@@ -125,11 +127,9 @@ def _step(model: MixedModel, design: Design, decay: float, options: Options, run
 def _withdraw(model: MixedModel, slot: int) -> None:
     summaries = [model.summaries(h)[slot : slot + 1].copy() for h in range(len(model.effects))]
     is_tame = not model.store.table("wild")[slot, 0]
-    slots, priors = np.array([slot], np.int64), [effects.for_learning for effects in model.effects]
-    model.store.open_slots(slots)
-    settled = functools.partial(settled_shard, model, model.store, slots)
-    for name, term in model.terms.items() if model.store.has_rows and not model.plan.stand_ins else ():
-        term.withdraw(settled, is_tame, model.plan.at[name], model.store, priors)
+    model.store.open_slots(slots := np.array([slot], np.int64))
+    if not withdraw_from_terms(model, slots, 0.0):
+        raise CalibrationDue
     model.store.vacate(slot)
     for h, (effects, own) in enumerate(zip(model.effects, summaries) if is_tame else ()):
         if effects.exchange(own, own[:0]):
@@ -141,12 +141,12 @@ def forget(model: MixedModel, slot: int, options: Options) -> MixedModel:
     """In place for a small part of a large model. Else the others are rebuilt, which clears the scaling of it too."""
     store = model.store
     weight, left = store.table("records").item(slot, WEIGHT), store.count - 1
-    spared = (term.can_spare(slot, model.plan.at[name], store) for name, term in model.terms.items())
-    if model.schedule.can_spare(weight, left) and all(spared):
-        options.exclusively(store.atomically, _withdraw, model, slot)
-        return _without_vacancies(model) if len(store.index.vacant) > _MOST_VACANT * left else model
+    if model.schedule.can_spare(weight, left):
+        with contextlib.suppress(CalibrationDue):
+            options.exclusively(store.atomically, _withdraw, model, slot)
+            return _without_vacancies(model) if len(store.index.vacant) > _MOST_VACANT * left else model
     model = model.on(store.copy(without=slot))
-    for name, term in model.terms.items():
+    for name, term in model.learners.items():
         term.forget(store.rows_of(slot), model.plan.at[name], model.store)
     model.schedule.shrink_to(len(model.store), model.store.table("records")[:, WEIGHT].sum())
     model.sum_afresh()

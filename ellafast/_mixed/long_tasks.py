@@ -62,6 +62,12 @@ class LongTasks:
             self.store.table(name)[self.slots] = np.column_stack([fit.stand_ins, self.left]) * self.is_long[:, None]
 
 
+def drop_digests(plan: DataPlan, store: TaskStore, slots: np.ndarray) -> None:
+    """Have the next step of these open tasks read all their rows."""
+    for name in store.tables.keys() & names(plan):
+        store.table(name)[slots] = 0.0
+
+
 def packed(plan: DataPlan, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """A model's arrays, with only the long tasks' digests."""
     tables = {name: arrays.pop(f"tasks/{name}") for name in names(plan) if f"tasks/{name}" in arrays}

@@ -11,7 +11,7 @@ from . import schedule, sorted_stream
 from .kernels.layout import Fences, Prior
 from .task_data import DataPlan
 from .task_effects import TaskEffects, changing_shapes
-from .terms.term import Term
+from .terms.term import Term, learning
 
 
 def shared_layout(priors: list[Prior]) -> Layout:
@@ -44,6 +44,7 @@ class MixedModel:
         self.plan, self.seed, self.store, self.fences = plan, seed, store, fences
         self.schema, self.classes, self.family = plan.schema, plan.classes, plan.family
         self.terms, self.scaling = terms, priors[0].scaling
+        self.learners = learning(terms)
         self.views = shared_layout(priors).views(store.shared)
         self.schedule, self.errors = schedule.Schedule(store.shared), self.views["errors"]
         self.effects = [TaskEffects(prior, _under(f"effects{h}/", self.views)) for h, prior in enumerate(priors)]

@@ -26,7 +26,7 @@ from .schedule import signs_of
 from .shards import Overflow, Shard, Shards
 from .task_data import DataPlan
 from .task_effects import numbers_needed
-from .terms.term import Term
+from .terms.term import Term, learning
 
 
 class Draft(NamedTuple):
@@ -109,8 +109,8 @@ def calibrated(draft: Draft, options: Options, remote: Shards | None = None) -> 
     store.replace(errors=zeros((count, ERROR_SUMS)))
     store.replace(wild=1.0 * ~tame[:, None], **{name: store.table(name).copy() for name in plan.term_tables})
     everyone = sample = remote or plan.shards(store, np.arange(count, dtype=np.int64), options.threads)
-    needs_all = any(term.needs_every_task for term in terms.values())
-    chosen, last_share = calibrate.choose_sample(weights * tame, plan.d, draft.seed, needs_all), 0.0
+    learners = learning(terms)
+    chosen, last_share = calibrate.choose_sample(weights * tame, plan.d, draft.seed, bool(learners)), 0.0
     if not chosen.all():
         sample = remote.select(chosen) if remote else plan.shards(store, np.flatnonzero(chosen), options.threads)
         last_share = 3 * count / (3 * count + calibrate.PASSES * chosen.sum())
@@ -124,7 +124,7 @@ def calibrated(draft: Draft, options: Options, remote: Shards | None = None) -> 
     try:
         with options.progress() as tick:
             refits = [
-                term.refit(sample, plan.at[name], store, priors, draft.has_all_rows) for name, term in terms.items()
+                term.refit(sample, plan.at[name], store, priors, draft.has_all_rows) for name, term in learners.items()
             ]
             attach(sample)
             priors = calibrate.learn_priors(
@@ -143,8 +143,8 @@ def calibrated(draft: Draft, options: Options, remote: Shards | None = None) -> 
             signs = _fit_everyone(plan, store, everyone, priors, is_fresh, lambda share: tick(share * last_share))
     except Overflow as error:
         raise_for(NOT_FINITE, store.index.ids[error.args[0]], {})
-    for name, term in terms.items():
-        term.note_fits(everyone, plan.at[name], store, draft.has_all_rows)
+    for refit in refits:
+        refit.note_fits(everyone)
     store.shared = np.zeros(shared_layout(priors).size)
     model = MixedModel(plan, draft.seed, store, priors, fences, terms)
     for effects, prior in zip(model.effects, priors):

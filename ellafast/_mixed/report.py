@@ -30,7 +30,7 @@ class MixedReport(Learned):
     model: MixedModel
 
     def _describe(self, h: int, in_full: bool = False, summaries: np.ndarray | None = None) -> _Tasks:
-        terms = self.model.terms if summaries is None else {}
+        terms = self.model.learners if summaries is None else {}
         effects, summaries = self.model.effects[h], self.model.summaries(h) if summaries is None else summaries
         count, d = len(summaries), effects.d
         rest = (np.empty((count, d)), np.empty(count)) if in_full else (NOTHING, NO_NUMBERS)

@@ -122,7 +122,7 @@ class _OnRows(SingleLearner):
         kernels = single.open_step, judging(family.link), sweeping(family.on_rows), single.close_step
         self.open, self.judge, self.sweep, self.close = map(unchecked, kernels)
         self.model: Any = weakref.proxy(model)  # which owns this
-        self.are_fixed = all(term.is_fixed for term in self.terms)
+        self.are_fixed = not model.learners
 
     def _settle(self, slot: int, rows: int, decay: float, clock: np.ndarray) -> bool:
         """`step.settle`, into `fits`. False if that overflows."""
@@ -153,7 +153,7 @@ class _OnRows(SingleLearner):
             store.table(plan.stand_ins[0])[slot] *= fade_stand_ins(plan.d, decay)
         if LongTasks.are_among(plan, store, self.slots):
             long = LongTasks(plan, store, self.slots, counts, facts[[single.ADDED]], decay)
-        news = News(counts, facts[single.IS_WILD :] == 0, facts.item(single.FADED) / facts.item(single.ADDED))
+        news = News(counts, facts[single.IS_WILD :] == 0, False, facts.item(single.FADED) / facts.item(single.ADDED))
         [(_, [fit])] = settle(self.model, store, self.slots, 1, clock, news, long)
         self.fits.states[:], self.fits.summaries[:] = fit.states, fit.summaries
         if plan.stand_ins:
@@ -166,7 +166,10 @@ class _OnRows(SingleLearner):
         self.slots[0] = slot = store.open_one(groups.ids[0], groups.keys[0])
         tables, where = store.tables, (slot, store.place_one(slot, rows, decay), store.count)
         if self.terms:
-            parts, X = [term.open_task(design, self.slots, store) for term in self.terms], self.plan.features(X)
+            for term in self.model.learners.values():
+                term.columns(design, store, self.slots)  # admits what is new in the rows
+            parts = [term.read_task(X, design.groupings, self.slots, store) for term in self.terms]
+            X = self.plan.features(X)
         extras = [exposures] * (len(exposures) > 0) + [part.columns for part in parts]
         stored = np.ascontiguousarray(np.column_stack([X, *extras])) if extras else X, self.plan.exposure_at
         records, ranges, wild, errors, summaries = [table.array for table in _own_tables(tables)]

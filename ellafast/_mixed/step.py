@@ -1,5 +1,6 @@
 """The streaming step: a call's rows go into the model in place, under the priors as they stand."""
 
+import functools
 from collections.abc import Iterable
 
 import numpy as np
@@ -11,7 +12,7 @@ from .._jit.clock import python_lap
 from .._runtime.status import NOT_FINITE
 from .._store.records import WEIGHT
 from .._store.tasks import TaskStore
-from . import track_record, wild
+from . import long_tasks, track_record, wild
 from .kernels.layout import TaskFits
 from .long_tasks import LongTasks
 from .model import MixedModel
@@ -19,7 +20,7 @@ from .options import Options
 from .schedule import signs_of
 from .shards import LocalShards, Overflow, Shard
 from .task_effects import TaskEffects
-from .terms.term import News
+from .terms.term import STRONG_DECAY, Leaving, News
 
 
 def weights_of(design: Design) -> np.ndarray:
@@ -85,15 +86,27 @@ def settle(
             return zip(shards.slots, fits)
         shard = settled_shard(model, store, slots, clock, long)
         if news is not None:
-            has_all_rows = not (model.plan.stand_ins or (long and long.skipped.any()))
-            for name, term in model.terms.items():
+            news = news._replace(has_all_rows=not (model.plan.stand_ins or (long and long.skipped.any())))
+            for name, term in model.learners.items():
                 term.follow(shard, model.plan.at[name], store, priors, news)
-                term.note_fits(LocalShards([shard], 1), model.plan.at[name], store, has_all_rows)
         if long:
             long.keep(shard.notes["fits"])
         return [(slots, shard.notes["fits"])]
     except Overflow as error:
         raise_for(NOT_FINITE, store.index.ids[error.args[0]], {})
+
+
+def withdraw_from_terms(model: MixedModel, slots: np.ndarray, decay: float) -> bool:
+    """Before the kept rows of these open tasks decay. Returns what `LearningTerm.withdraw` does."""
+    store, plan = model.store, model.plan
+    if plan.stand_ins or not (len(slots) and model.learners):
+        return True
+    tame, priors = slots[store.table("wild")[slots, 0] == 0], [effects.for_learning for effects in model.effects]
+    settled = functools.partial(settled_shard, model, store, tame) if len(tame) else None
+    leaving = Leaving(slots, plan.shard(store, slots).data.rows, settled, decay)
+    are_out = [term.withdraw(leaving, plan.at[name], store, priors) for name, term in model.learners.items()]
+    long_tasks.drop_digests(plan, store, slots)
+    return all(are_out)
 
 
 def step_many(model: MixedModel, design: Design, decay: float, options: Options) -> tuple[np.ndarray, bool, np.ndarray]:
@@ -105,7 +118,9 @@ def step_many(model: MixedModel, design: Design, decay: float, options: Options)
     python_lap(clock, phase.CHECKS)
     marks = store.table("wild")[:, 0]
     was_tame = marks[slots] == 0
-    faded = (1 - decay) * store.table("records")[slots, WEIGHT].sum() / added.sum() if decay != 1.0 else 0.0
+    faded = (1 - decay) * store.table("records")[slots, WEIGHT].sum() / added.sum() if STRONG_DECAY < decay < 1 else 0
+    if recounts := decay <= STRONG_DECAY:
+        withdraw_from_terms(model, slots[slots < earlier], decay)
     strain = plan.take_in(store, design, slots, decay, options.threads, model.terms, (model.scaling, model.fences))
     is_tame = marks[slots] == 0
     newly_wild = slots[was_tame & ~is_tame]
@@ -113,7 +128,7 @@ def step_many(model: MixedModel, design: Design, decay: float, options: Options)
     track_record.record(model, *foreseen, slots)
     python_lap(clock, phase.FIT)
     worn, signs, counted, at = set(), [], was_tame & (slots < earlier), 0
-    news = News(rows, is_tame, float(faded)) if model.terms else None
+    news = News(rows, is_tame, recounts, float(faded)) if model.learners else None
     long = LongTasks(plan, store, slots, rows, added, decay) if LongTasks.are_among(plan, store, slots) else None
     for part, fits in settle(model, store, slots, options.threads, clock, news, long):
         python_lap(clock, phase.FIT)

@@ -26,7 +26,7 @@ from .kernels.stream import Arrivals, Stored, Tables, take_in
 from .scaling import NOTHING, plain_scaling
 from .shards import LocalShards, Shard
 from .terms.levels import Levels
-from .terms.term import Term
+from .terms.term import STRONG_DECAY, Term, learning
 from .terms.trees import Trees
 from .wild import open_fences
 
@@ -118,6 +118,8 @@ class DataPlan:
         against: tuple[Scaling, Fences] | None = None,
     ) -> float:
         """Add rows to these open tasks. Returns how far they strain the scaling that they are held `against`."""
+        for term in learning(terms).values() if self.stand_ins and decay <= STRONG_DECAY else ():
+            term.fade_unkept(design, store, slots, decay)
         extras = [design.exposures[:, None]] if len(design.exposures) else []
         extras += [term.columns(design, store, slots) for term in terms.values()]
         return self.store_rows(

@@ -39,6 +39,24 @@ class _Undo(NamedTuple):
     companions: list[Any]  # other things to roll back
 
 
+class _Guarded(NamedTuple):
+    table: Table
+    slots: np.ndarray
+    rows: np.ndarray
+
+    def _roll_back(self) -> None:
+        self.table.reopen()
+        self.table.array[self.slots] = self.rows
+
+
+class _Enlisted(NamedTuple):
+    within: TaskIndex
+    earlier: int
+
+    def _roll_back(self) -> None:
+        self.within.truncate(self.earlier)
+
+
 class TaskStore:
     """All changes go through `atomically`. Inside it, after `open_one` or `open_many`, a caller may write to `shared`,
     to the table rows of the tasks that it opened, and past the used rows of the arena. It may also replace whole
@@ -132,7 +150,7 @@ class TaskStore:
             return
         undo = _Undo._make(self.undo)
         self.changes += 1
-        for companion in undo.companions:
+        for companion in reversed(undo.companions):
             companion._roll_back()
         for table in (*undo.tables.values(), undo.arena):
             table.reopen()
@@ -180,22 +198,18 @@ class TaskStore:
         """Begin a change to known tasks."""
         self._begin(slots)
 
-    def enlist(self, companion: "TaskStore", ids: list[Any], keys: list[Any]) -> np.ndarray:
-        """`open_many` on another store, as part of this one's change. With none open, `admit`."""
-        if self.undo is None:
-            return companion.admit(ids, keys)
-        self._accompany(companion)
-        return companion.open_many(ids, keys)
+    def enlist(self, index: TaskIndex, ids: list[Any], keys: list[Any]) -> np.ndarray:
+        """The slots of distinct ids in another index. New ones enter it as part of this store's change, if any."""
+        if -1 in (slots := index.find_keys(keys)).tolist():
+            if self.undo is not None:
+                _Undo._make(self.undo).companions.append(_Enlisted(index, len(index.ids)))
+            index.admit(ids, keys, slots)
+        return slots
 
-    def enlist_slots(self, companion: "TaskStore", slots: np.ndarray) -> None:
-        """The same for known ones, in a change that is open."""
-        self._accompany(companion)
-        companion.open_slots(slots)
-
-    def _accompany(self, companion: "TaskStore") -> None:
-        assert self.undo is not None
-        companion.undo = None  # from a change that has since taken effect
-        _Undo._make(self.undo).companions.append(companion)
+    def guard(self, table: Table, slots: np.ndarray) -> None:
+        """Have these rows of a table from elsewhere rolled back with this store's change, if one is open."""
+        if self.undo is not None:
+            _Undo._make(self.undo).companions.append(_Guarded(table, slots, table.array.take(slots, axis=0)))
 
     def admit(self, ids: list[Any], keys: list[Any], slots: np.ndarray | None = None) -> np.ndarray:
         """`open_many` with no way back, for a store that nobody else sees yet."""

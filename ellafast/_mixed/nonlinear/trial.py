@@ -17,6 +17,7 @@ from ..prior import as_certain
 from ..rebuild import Draft
 from ..scaling import NOTHING
 from ..shards import LocalShards, Offsets, Shard, flattenings, log_totals
+from ..terms.term import learning
 
 _NOISY = 6.0  # a task counts for less in the trees past this many times the typical noise
 
@@ -63,7 +64,7 @@ class Trial:
         parts = [self.shard.data.rows] + ([] if held is None else [held.data.rows])
         self.outcomes = [Outcomes.of(plan.family, self.scaling, rows, plan.exposure_at) for rows in parts]
         self.trees, self.work = np.zeros((len(first), sum(map(len, parts)))), scratch(task_work_size(plan.d, 0))
-        refits = [term.refit(shards, plan.at[name], store, first, True) for name, term in draft.terms.items()]
+        refits = [term.refit(shards, plan.at[name], store, first, True) for name, term in learning(draft.terms).items()]
         self.attach(self.shard)
         self.passes = Passes(
             shards, plan.family, first, refits, most, (earlier, passes - 1) if earlier and not refits else None

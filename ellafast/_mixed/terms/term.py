@@ -16,6 +16,10 @@ from ..kernels.layout import Prior, Scaling
 from ..kernels.read import RowScores
 from ..shards import Shard, Shards
 
+# Up to this decay, terms take out what the earlier rows lose, which means a pass over those. A milder one is mostly a
+# single event's: it fades only what the new rows touch, and leaves the rest to the next calibration.
+STRONG_DECAY = 0.9
+
 
 class Query(NamedTuple):
     """Rows to predict."""
@@ -42,81 +46,38 @@ class TaskPart(Protocol):
         """To linear model h's forecasts, in this unit, of the last `count` rows. Those are `JUDGED` or fewer."""
 
 
-class Refit:
-    """A term's part in the passes of one calibration. This one has none."""
-
-    learns, is_settled = False, True
-
-    def step(self, h: int, prior: Prior) -> tuple[Prior, float]:
-        """Improve the term for linear model h. Returns the prior, whose m may have moved with it, and how much of what
-        the tasks' intercepts seem to tell of their variance the term has taken."""
-        return prior, 0.0
-
-    def finish(self, priors: list[Prior]) -> None:
-        pass
-
-
 class Term(abc.ABC):
-    """A term has some columns of the stored rows to itself, and any tables of the tasks that the plan names."""
+    """A term scores rows, with its uncertainty, and stores itself. It has some columns of the stored rows to itself,
+    and any tables of the tasks that the plan names.
 
-    needs_every_task = False  # in calibration's passes, where a sample would otherwise do
+    Unless it is a `LearningTerm`, a stream never changes it, and its stored columns are its scores and stand last.
+    """
+
     needs_follows = False
-    is_fixed = False  # then a stream never changes it, and its stored columns are its scores and stand last
-
-    @abc.abstractmethod
-    def copy(self, schema: Schema) -> Self:
-        """One that a calibration may change, for these columns. They may have grown."""
 
     @abc.abstractmethod
     def columns(self, design: Design, store: TaskStore, tasks: np.ndarray) -> np.ndarray:
         """Its columns for new rows, whose `tasks` have these slots. A change to the term is undone with the store."""
 
     @abc.abstractmethod
-    def read_task(self, X: np.ndarray, groupings: Sequence[Groups], slots: np.ndarray, store: TaskStore) -> TaskPart:
-        """`slots` has one entry, which is -1 for a task never seen."""
-
-    def open_task(self, design: Design, slots: np.ndarray, store: TaskStore) -> TaskPart:
-        """The same for rows that are to be learned, with what `columns` does."""
-        return self.read_task(design.X, design.groupings, slots, store)
-
-    def merge(self, other: Self) -> None:  # noqa: B027
-        """Before any calibration, take in what `columns` told another term."""
+    def attach(self, shards: Shards, at: int, store: TaskStore, scaling: Scaling) -> None:
+        """Score stored rows: set the shards' offsets. Its columns start `at` this one."""
 
     @abc.abstractmethod
-    def attach(self, shards: Shards, at: int, store: TaskStore, scaling: Scaling) -> None:
-        """Set the shards' offsets from the term as it is. Its columns start `at` this one."""
+    def add_to(self, scores: list[Posteriors], query: Query) -> list[Posteriors]:
+        """Score rows to predict."""
 
-    def refit(self, shards: Shards, at: int, store: TaskStore, priors: list[Prior], has_all_rows: bool) -> Refit:
-        return Refit()
+    @abc.abstractmethod
+    def read_task(self, X: np.ndarray, groupings: Sequence[Groups], slots: np.ndarray, store: TaskStore) -> TaskPart:
+        """Score rows of one task. `slots` has one entry, which is -1 for a task never seen."""
 
     def growth_due(self) -> float:
         """By what share the rows may grow before a refit of the term is worth its time."""
         return 1.0
 
-    def follow(self, shard: Shard, at: int, store: TaskStore, priors: list[Prior], news: "News") -> None:  # noqa: B027
-        """In a stream, learn from a settled shard's new rows, and leave it settled."""
-
-    def note_fits(self, shards: Shards, at: int, store: TaskStore, has_all_rows: bool) -> None:  # noqa: B027
-        """These tasks' summaries have just been made under the term as it is."""
-
-    def can_spare(self, slot: int, at: int, store: TaskStore) -> bool:
-        """Whether `withdraw` can take this task out."""
-        return True
-
-    def withdraw(  # noqa: B027
-        self, settled: Callable[[], Shard], has_say: bool, at: int, store: TaskStore, priors: list[Prior]
-    ) -> None:
-        """In place, as part of the store's change. `settled` gives the task as a shard; a wild one had no say."""
-
-    def forget(self, rows: np.ndarray, at: int, store: TaskStore) -> None:  # noqa: B027
-        """The task with these stored rows has left the store. Both the term and the store are copies."""
-
-    def adjust(self, thetas: np.ndarray, h: int, store: TaskStore, prior: Prior, work: np.ndarray) -> None:  # noqa: B027
-        """Bring the tasks' θ up to date with how the term has moved since their summaries were made."""
-
     @abc.abstractmethod
-    def add_to(self, scores: list[Posteriors], query: Query) -> list[Posteriors]:
-        """At prediction."""
+    def copy(self, schema: Schema) -> Self:
+        """One that a calibration may change, for these columns. They may have grown."""
 
     @abc.abstractmethod
     def export(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -127,9 +88,73 @@ class Term(abc.ABC):
         """Into an empty term, with the store restored already. Refuses what does not fit it."""
 
 
+class Refit(Protocol):
+    """A term's part in the passes of one calibration."""
+
+    @property
+    def is_settled(self) -> bool: ...
+
+    def step(self, h: int, prior: Prior) -> tuple[Prior, float]:
+        """Improve the term for linear model h. Returns the prior, whose m may have moved with it, and how much of what
+        the tasks' intercepts seem to tell of their variance the term has taken."""
+
+    def finish(self, priors: list[Prior]) -> None:
+        """After the last pass."""
+
+    def note_fits(self, everyone: Shards) -> None:
+        """All tasks' summaries have just been made under the finished term."""
+
+
+class LearningTerm(Term):
+    """One that learns from the loss's gradients, beside the tasks, and so has to unlearn too."""
+
+    @abc.abstractmethod
+    def refit(self, shards: Shards, at: int, store: TaskStore, priors: list[Prior], has_all_rows: bool) -> Refit:
+        """In a calibration, whose passes then run on every task."""
+
+    @abc.abstractmethod
+    def follow(self, shard: Shard, at: int, store: TaskStore, priors: list[Prior], news: "News") -> None:
+        """In a stream, learn from a settled shard's new rows, and leave it settled."""
+
+    @abc.abstractmethod
+    def adjust(self, thetas: np.ndarray, h: int, store: TaskStore, prior: Prior, work: np.ndarray) -> None:
+        """Bring the tasks' θ up to date with how the term has moved since their summaries were made."""
+
+    @abc.abstractmethod
+    def merge(self, other: Self) -> None:
+        """Before any calibration, take in what `columns` told another term."""
+
+    @abc.abstractmethod
+    def withdraw(self, leaving: "Leaving", at: int, store: TaskStore, priors: list[Prior]) -> bool:
+        """As part of the store's change. Returns False if something of theirs is left that only `forget` removes."""
+
+    @abc.abstractmethod
+    def fade_unkept(self, design: Design, store: TaskStore, tasks: np.ndarray, decay: float) -> None:
+        """In place of `withdraw` where no rows are kept, before a call's rows are taken in under a strong decay."""
+
+    @abc.abstractmethod
+    def forget(self, rows: np.ndarray, at: int, store: TaskStore) -> None:
+        """The task with these stored rows has left the store. Both the term and the store are copies."""
+
+
+def learning(terms: dict[str, Term]) -> dict[str, LearningTerm]:
+    return {name: term for name, term in terms.items() if isinstance(term, LearningTerm)}
+
+
 class News(NamedTuple):
     """What a streaming step brought to a shard."""
 
     rows: np.ndarray  # how many of each task's last rows are new
     counted: np.ndarray  # marks the tasks that are not wild
-    faded: float  # the weight that decay took, over the weight that came
+    recounts: bool  # whether all earlier rows were withdrawn from the counts
+    faded: float  # the weight that a mild decay took, over the weight that came
+    has_all_rows: bool = True  # false where stand-ins hold some
+
+
+class Leaving(NamedTuple):
+    """Open tasks whose kept rows are about to decay, or to go."""
+
+    tasks: np.ndarray  # their slots
+    rows: np.ndarray
+    settled: Callable[[], Shard] | None  # gives those that are not wild, if there are any
+    decay: float

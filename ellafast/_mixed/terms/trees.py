@@ -47,8 +47,6 @@ class _TaskScores(NamedTuple):
 
 
 class Trees(Term):
-    is_fixed = True
-
     def __init__(self, inputs: TreeInputs, forest: Forest, newcomers: Forest, widening: float) -> None:
         self.inputs, self.forest, self.newcomers = inputs, forest, newcomers
         self.widening = (
