@@ -19,7 +19,8 @@ from ._cluster.remote import RemoteShards, literal
 from ._facade.persistent import Persistent
 from ._input.ids import key_of
 from ._input.labels import find_classes
-from ._input.schema import Roles, Schema
+from ._input.schema import Schema
+from ._input.survey import merged_schema, numeric_schema
 from ._input.weights import WeightSurvey
 from ._mixed import learn
 from ._mixed.families import FAMILIES
@@ -44,23 +45,16 @@ def _check(model: Any, frame: Any, **columns: Any) -> None:
             raise ValueError(f"{argument}={name!r} is not a column of the frame, which has {list(frame.columns)[:20]}")
 
 
-def _survey(
-    frame: Any, names: list[Any], roles: Roles, categories: bool, labels: Any, weights: Any
-) -> tuple[Schema, Any]:
+def _survey(frame: Any, schema: Schema, categories: bool, labels: Any, weights: Any) -> tuple[Schema, Any]:
     """The columns with all their levels, and the distinct labels. Plain numbers need no pass over the rows."""
-    schema = Schema.first(frame._meta_nonempty[names], roles)
-    others = (schema.task, *schema.groups)
-    numeric = all(getattr(frame.dtypes[name], "kind", "O") in "fiub" for c, name in enumerate(names) if c not in others)
-    if labels is None and not roles.learns_missing and (numeric or not categories):
+    numeric = all(getattr(frame.dtypes[schema.name(c)], "kind", "O") in "fiub" for c in schema.encoding.columns)
+    if labels is None and not schema.learns_missing and (numeric or not categories):
         return schema, None
-    look, settings = (
-        dask.delayed(worker.survey),
-        [literal(value) for value in (names, roles, categories, labels, weights)],
-    )
+    look, settings = dask.delayed(worker.survey), [literal(value) for value in (schema, categories, labels, weights)]
     if not (found := list(filter(None, dask.compute(*(look(part, *settings) for part in frame.to_delayed()))))):
         raise ValueError("the frame has no rows")
-    schemas, seen = zip(*found)
-    return Schema.merged(list(schemas)), None if labels is None else np.concatenate(seen)
+    findings, seen = zip(*found)
+    return merged_schema(schema, list(findings)), None if labels is None else np.concatenate(seen)
 
 
 def _summaries(frame: Any, reader: worker.Reader) -> worker.Summaries:
@@ -127,18 +121,20 @@ def fit(model: AnyModel, frame: Any, *, y: Any, task: Any, sample_weight: Any = 
     others = {"y": y, "task": task} | ({} if sample_weight is None else {"sample_weight": sample_weight})
     _check(own, frame, **others)
     is_ella = isinstance(own, ELLA)
-    family, roles = (None, Roles()) if is_ella else (own._family(), own._roles())
+    family, roles = (None, {}) if is_ella else (own._family(), own._roles())
     of_classes = own.learner == "logistic" if family is None else family.of_classes
     if own.keep_rows and (own.learner != "linear" if family is None else family.on_moments is None):
         raise ValueError("the rows stay on the workers, so a model of classes or counts needs keep_rows=False")
-    names = [name for name in frame.columns if name not in others.values() or (name == task and roles.task is not None)]
+    has_ids = roles.get("task_column") is not None
+    names = [name for name in frame.columns if name not in others.values() or (name == task and has_ids)]
     if not names or len(set(others.values())) < len(others):
         raise ValueError(f"the frame needs separate columns for {', '.join(others)} and at least one feature")
-    if (position := Schema.first(frame._meta_nonempty[names], roles).task) is not None and names[position] != task:
-        raise ValueError(f"task={task!r} differs from the model's task_column, {names[position]!r}")
+    schema = numeric_schema(frame._meta_nonempty[names], roles)
+    if schema.task is not None and names[schema.task] != task:
+        raise ValueError(f"task={task!r} differs from the model's task_column, {names[schema.task]!r}")
     if not is_ella:
         own._options()  # to refuse bad settings before any work
-    schema, labels = _survey(frame, names, roles, not is_ella, y if of_classes else None, sample_weight)
+    schema, labels = _survey(frame, schema, not is_ella, y if of_classes else None, sample_weight)
     classes = None if labels is None else find_classes(labels, None, 2 if is_ella else None)
     plan = DataPlan(schema, classes, FAMILIES["squared_error"], False) if is_ella else own._plan(schema, classes)
     if rows_stay := plan.needs_rows and plan.keep_rows:  # squared error with other terms

@@ -21,6 +21,7 @@ from ._input.design import Design, gather_rows
 from ._input.ids import is_one_id, one_id
 from ._input.labels import check_same_classes, find_classes
 from ._input.schema import Schema, warn_if_id_names_a_column
+from ._input.survey import named_like
 from ._runtime.errors import warn
 
 
@@ -147,7 +148,7 @@ class ELLA(Predictor, Persistent, Inspectable):
             warn_if_id_names_a_column(task, state.schema)
         given = X
         X, y, weights = self._read(state.schema, state.classes, given, y, sample_weight, classes)
-        if given is not X and (schema := state.schema.named_like(given)) is not state.schema:
+        if given is not X and (schema := named_like(state.schema, given)) is not state.schema:
             state = state.with_schema(schema)
         if is_one_id(task) and state.summarizer.built_in and (sample_weight is None or weights.all()):
             change: Any = state.learn_one, X, y, weights, *one_id(task), decay, self._clock

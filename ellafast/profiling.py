@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ._input.ids import group_rows
-from ._input.schema import take_rows
+from ._input.libraries import take_rows
 from ._jit.clock import CALIBRATE, CHECKS, LAST
 from ._jit.events import time_compiler
 

@@ -9,8 +9,9 @@ import pytest
 
 from ellafast import ELLAClassifier, ELLARegressor
 from ellafast._input.checks import NO_NUMBERS
+from ellafast._input.description import describe_schema, restored_schema
 from ellafast._input.one_row import row_cells
-from ellafast._input.schema import Roles, Schema
+from ellafast._input.survey import first_findings, first_schema, grown_schema, merged_schema, numeric_schema
 from ellafast._input.times import wall_clock, zone_named
 from ellafast._mixed.widen import refilled
 
@@ -18,9 +19,8 @@ pd = pytest.importorskip("pandas")
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
-def schema_of(X, learns_missing=False, whole=True):
-    first = Schema.first(X, Roles(learns_missing=learns_missing), categories=True, whole=whole)
-    return first.grown_by(X, None, NO_NUMBERS, "the model")
+def schema_of(X, learns_missing=False):
+    return first_schema(X, {"missing": "learn" if learns_missing else "error"})
 
 
 @pytest.mark.parametrize("zone", ["Europe/London", "Australia/Lord_Howe", "UTC", "-03:30"])
@@ -50,13 +50,16 @@ def test_a_date_column_keeps_the_zone_it_first_came_in(learns_missing):
     other = frame.assign(when=naive.tz_localize("dateutil/Asia/Tokyo"))
     for X in (frame, backed, other, frame.astype(object), pl.from_pandas(frame), pa.table(frame), row_cells(row)):
         schema = schema_of(X, learns_missing)
-        assert schema.zones == Schema.restored(schema.describe()).zones == {1: "Asia/Tokyo"}
+        assert schema.zones == restored_schema(describe_schema(schema)).zones == {1: "Asia/Tokyo"}
     fixed = frame.assign(when=naive.tz_localize(datetime.timezone(datetime.timedelta(hours=5.5))))
-    assert schema.grown_by(fixed, None, NO_NUMBERS, "the model").zones == {1: "Asia/Tokyo"}
+    assert grown_schema(schema, fixed, None, NO_NUMBERS, "the model").zones == {1: "Asia/Tokyo"}
     assert schema_of(fixed).zones == schema_of(pa.table(fixed)).zones == {1: "+05:30"}
-    assert Schema.merged([schema_of(frame, learns_missing, whole=False)] * 2).zones == {1: "Asia/Tokyo"}
+    whole = numeric_schema(frame, {"missing": "learn" if learns_missing else "error"})
+    assert merged_schema(whole, [first_findings(whole, frame, NO_NUMBERS, is_partition=True)] * 2).zones == {
+        1: "Asia/Tokyo"
+    }
     blank = schema_of(frame.assign(when=None), learns_missing=True)
-    assert not blank.zones and blank.grown_by(frame, None, NO_NUMBERS, "the model").zones == {1: "Asia/Tokyo"}
+    assert not blank.zones and grown_schema(blank, frame, None, NO_NUMBERS, "the model").zones == {1: "Asia/Tokyo"}
 
 
 # Gaps in a stream

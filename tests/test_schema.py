@@ -12,10 +12,21 @@ import pyarrow as pa
 import pytest
 
 from ellafast._input.checks import check_finite
-from ellafast._input.schema import Roles, Schema, Source, count_rows
+from ellafast._input.description import describe_schema, restored_schema
+from ellafast._input.frames import count_rows
+from ellafast._input.schema import Source
+from ellafast._input.survey import (
+    check_listed_width,
+    first_findings,
+    first_schema,
+    grown_schema,
+    merged_schema,
+    numeric_schema,
+)
+from ellafast._input.table import read_features, read_table
 from ellafast._store.values import decode, encode
 
-ONES, LEARN = np.zeros(0), Roles(learns_missing=True)
+ONES, LEARN = np.zeros(0), {"missing": "learn"}
 TABLES = {
     "pandas": lambda columns: pa.table(columns).to_pandas(),
     "nullable": lambda columns: pa.table(columns).to_pandas().convert_dtypes(),
@@ -33,19 +44,27 @@ def table(request):
     return lambda **columns: TABLES[request.param](columns)
 
 
-def grown(schema, X, weights=ONES, centres=None):
-    schema = schema.grown_by(X, None, np.asarray(weights, float), "the model", centres)
-    again = Schema.restored(decode(json.loads(json.dumps(encode(schema.describe())))))
+def settings(task=None, groups=None, shared=None, exposure=None):
+    return {"task_column": task, "group_columns": groups, "shared_columns": shared, "exposure_column": exposure}
+
+
+def checked(schema):
+    again = restored_schema(decode(json.loads(json.dumps(encode(describe_schema(schema))))))
     assert again == schema and again.sources() == schema.sources() and len(schema.sources()) == schema.features
     return schema
 
 
+def grown(schema, X, weights=ONES, centres=None):
+    return checked(grown_schema(schema, X, None, np.asarray(weights, float), "the model", centres))
+
+
 def learned(X, roles=LEARN, weights=ONES):
-    return grown(Schema.first(X, roles, categories=True), X, weights)
+    check_listed_width(X, roles)
+    return checked(first_schema(X, roles, np.asarray(weights, float)))
 
 
 def read(schema, X, **options):
-    return schema.read_table(X, None, "the model", **options)
+    return read_table(schema, X, None, "the model", **options)
 
 
 def features(schema, X, **options):
@@ -63,65 +82,69 @@ def per_row(groups):
 def test_a_table_is_taken_apart_by_role(table, copies):
     columns = {"t": [5, 6], "x": [0.5, 2.0], "g": ["u", "v"], "c": ["b", "a"], "e": [0, 3], "flag": [True, False]}
     columns = {name: values * copies for name, values in columns.items()}
-    roles = Roles("t", "g", ["c"], -2)
+    roles = settings("t", "g", ["c"], -2)
     schema = learned(table(**columns), roles)
     assert schema.feature_names() == ["x", "c=a", "c=b", "flag"]
-    assert schema.shared_features().tolist() == [False, True, True, False]
-    assert schema.has_roles(roles) and schema.has_roles(Roles(0, [2], (3,), "e")) and not schema.has_roles(Roles("t"))
+    assert schema.shared == (3,)
+    assert (
+        schema.has_roles(roles)
+        and schema.has_roles(settings(0, [2], (3,), "e"))
+        and not schema.has_roles(settings("t"))
+    )
     X, task, (groups,), exposures = read(schema, table(**dict(reversed(columns.items()))))
     assert X.tolist() == [[0.5, 0, 1, 1], [2, 1, 0, 0]] * copies and X.flags.c_contiguous
     assert (np.asarray(task).tolist(), per_row(groups), exposures.tolist()) == tuple(columns[c] for c in "tge")
     del columns["t"]
-    assert schema.read_table(table(**columns), 5, "the model").features.tolist() == X.tolist()
+    assert read_table(schema, table(**columns), 5, "the model").features.tolist() == X.tolist()
 
 
 @pytest.mark.parametrize(
     ("roles", "message"),
     [
-        (Roles(groups=["z"]), "group_columns: 'z' is not a column"),
-        (Roles(shared="ab"), "shared_columns: 'ab' is not a column"),
-        (Roles(exposure=2), "exposure_column=2 is not a column"),
-        (Roles(groups=["a", 0]), "group_columns lists the column 'a' twice"),
-        (Roles("a", shared=["a"]), "'a' is in both task_column and shared_columns"),
-        (Roles(groups="b", exposure="b"), "'b' is in both group_columns and exposure_column"),
+        (settings(groups=["z"]), "group_columns: 'z' is not a column"),
+        (settings(shared="ab"), "shared_columns: 'ab' is not a column"),
+        (settings(exposure=2), "exposure_column=2 is not a column"),
+        (settings(groups=["a", 0]), "group_columns lists the column 'a' twice"),
+        (settings("a", shared=["a"]), "'a' is in both task_column and shared_columns"),
+        (settings(groups="b", exposure="b"), "'b' is in both group_columns and exposure_column"),
     ],
 )
 def test_bad_roles(roles, message):
     with pytest.raises(ValueError, match=message):
-        Schema.first(pd.DataFrame({"a": [1], "b": [2]}), roles, categories=True)
+        first_schema(pd.DataFrame({"a": [1], "b": [2]}), roles)
 
 
 @pytest.mark.parametrize("bad", [-1.0, np.inf, None])
 def test_bad_exposures(table, bad):
     X = table(e=[1.0, bad])
     with pytest.raises(ValueError, match="column 'e', row 1 is"):
-        read(learned(X, LEARN._replace(exposure="e")), X)
+        read(learned(X, LEARN | settings(exposure="e")), X)
 
 
 def test_no_features_at_all(table):
     for X in (table(t=[1, 2], g=[3, 3]), np.array([[1, 3], [2, 3]]), table(t=[1] * 300, g=["a"] * 300)):
-        schema = learned(X, Roles(0, [1]))
+        schema = learned(X, settings(0, [1]))
         assert schema.features == 0 and read(schema, X).features.shape == (count_rows(X), 0)
 
 
 @pytest.mark.parametrize("ids", [["a", "b"], [1, 2], [dt.datetime(2020, 1, 1), dt.datetime(2020, 1, 2)]])
 def test_gaps_in_a_grouping(table, ids):
     X = table(g=[ids[0], None, ids[1], None])
-    groups = read(learned(X, LEARN._replace(groups="g")), X).groupings[0]
+    groups = read(learned(X, LEARN | settings(groups="g")), X).groupings[0]
     assert groups.ids == [ids[0], None, ids[1]] and per_row(groups) == [ids[0], None, ids[1], None]
     with pytest.raises(ValueError, match=r"""column 'g', row 1.*NaN.*missing="learn\""""):
-        read(learned(X, Roles(groups="g")), X)
+        read(learned(X, settings(groups="g")), X)
 
 
 def test_large_integers_beside_a_gap_stay_distinct():
     ids = [2**60, None, 2**60 + 1]
     for X in (pa.table({"g": ids}), pl.DataFrame({"g": ids}), pd.DataFrame({"g": pd.array(ids)})):
-        assert per_row(read(learned(X, LEARN._replace(groups="g")), X).groupings[0]) == ids
+        assert per_row(read(learned(X, LEARN | settings(groups="g")), X).groupings[0]) == ids
 
 
 def test_a_list_of_rows_keeps_each_cell_as_it_is():
     X = [[2**53, 0.5], [2**53 + 1, 1.5]]
-    assert per_row(read(learned(X, Roles(groups=0)), X).groupings[0]) == [2**53, 2**53 + 1]
+    assert per_row(read(learned(X, settings(groups=0)), X).groupings[0]) == [2**53, 2**53 + 1]
     X = [[np.timedelta64(12, "h"), 3]]
     assert features(learned(X), X) == [[0.5, 3]]
 
@@ -138,7 +161,7 @@ def test_levels_keep_their_names():
 def test_a_wide_category_follows_the_groupings(table):
     levels = [f"n{i}" for i in range(101)]
     X = table(c=levels, x=[1.5] * 101, g=[7] * 101)
-    schema = learned(X, Roles(groups="g"))
+    schema = learned(X, settings(groups="g"))
     assert schema.wide == (0,) and schema.sources() == [Source(1, None, "number")]
     assert list(map(per_row, read(schema, X).groupings)) == [[7] * 101, levels]
     narrow = grown(learned(table(c=levels[:100])), table(c=levels))
@@ -158,9 +181,8 @@ def test_wide_fractions_and_bins():
 
 def test_gaps_in_numbers_and_categories(table):
     X = table(x=[1.0, None, 4.0], c=["(missing)", "a", None], n=[1, 2, 3])
-    schema = learned(X, LEARN._replace(shared="x"), weights=[2, 1, 1])
+    schema = learned(X, weights=[2, 1, 1])
     assert schema.feature_names() == ["x", "x=(missing)", "c='(missing)'", "c=a", "c=(missing)", "n"]
-    assert schema.shared_features().tolist() == [True, True, False, False, False, False]
     assert features(schema, X) == [[1, 0, 1, 0, 0, 1], [2, 1, 0, 1, 0, 2], [4, 0, 0, 0, 1, 3]]
     assert grown(schema, X) is schema
 
@@ -179,9 +201,9 @@ def test_gaps_in_arrays():
     for given in (X, X.tolist(), *masked, *([[1, 2], [gap, 3]] for gap in (None, pd.NA, pd.NaT))):
         assert features(learned(given), given) == [[1, 0, 2], [1, 1, 3]]
         with pytest.raises(ValueError, match=r"""row 1, column 0(?=.*NaN).*missing="learn\""""):
-            check_finite(read(learned(given, Roles()), given).features, "X", advice=True)
+            check_finite(read(learned(given, {}), given).features, "X", advice=True)
         with pytest.raises(ValueError, match="row 1, column 0") as error:
-            check_finite(Schema.first(given).read(given, "the model"), "X")
+            check_finite(read_features(numeric_schema(given), given, "the model"), "X")
         assert "learn" not in str(error.value)
     assert np.isnan(X[1, 0]) and masked[1].data[1, 0] == 9
 
@@ -224,7 +246,7 @@ def test_times_are_days_in_any_unit_and_zone(table, unit):
     seconds = [1_761_438_600, 1_761_442_200, -1]  # the first two share a wall clock in Berlin
     kinds = {"naive": pa.timestamp, "zoned": lambda unit: pa.timestamp(unit, "Europe/Berlin"), "span": pa.duration}
     X = table(**{name: pa.array(seconds, kind("s")).cast(kind(unit)) for name, kind in kinds.items()})
-    schema = learned(X, Roles())
+    schema = learned(X, {})
     assert schema.clocks == {0: "date", 1: "date", 2: "duration"}
     assert features(schema, X) == [[s // 86400 + s % 86400 / 86400] * 3 for s in seconds]
 
@@ -253,16 +275,16 @@ def test_a_stranger_among_dates(odd):
 def test_plain_models_take_no_dates(table):
     X = table(c=[dt.datetime(2020, 1, 1)])
     with pytest.raises(ValueError, match="column 'c'"):
-        Schema.first(X).read(X, "the model")
+        read_features(numeric_schema(X), X, "the model")
 
 
 # Partitions, files and sizes
 
 
 def merged(parts, roles=LEARN, weights=None):
-    weights = weights or [ONES] * len(parts)
-    found = [Schema.first(X, roles, True, whole=False).grown_by(X, None, w, "m") for X, w in zip(parts, weights)]
-    return Schema.merged(pickle.loads(pickle.dumps(found)))
+    schema, weights = numeric_schema(parts[0], roles), weights or [ONES] * len(parts)
+    found = [first_findings(schema, X, w, is_partition=True) for X, w in zip(parts, weights)]
+    return merged_schema(schema, pickle.loads(pickle.dumps(found)))
 
 
 def test_partitions_merge_to_the_schema_of_all_rows():
@@ -280,23 +302,23 @@ def test_partitions_merge_to_the_schema_of_all_rows():
     weights, cuts = rng.integers(3, size=len(rows)) * 1.0, np.split(rows, 3)
     whole, joined = learned(X, weights=weights), merged([X.iloc[c] for c in cuts], weights=[weights[c] for c in cuts])
     assert joined.fills == pytest.approx(whole.fills, rel=1e-10) and set(whole.fills) == {0, 3}
-    assert joined.describe() | {"fills": 0} == whole.describe() | {"fills": 0} and whole.wide == (1,)
+    assert describe_schema(joined) | {"fills": 0} == describe_schema(whole) | {"fills": 0} and whole.wide == (1,)
 
 
 def test_numbers_as_text_are_judged_over_all_partitions():
     parts = [pd.DataFrame({"c": texts}) for texts in (["1", "2"], ["a"])]
     with pytest.raises(ValueError, match="'c' holds numbers as text"):
-        merged(parts, Roles())
-    assert merged([part.astype("category") for part in parts], Roles()).levels == {0: ["1", "2", "a"]}
+        merged(parts, {})
+    assert merged([part.astype("category") for part in parts], {}).levels == {0: ["1", "2", "a"]}
     with pytest.raises(ValueError, match="'c' holds numbers in one partition and categories in another"):
-        merged([pd.DataFrame({"c": [1.0]}), parts[1]], Roles())
+        merged([pd.DataFrame({"c": [1.0]}), parts[1]], {})
 
 
 OLD = {"count": 3, "names": ["t", "c", "x"], "task": 0, "levels": [(1, [f"n{i}" for i in range(200)])]}
 
 
 def test_the_first_formats_columns_restore_unchanged():
-    assert Schema.restored(OLD).describe() == OLD and Schema.restored(OLD).features == 201
+    assert describe_schema(restored_schema(OLD)) == OLD and restored_schema(OLD).features == 201
 
 
 @pytest.mark.parametrize(
@@ -313,13 +335,13 @@ def test_the_first_formats_columns_restore_unchanged():
         {"clocks": [(2, "week")]},
         {"fills": [(2, 1.0)]},
         {"fills": [(1, 1.0)], "learns_missing": True},
-        {"is_fresh": True},
+        {"zones": [(2, "UTC")]},
         {"unheard_of": 1},
     ],
 )
 def test_invalid_descriptions(change):
     with pytest.raises(ValueError, match="its columns are invalid"):
-        Schema.restored(OLD | change)
+        restored_schema(OLD | change)
 
 
 def test_too_much_is_refused_before_it_is_copied(monkeypatch):

@@ -12,7 +12,9 @@ from .._input.checks import read_numbers, read_weights
 from .._input.design import Design
 from .._input.ids import stable_hashes
 from .._input.labels import encode_labels
-from .._input.schema import Roles, Schema
+from .._input.schema import Schema
+from .._input.survey import Finding, first_findings
+from .._input.table import read_table
 from .._input.weights import WeightSurvey
 from .._mixed import learn
 from .._mixed.rebuild import Draft
@@ -46,7 +48,7 @@ class Reader(NamedTuple):
             return None
         schema, classes, count = self.plan.schema, self.plan.classes, len(partition)
         task = partition[self.task] if schema.task is None else None
-        table = schema.read_table(partition[schema.names], task, "the model", warns=False)
+        table = read_table(schema, partition[schema.names], task, "the model", warns=False)
         y = (
             read_numbers(partition[self.y], "y", count)
             if classes is None
@@ -77,15 +79,14 @@ def with_names(partition: Any, names: Any) -> Any:
 
 
 def survey(
-    partition: Any, names: list[Any], roles: Roles, categories: bool, y: Any, sample_weight: Any
-) -> tuple[Schema, Any] | None:
-    """A partition's columns with their levels and, if `y` is given, its distinct labels."""
+    partition: Any, schema: Schema, categories: bool, y: Any, sample_weight: Any
+) -> tuple[dict[int, Finding], Any] | None:
+    """What a partition shows of its columns and, if `y` is given, its distinct labels."""
     if (weights := _weights_in(partition, sample_weight)) is None:
         return None
-    X = partition[names]
-    schema = Schema.first(X, roles, categories, whole=False).grown_by(X, None, weights, "the model")
+    findings = first_findings(schema, partition[schema.names], weights, is_partition=True) if categories else {}
     counted = partition[weights > 0] if len(weights) else partition
-    return schema, None if y is None else np.asarray(counted[y].drop_duplicates())
+    return findings, None if y is None else np.asarray(counted[y].drop_duplicates())
 
 
 def _summaries(store: TaskStore, weights: list[WeightSurvey], terms: dict[str, Any]) -> Summaries:

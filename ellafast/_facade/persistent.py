@@ -4,6 +4,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from .._input.description import describe_schema, restored_schema
 from .._input.schema import Schema
 from .._runtime.memory import zeros
 from .._store import migrate_v1
@@ -43,7 +44,7 @@ class Persistent(Model):
             return description, {}
         state = self._exclusively(self._all_tasks)
         details, arrays = self._export_state(state)
-        learned = {"columns": state.schema.describe(), "classes": state.classes, "details": details}
+        learned = {"columns": describe_schema(state.schema), "classes": state.classes, "details": details}
         if isinstance(ids := export_ids(state.store.index), np.ndarray):
             return description | {"learned": learned}, arrays | {"tasks/ids": ids}
         return description | {"learned": learned | {"tasks": ids}}, arrays
@@ -58,7 +59,7 @@ class Persistent(Model):
             if classes is not None and not (classes.ndim == 1 and len(set(classes.tolist())) == len(classes) > 1):
                 raise ValueError("its classes are invalid")
             ids = learned["tasks"] if "tasks" in learned else saved.take("tasks/ids", (None,), np.int64)
-            schema, index = Schema.restored(learned["columns"]), TaskIndex.of_saved(ids)
+            schema, index = restored_schema(learned["columns"]), TaskIndex.of_saved(ids)
             self._state = self._restore_state(schema, classes, index, learned["details"], saved)
         saved.check_all_taken()
 

@@ -6,8 +6,11 @@ import numpy as np
 
 from .._input.checks import NO_NUMBERS, check_finite, count_threads, read_numbers, read_weights
 from .._input.design import check_has_rows
+from .._input.frames import read_cells
 from .._input.labels import check_same_classes, encode_labels, first_classes, label_positions
-from .._input.schema import Schema, read_cells
+from .._input.schema import Schema
+from .._input.survey import numeric_schema
+from .._input.table import read_features
 from .._runtime.errors import UnknownTaskError
 from .._runtime.threads import row_chunks, run_all
 from .model import locked
@@ -27,7 +30,7 @@ class Predictor(Parameterized):
         """The columns and classes of a new model."""
         cells = read_cells(X)
         rows = check_has_rows(cells.data)
-        schema = Schema.first(cells)
+        schema = numeric_schema(cells)
         if self.learner != "logistic":
             return schema, None
         return schema, first_classes(y, read_weights(sample_weight, rows), rows, classes, most=2)
@@ -36,7 +39,7 @@ class Predictor(Parameterized):
         self, schema: Schema, known: np.ndarray | None, X: Any, y: Any, sample_weight: Any, classes: Any
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """X, y and weights as the kernels take them. Whether they are finite is left to the kernels."""
-        X = schema.read(X, "the model")
+        X = read_features(schema, X, "the model")
         rows = len(X) or check_has_rows(X)
         weights = NO_NUMBERS if sample_weight is None else read_weights(sample_weight, rows)
         if classes is not None:
@@ -48,7 +51,7 @@ class Predictor(Parameterized):
     @locked
     def _scores(self, X: Any, task: Any) -> tuple[np.ndarray, np.ndarray | None]:
         state = self._learned()
-        X = state.schema.read(X, "the model")
+        X = read_features(state.schema, X, "the model")
         slots, unknown = state.store.index.find(task, len(X) or check_has_rows(X))
         if unknown:
             raise UnknownTaskError(state.store.index.describe_unknown(unknown))

@@ -1,5 +1,6 @@
 """The rows of a training call, checked and grouped by task, and the errors that kernels report on them."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -7,8 +8,9 @@ import numpy as np
 
 from .._runtime import status
 from .batch import Batch
-from .checks import NO_NUMBERS, check_finite
+from .checks import FLOAT, NO_NUMBERS, check_finite
 from .ids import Groups, equality_codes, group_codes, group_rows
+from .schema import Schema
 
 
 class Design(NamedTuple):
@@ -24,6 +26,16 @@ class Design(NamedTuple):
     @property
     def batch(self) -> Batch:
         return Batch(self.X, self.y, self.weights, self.groups.order)
+
+
+def has_nan(array: np.ndarray) -> bool:
+    return array.size > 0 and math.isnan(array.min())
+
+
+def is_ready(X: Any, schema: Schema) -> bool:
+    """Whether X is the features as the kernels take them, with nothing to read and no gap to learn."""
+    is_array = type(X) is np.ndarray and X.dtype is FLOAT and X.ndim == 2 and X.flags.carray
+    return is_array and X.shape[1] == schema.count and schema.is_plain and not (schema.learns_missing and has_nan(X))
 
 
 def check_has_rows(X: np.ndarray) -> int:

@@ -1,6 +1,5 @@
 """One row, as a dict or a sequence."""
 
-import itertools
 import operator
 import struct
 from collections.abc import Callable, Mapping, Sequence
@@ -41,9 +40,9 @@ class RowCells(Cells):
 
 def _gaps(schema: Schema) -> dict[Any, None]:
     """What a dict is taken to hold under the keys that it may leave out."""
-    if not schema.learns_missing:
+    if schema.names is None or not schema.learns_missing:
         return {}
-    return {name: None for c, name in enumerate(schema.names or ()) if c not in (schema.task, schema.exposure)}
+    return {schema.names[c]: None for c in (*schema.encoding.columns, *schema.groups)}
 
 
 def row_cells(row: Any, schema: Schema | None = None) -> RowCells:
@@ -81,29 +80,16 @@ class RowReader:
         by_name, self._is_array = kind is dict, kind is np.ndarray
         columns = [c for c in range(schema.count) if has_id or c != schema.task]
         keys = {c: schema.name(c) if by_name else position for position, c in enumerate(columns)}
-        sources = schema.sources()
-        self.count, self.X, self.exposure = len(columns), X, 1.0
-        apart = {*schema.fills, *schema.clocks}  # these are read one by one
-        is_plain = [source.kind == "number" and source.column not in apart for source in sources]
-        self._numbers = _getter([keys[source.column] for source in itertools.compress(sources, is_plain)])
+        plan, self.count, self.X, self.exposure = schema.encoding, len(columns), X, 1.0
+        packed = {at: keys[c] for c, at in plan.numbers.items() if c not in schema.fills}  # the rest go one by one
+        self._numbers = _getter(list(packed.values()))
         # Padding is written as zeros, which clears the indicators of levels and gaps.
-        self._pack = struct.Struct("=" + "".join("d" if plain else "8x" for plain in is_plain)).pack_into
+        self._pack = struct.Struct("=" + "".join("d" if a in packed else "8x" for a in range(X.size))).pack_into
         self._features: Any = self.X.reshape(-1).data
         self._bytes = self._features.cast("B")
-        self._measures = [
-            (keys[s.column], a, schema.clocks.get(s.column), schema.fills.get(s.column))
-            for a, s in enumerate(sources)
-            if s.kind == "number" and s.column in apart
-        ]
-        self._levels = [
-            (keys[c], {s.level: a for a, s in enumerate(sources) if s.column == c})
-            for c in schema.levels
-            if c not in schema.wide
-        ]
-        grouped = (*schema.groups, *schema.wide)
-        self._groups: list[Any] = [
-            (keys[c], [None], set(schema.levels[c]) if c in schema.wide else None) for c in grouped
-        ]
+        self._measures = [(keys[c], *measure) for c, measure in plan.measures.items() if measure.at not in packed]
+        self._levels = [(keys[c], places) for c, places in plan.categories.items()]
+        self._groups: list[Any] = [(keys[c], [None], known) for c, known in plan.groupings.items()]
         self.groupings = [Groups(level, level, ONE_ROW, NO_INTEGERS) for _, level, _ in self._groups]
         self._id, self._exposure = ([keys[c]] if c in keys else [] for c in (schema.task, schema.exposure))
         self._gaps = _gaps(schema) if by_name else {}
@@ -137,13 +123,13 @@ class RowReader:
 
     def _read_more(self, row: Any) -> bool:
         features = self._features
-        for key, a, clock, fill in self._measures:
+        for key, a, holding, fill, gap_at in self._measures:
             if (cell := row[key]) is None or (type(cell) in _NUMBERS and cell != cell):
                 if fill is None:
                     return False
-                features[a], features[a + 1] = fill, 1.0  # its indicator follows it
-            elif clock:
-                features[a] = days_of_cell(cell, clock)
+                features[a], features[gap_at] = fill, 1.0
+            elif holding != "number":
+                features[a] = days_of_cell(cell, holding)
             elif type(cell) in _NUMBERS and abs(cell) < 1e300:
                 features[a] = float(cell)
             else:

@@ -1,68 +1,91 @@
-"""From the settings that name columns to the columns' positions."""
+"""The roles that settings give to columns. A new role is a line in `Roles`: its checks and its saving follow."""
 
+import dataclasses
+import functools
 import numbers
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Mapping, Set
 from typing import Any, NamedTuple
 
+Settings = Mapping[str, Any]  # an estimator's, as the user gave them. One that is left out is not in use.
 
-class Roles(NamedTuple):
-    """The settings that give columns their roles, as the user gave them: by name or by position."""
 
-    task: Any = None
-    groups: Any = ()
-    shared: Any = ()
-    exposure: Any = None
+class Role(NamedTuple):
+    setting: str  # which names the columns, or gives their positions
+    is_list: bool
+    stays_feature: bool  # else the column is set apart from the features
+
+
+def _role(setting: str, is_list: bool = False, stays_feature: bool = False) -> Any:
+    return dataclasses.field(default=() if is_list else None, metadata={"role": Role(setting, is_list, stays_feature)})
+
+
+@dataclasses.dataclass(frozen=True)
+class Roles:
+    """The columns of X, and the positions of those in each role."""
+
+    count: int
+    names: list[Any] | None
+    task: int | None = _role("task_column")
+    groups: tuple[int, ...] = _role("group_columns", is_list=True)
+    shared: tuple[int, ...] = _role("shared_columns", is_list=True, stays_feature=True)
+    exposure: int | None = _role("exposure_column")
     learns_missing: bool = False
 
+    def name(self, position: int) -> Any:
+        return position if self.names is None else self.names[position]
 
-NO_ROLES = Roles()
+    @functools.cached_property
+    def assigned(self) -> list[tuple[int, Role]]:
+        """Each column that has a role, with it."""
+        given = ((getattr(self, field), role) for field, role in ROLES.items())
+        return [(c, role) for own, role in given if own is not None for c in (own if role.is_list else [own])]
+
+    @functools.cached_property
+    def apart(self) -> set[int]:
+        """The columns that hold no feature."""
+        return {c for c, role in self.assigned if not role.stays_feature}
+
+    def has_roles(self, settings: Settings) -> bool:
+        return placed(settings, self.names, self.count).items() <= vars(self).items()
+
+    def check_one_role_each(self) -> None:
+        taken: dict[int, str] = {}
+        for c, (setting, *_) in self.assigned:
+            if taken.get(c) == setting:
+                raise ValueError(f"{setting} lists the column {self.name(c)!r} twice")
+            if c in taken:
+                raise ValueError(
+                    f"the column {self.name(c)!r} is in both {taken[c]} and {setting}, but can have only one role"
+                )
+            taken[c] = setting
 
 
-def _position(setting: str, column: Any, names: list[Any] | None, count: int) -> int:
+ROLES: dict[str, Role] = {field.name: field.metadata["role"] for field in dataclasses.fields(Roles) if field.metadata}
+
+
+def _position(role: Role, column: Any, names: list[Any] | None, count: int) -> int:
     if names is not None and type(column).__hash__ is not None and column in names:
         return names.index(column)
     if isinstance(column, numbers.Integral) and not isinstance(column, bool) and -count <= int(column) < count:
         return int(column) % count
     has = f"{count} columns without names" if names is None else f"the columns {names[:20]}"
-    given = f"{setting}: {column!r}" if setting.endswith("s") else f"{setting}={column!r}"
+    given = f"{role.setting}: {column!r}" if role.is_list else f"{role.setting}={column!r}"
     raise ValueError(f"{given} is not a column of X, which has {has}")
 
 
-def _positions(setting: str, columns: Any, names: list[Any] | None, count: int) -> tuple[int, ...]:
-    if columns is None or (type(columns) is tuple and not columns):
-        return ()
+def _positions(role: Role, columns: Any, names: list[Any] | None, count: int) -> tuple[int, ...]:
     is_name = isinstance(columns, str | bytes) or (isinstance(columns, tuple) and columns in (names or ()))
     listed = [columns] if is_name or not isinstance(columns, Iterable) else columns
-    positions = [_position(setting, column, names, count) for column in listed]
-    return tuple(sorted(positions) if isinstance(columns, Set) else positions)
+    positions = [_position(role, column, names, count) for column in listed]
+    return tuple(sorted(positions) if role.stays_feature or isinstance(columns, Set) else positions)
 
 
-def placed(roles: Roles, names: list[Any] | None, count: int) -> Roles:
-    """The same roles by position."""
-    return Roles(
-        None if roles.task is None else _position("task_column", roles.task, names, count),
-        _positions("group_columns", roles.groups, names, count),
-        tuple(sorted(_positions("shared_columns", roles.shared, names, count))),
-        None if roles.exposure is None else _position("exposure_column", roles.exposure, names, count),
-        bool(roles.learns_missing),
-    )
-
-
-def check_one_role_each(roles: Roles, names: list[Any] | None) -> None:
-    """`roles` are by position."""
-    settings = {
-        "task_column": [roles.task],
-        "group_columns": roles.groups,
-        "shared_columns": roles.shared,
-        "exposure_column": [roles.exposure],
-    }
-    taken: dict[int, str] = {}
-    for setting, positions in settings.items():
-        for c in positions:
-            if c in taken:
-                name = c if names is None else names[c]
-                if taken[c] == setting:
-                    raise ValueError(f"{setting} lists the column {name!r} twice")
-                raise ValueError(f"the column {name!r} is in both {taken[c]} and {setting}, but can have only one role")
-            if c is not None:
-                taken[c] = setting
+def placed(settings: Settings, names: list[Any] | None, count: int) -> dict[str, Any]:
+    """The fields of `Roles` that settings decide."""
+    fields: dict[str, Any] = {"learns_missing": settings.get("missing") == "learn"}
+    for field, role in ROLES.items():
+        if (given := settings.get(role.setting)) is None:
+            fields[field] = () if role.is_list else None
+        else:
+            fields[field] = (_positions if role.is_list else _position)(role, given, names, count)
+    return fields

@@ -12,6 +12,7 @@ from .._ella.summarizer import Summarizer
 from .._facade.model import locked
 from .._facade.predictor import Predictor
 from .._input.checks import NO_NUMBERS, check_finite
+from .._input.description import describe_schema, restored_schema
 from .._input.design import Design, gather_rows, raise_for
 from .._input.ids import Groups
 from .._input.schema import Schema
@@ -37,13 +38,13 @@ class Fit:
     def __getstate__(self) -> dict[str, Any]:
         """Only lists and arrays beside the settings, so that a pickle names no private class but this one."""
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        return fields | {"schema": self.schema.describe(), "index": self.index.ids}
+        return fields | {"schema": describe_schema(self.schema), "index": self.index.ids}
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         if "columns" in fields:
             fields = upgrade_fit(fields)
         else:
-            fields = fields | {"schema": Schema.restored(fields["schema"]), "index": TaskIndex(list(fields["index"]))}
+            fields = fields | {"schema": restored_schema(fields["schema"]), "index": TaskIndex(list(fields["index"]))}
         vars(self).update(fields)
         self.__post_init__()
 

@@ -9,7 +9,8 @@ from sklearn import get_config
 from .._facade.inspection import Inspectable, check_coverage
 from .._facade.model import locked
 from .._input.checks import NO_NUMBERS, count_threads
-from .._input.schema import read_cells, take_rows
+from .._input.frames import read_cells
+from .._input.libraries import take_rows
 from .._mixed import effect, population
 from .._mixed.report import MixedReport
 from .._mixed.task_fit import TaskFit, task_fit

@@ -24,9 +24,13 @@ from .._input.checks import (
     draw_seed,
     read_weights,
 )
-from .._input.design import Design
+from .._input.design import Design, is_ready
+from .._input.frames import count_rows, read_cells
 from .._input.one_row import row_cells
-from .._input.schema import Roles, Schema, Table, count_rows, read_cells, warn_if_id_names_a_column
+from .._input.roles import ROLES, Settings
+from .._input.schema import Schema, Table, warn_if_id_names_a_column
+from .._input.survey import check_listed_width, first_schema, grown_schema
+from .._input.table import read_table
 from .._input.weights import WeightSurvey
 from .._mixed import archive, learn, track_record
 from .._mixed.curves import NO_CURVES
@@ -46,8 +50,8 @@ from ._events import Events, near_misses
 _UNKNOWN_TASK = ("warn", "population", "error")
 
 
-def _centres(model: MixedModel | None) -> np.ndarray | None:
-    return None if model is None else model.scaling.centre[: model.schema.features]
+def _centres(model: MixedModel) -> np.ndarray:
+    return model.scaling.centre[: model.schema.features]
 
 
 def _cells(X: Any) -> Any:
@@ -87,10 +91,10 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
     def _read_target(self, plan: DataPlan, y: Any, rows: int, weights: np.ndarray, classes: Any) -> np.ndarray:
         raise NotImplementedError
 
-    def _roles(self) -> Roles:
-        learns_missing = check_choice("missing", self.missing, ("error", "learn")) == "learn"
-        groups, shared = (() if columns is None else columns for columns in (self.group_columns, self.shared_columns))
-        return Roles(self.task_column, groups, shared, getattr(self, "exposure_column", None), learns_missing)
+    def _roles(self) -> Settings:
+        settings = {role.setting: getattr(self, role.setting, None) for role in ROLES.values()}
+        settings["missing"] = check_choice("missing", self.missing, ("error", "learn"))
+        return settings
 
     def _options(self, delay: float = 0.0) -> Options:
         """Check the settings. A progress bar shows only once `delay` seconds have passed."""
@@ -141,15 +145,18 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
         same_plan = self.keep_rows == plan.keep_rows or (self.keep_rows is True and self._rows_stayed)
         same_plan &= self.nonlinear == (plan.curves is not None)
         if not ((family is plan.family or family.of_classes) and same_plan and plan.schema.has_roles(self._roles())):
+            first, *others = (role.setting for role in ROLES.values())
             raise ValueError(
-                "loss, keep_rows, missing, nonlinear, group_columns, shared_columns, exposure_column and "
-                "task_column cannot change between calls to partial_fit: call fit"
+                f"loss, keep_rows, missing, nonlinear, {', '.join(others)} and {first} cannot change between calls "
+                "to partial_fit: call fit"
             )
 
     def _read_table(self, model: MixedModel | None, schema: Schema, X: Any, task: Any, warns: bool) -> Table:
-        table = schema.read_table(
-            X, task, type(self).__name__, warns, _centres(model) if model and schema is model.schema else None
-        )
+        if is_ready(X, schema):
+            table = Table(X, task, [], NO_NUMBERS)
+        else:
+            centres = _centres(model) if model and schema is model.schema else None
+            table = read_table(schema, X, task, type(self).__name__, warns, centres)
         if warns and model and schema.groups:
             for message in near_misses(model, table.groupings):
                 warn(message)
@@ -164,18 +171,20 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
         self, model: MixedModel | None, X: Any, y: Any, task: Any, sample_weight: Any, classes: Any
     ) -> tuple[DataPlan, Design]:
         """The rows of a training call, and a plan that can take them."""
-        schema = Schema.first(X, self._roles(), categories=True) if model is None else model.schema
-        X = _cells(X)
-        rows = count_rows(X)
-        weights = read_weights(sample_weight, rows)
-        schema = schema.grown_by(X, task, weights, type(self).__name__, _centres(model))
         if model is None:
-            plan = self._plan(schema, self._find_classes(y, weights, rows, classes))
+            check_listed_width(X, self._roles())
+        X, ready = _cells(X), model is not None and is_ready(X, model.schema)
+        rows = (ready and len(X)) or count_rows(X)
+        weights = read_weights(sample_weight, rows)
+        if model is None:
+            plan = self._plan(first_schema(X, self._roles(), weights), self._find_classes(y, weights, rows, classes))
         else:
-            plan = model.plan if schema is model.schema else model.plan.with_schema(schema)
-            if plan is not model.plan:
-                check_plan(plan, 0)
-        table = self._read_table(model, schema, X, task, warns=False)
+            plan = model.plan
+            if not ready and plan.schema.may_grow:
+                schema = grown_schema(plan.schema, X, task, weights, type(self).__name__, _centres(model))
+                if schema is not plan.schema:
+                    check_plan(plan := plan.with_schema(schema), 0)
+        table = self._read_table(model, plan.schema, X, task, warns=False)
         if y is not None and not (type(y) is np.ndarray and y.dtype is FLOAT and y.ndim == 1):
             y = as_array(y, "y")
         if y is not None and y.shape == (rows, 1):
@@ -299,8 +308,7 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
 
     def _first_call(self, X: Any, y: Any, task: Any) -> tuple[Any, dict[str, Any]]:
         if task is None:
-            schema = Schema.first(X, self._roles(), categories=True).grown_by(X, None, NO_NUMBERS, type(self).__name__)
-            task = self._read_table(None, schema, X, None, warns=False).task
+            task = self._read_table(None, first_schema(X, self._roles()), X, None, warns=False).task
         classes = self._find_classes(y, NO_NUMBERS, len(y), None) if self._state is None else None
         return task, {} if classes is None else {"classes": classes}
 
