@@ -25,7 +25,7 @@ from sklearn.metrics import log_loss
 
 import ellafast
 from ellafast import ELLA, ELLAClassifier
-from ellafast._store.file import read_file, write_file
+from ellafast._store.file import FORMAT, read_file, write_file
 from tests import saved_models
 from tests.models import KINDS, for_kinds, same
 from tests.old_models import CASES
@@ -54,9 +54,9 @@ def test_training_on_is_bit_for_bit_as_if_never_stopped(kind, tmp_path):
         assert fingerprint(model) == expected
 
 
-def as_format_2(model, folder, **learner):
+def as_todays_format(model, folder, **learner):
     model.save(folder / "model")
-    assert struct.unpack("<I", (folder / "model").read_bytes()[8:12]) == (2,)
+    assert struct.unpack("<I", (folder / "model").read_bytes()[8:12]) == (FORMAT,)
     return ellafast.load(folder / "model", **learner)
 
 
@@ -74,7 +74,7 @@ def test_models_of_format_1_open_and_train_on(kind, tmp_path):
     with np.load(FIXTURES / f"format1_{kind.name}.npz") as stored:
         X, y, task, before, after = (stored[name] for name in ("X", "y", "task", "before", "after"))
     same(kind.output(model, X, task), before, 1e-9)
-    model = as_format_2(model, tmp_path, learner=getattr(model, "learner", None))
+    model = as_todays_format(model, tmp_path, learner=getattr(model, "learner", None))
     same(kind.output(model, X, task), before, 1e-9)
     trained = error_of(kind.output(model.partial_fit(X, y, task), X, task), y)
     assert trained <= 1.01 * error_of(after, y) and trained < error_of(before, y)
@@ -103,7 +103,8 @@ def test_further_files_and_pickles_of_format_1(name, tmp_path):
     path, (X, y, task) = FIXTURES / f"format1_{name}.{case.suffix}", case.data
     model = ellafast.load(path) if case.suffix == "ella" else pickle.loads(path.read_bytes())
     assert repr(model) == repr(fresh := case.build())
-    copies = [pickle.loads(pickle.dumps(model))] + ([as_format_2(model, tmp_path)] if hasattr(model, "save") else [])
+    copies = [pickle.loads(pickle.dumps(model))]
+    copies += [as_todays_format(model, tmp_path)] if hasattr(model, "save") else []
     if "unfitted" not in name:
         with np.load(FIXTURES / "format1_predictions.npz") as stored:
             for each in (model, *copies):
@@ -226,7 +227,7 @@ def test_truncated_foreign_and_newer_files(tmp_path):
         (whole + b"\0", "too long"),
         (whole[:-50] + b"?" + whole[-49:], "checksum"),
         (pickle.dumps({}), "not an ellafast model"),
-        (whole[:8] + b"\3" + whole[9:], "format version 3 is newer"),
+        (whole[:8] + bytes([FORMAT + 1]) + whole[9:], f"format version {FORMAT + 1} is newer"),
     ]:
         path.write_bytes(content)
         with pytest.raises(ValueError, match=f"cannot load .*model: .*{message}"):
@@ -281,10 +282,10 @@ def leaves(tree):
 
 
 @for_kinds(lambda kind: kind.name in ("cg", "logistic", "poisson", "three_classes_no_rows"))
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, FORMAT])
 def test_a_false_header_under_a_true_checksum_never_reaches_a_kernel(kind, version, tmp_path, monkeypatch):
     source, path = FIXTURES / f"format1_{kind.name}.ella", tmp_path / "model"
-    if version == 2:
+    if version == FORMAT:
         source = load(kind, source).save(tmp_path / "source") and tmp_path / "source"
     monkeypatch.setattr("ellafast._store.file.FORMAT", version)
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
