@@ -109,7 +109,7 @@ def test_trees_serve_classes_in_a_fit_and_a_step(classes):
         return X, np.digitize(y, np.quantile(NEW[1], np.arange(1, classes) / classes)), task
 
     linear, model = (ELLAClassifier(nonlinear=flag).fit(*labelled(*world())) for flag in (False, True))
-    assert trees_of(model).forest.iterations > 5
+    assert len(trees_of(model).forest.sizes) > 5
     assert model.score(*labelled(*NEW)) > max(0.75, linear.score(*labelled(*NEW)) + 0.1)
     X, y, _ = (part[::15] for part in labelled(*NEW))
     assert model.partial_fit(X[:50], y[:50], "new").score(X[50:], y[50:], "new") > 0.75

@@ -436,8 +436,8 @@ def test_the_single_step_equals_the_general_one_beside_trees(loss, monkeypatch):
     y = outcomes(loss, 2 * np.sign(X[:, 0] * X[:, 1]) + X[:, 0] ** 2 + 3 * np.sign(X[:, 2]), rng)
     model = new(loss, nonlinear=True, auto_refine=False, unknown_task="population").fit(X, y, task)
     trees = model._state.terms["trees"]
-    trees.newcomers, trees.needs_follows = trees.forest.first(5), True
-    assert len(trees.newcomers) == 5
+    trees.newcomers, trees.needs_follows = trees.forest, True
+    assert len(trees.newcomers)
 
     def stream(model):
         for rows, own in [(1, 0), (90, "new"), (1, "new"), (3, 1)]:

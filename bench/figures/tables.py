@@ -56,7 +56,7 @@ def _ours(train: Table, test: Table, nonlinear: bool, in_full: bool = True) -> S
     yield {"trees": len(forest), "predict": seconds(lambda: output(model, X), 3)}
     yield {"add": _time_to_add(model, train)}
     if len(forest):
-        rival = table_rivals.lightgbm(train, 1, forest.iterations)
+        rival = table_rivals.lightgbm(train, 1, len(forest.sizes))
         yield {"their predict": seconds(lambda: rival.predict(X), 3)}
 
 

@@ -32,7 +32,6 @@ class Walk:
             categories=np.zeros(0, np.int64),
             leaves=rng.normal(size=count + trees),
         )
-        self.forest._check(columns)
         self.inputs = rng.normal(size=(min(rows, 100) if SMALL else rows, columns))
         self.forest.score(self.inputs)
 

@@ -9,20 +9,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ellafast._mixed.kernels.forest import CATEGORY, GAPS_LEFT, ZERO_IS_GAP, add_scores
+from ellafast._mixed.kernels.forest import CATEGORY, GAPS_LEFT, RULES, add_scores
 from ellafast._mixed.terms.forest import Forest
 from ellafast._store.layout import SavedArrays
 
 lightgbm = pytest.importorskip("lightgbm")
 
 INPUTS = 6
-ZERO = float(np.float32(1e-35))
-ODD = [np.nan, 0.0, -0.0, 1e-36, ZERO, np.nextafter(ZERO, 1), 0.5, 1.0, 2.9, 63, 64, 2**31, 2**32 + 1, 1e301, np.inf]
+ODD = [np.nan, 0.0, -0.0, 1e-36, 1e-34, 0.5, 1.0, 2.9, 63, 64, 2**31, 2**32 + 1, 1e301]
 CASES = {
     "numbers": {"categorical": []},
     "categories": {},
     "a million categories": {"spacing": 14_493, "rounds": 3},
-    "zeros as gaps": {"zero_as_missing": True},
     "no gaps": {"use_missing": False},
     "classes": {"objective": "multiclass", "num_class": 3},
     "a class with single leaves": {"objective": "multiclass", "num_class": 4},
@@ -51,11 +49,11 @@ def grown(case):
     X[gaps] = np.nan
     y = np.digitize(y, [0.5, 1.5]) if "num_class" in options else y
     booster = lightgbm.train(options, lightgbm.Dataset(X, y, categorical_feature=categorical), rounds)
-    forest = Forest.of_booster(booster, rounds)
+    forest = Forest.of_dump(booster.dump_model(), 1.0)
     odd = rng.random(X.shape) < 0.2
     X[odd] = rng.choice(ODD, odd.sum()) * rng.choice([-1, 1], odd.sum())
     for s, (column, threshold) in enumerate(zip(forest.columns[:300], forest.thresholds)):
-        if abs(threshold) < 1e300:
+        if 1e-34 < abs(threshold) < 1e300:  # LightGBM reads what is smaller as zero
             X[2 * s : 2 * s + 2, column] = threshold, np.nextafter(threshold, np.inf)
     return booster, forest, X[:1003]
 
@@ -66,17 +64,16 @@ def predicted(booster, X, **options):
 
 def slow_score(forest, X):
     scores, first, runs = np.zeros((len(X), forest.outputs)), 0, np.r_[0, np.cumsum(forest.category_counts)]
-    largest = np.finfo(float).max
     for t, size in enumerate(forest.sizes.ravel()):
-        for i, row in enumerate(np.where(np.abs(X) <= ZERO, 0.0, X.clip(-largest, largest))):
+        for i, row in enumerate(X):
             node = 0 if size else -1
             while node >= 0:
                 s = first + node
                 value, rule = row[forest.columns[s]], forest.rules[s]
                 if rule == CATEGORY:
                     goes_left = np.trunc(value) in forest.categories[runs[s] : runs[s + 1]]
-                elif np.isnan(value) or (value == 0 and rule & ZERO_IS_GAP):
-                    goes_left = rule & GAPS_LEFT
+                elif np.isnan(value):
+                    goes_left = rule == GAPS_LEFT
                 else:
                     goes_left = value <= forest.thresholds[s]
                 node = forest.children[s, 0 if goes_left else 1]
@@ -105,7 +102,7 @@ def test_scores_are_lightgbms_in_blocks_and_row_by_row(case):
 
 def test_the_cases_hold_what_they_are_named_for():
     forests = {case: grown(case)[1] for case in CASES}
-    assert {rule for forest in forests.values() for rule in forest.rules} == set(range(CATEGORY + 1))
+    assert {rule for forest in forests.values() for rule in forest.rules} == set(RULES)
     assert forests["a million categories"].categories.max() > 900_000
     assert forests["numbers"].thresholds.max() >= 1e300
     assert forests["one leaf"].sizes.tolist() == [[0]]
@@ -120,18 +117,13 @@ def test_threads_and_the_number_of_rows_change_nothing():
         np.testing.assert_array_equal(forest.score(X[:rows]), scores[:rows])
 
 
-def test_forests_are_cut_and_scaled():
-    booster, _, X = grown("classes")
-    cut = Forest.of_booster(booster, 4).scaled(-0.5)
-    assert (len(cut), cut.iterations) == (12, 4)
-    np.testing.assert_allclose(cut.score(X), -0.5 * predicted(booster, X, num_iteration=4), atol=1e-12)
+def test_leaves_are_in_the_given_unit():
+    booster, forest, X = grown("classes")
+    np.testing.assert_array_equal(Forest.of_dump(booster.dump_model(), -0.5).score(X), -0.5 * forest.score(X))
 
 
 def test_no_trees_score_zero():
-    booster, _, X = grown("classes")
-    for none in (Forest.empty(3), Forest.of_booster(booster, 0)):
-        assert len(none) == 0
-        np.testing.assert_array_equal(restored(none.arrays(), 3).score(X), np.zeros((len(X), 3)))
+    np.testing.assert_array_equal(restored(Forest.empty(3).arrays(), 3).score(np.ones((9, INPUTS))), np.zeros((9, 3)))
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -143,25 +135,19 @@ def test_a_forest_is_only_its_plain_arrays(case):
         assert set(vars(copy)) == set(forest.arrays())
         np.testing.assert_array_equal(copy.score(X), scores)
         for array in copy.arrays().values():
-            assert array.dtype in (np.int64, np.float64) and np.isfinite(array).all() and not array.flags.writeable
+            assert array.dtype in (np.int64, np.float64) and np.isfinite(array).all()
 
 
-def test_misuse_is_refused():
-    _, forest, X = grown("classes")
-    for message, misuse in {
-        "at least 5 columns": lambda: forest.score(X[:, :4].copy()),
-        "not finite": lambda: forest.scaled(np.inf),
-        "wrong shape": lambda: restored(forest.arrays(), 1),
-    }.items():
-        with pytest.raises(ValueError, match=message):
-            misuse()
+def test_a_forest_with_other_outputs_is_refused():
+    with pytest.raises(ValueError, match="wrong shape"):
+        restored(grown("classes")[1].arrays(), 1)
 
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer")
 def test_a_signal_stops_a_long_call():
     _, forest, X = grown("numbers")
     forest = Forest(*(np.concatenate([array] * 256) for array in forest.arrays().values()))
-    X, (nodes, _, probes, _) = np.tile(X, (100, 1)), forest._plan
+    X, (nodes, probes, _) = np.tile(X, (100, 1)), forest._plan
     scores, work = np.zeros((len(X), 1)), np.empty(64 * probes + 16)
     forest.score(X[:1])
     previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
@@ -182,7 +168,7 @@ SMALL = {
     "thresholds": [-0.0, 0.0, 1.0],
     "children": [[1, 2], [-1, -2], [-3, -4]],
     "category_counts": [0, 2, 0],
-    "categories": [3, 2**31 - 1],
+    "categories": [3, 2**20 - 1],
     "leaves": [1.0, 2.0, 3.0, 4.0, 10.0],
 }
 
@@ -195,7 +181,7 @@ def small(**changes):
 
 
 def test_the_arrays_mean_what_they_say():
-    X = np.array([[0, 3], [-1, 2**31 - 1], [0, 4], [0, np.nan], [1, 3], [np.nan, 3], [2, 3]])
+    X = np.array([[0, 3], [-1, 2**20 - 1], [0, 4], [0, np.nan], [1, 3], [np.nan, 3], [2, 3]])
     assert small().score(X).ravel().tolist() == [11, 11, 12, 12, 13, 13, 14]
 
 
@@ -206,6 +192,7 @@ def test_the_arrays_mean_what_they_say():
         ("sizes", [[2], [0]]),
         ("columns", [0, 2, 0]),
         ("columns", [0, -1, 0]),
+        ("rules", [2, CATEGORY, 0]),
         ("rules", [5, CATEGORY, 0]),
         ("thresholds", [np.nan, 0, 0]),
         ("leaves", [1, 2, 3, 4, np.inf]),
@@ -218,9 +205,8 @@ def test_the_arrays_mean_what_they_say():
         ("category_counts", [0, 3, 0]),
         ("category_counts", [1, 1, 0]),
         ("category_counts", [2**63 - 1, 4, 2**63 - 1]),
-        ("categories", [3, 3]),
         ("categories", [-1, 3]),
-        ("categories", [3, 2**31]),
+        ("categories", [3, 2**20]),
     ],
 )
 def test_damage_is_refused(name, cells):
@@ -233,7 +219,7 @@ def test_damage_is_refused(name, cells):
 def test_damaged_arrays_are_refused_or_walked_rightly(seed):
     rng = np.random.default_rng(seed)
     booster, _, X = grown("a class with single leaves")
-    arrays = {name: array.copy() for name, array in Forest.of_booster(booster, 2).arrays().items()}
+    arrays = {name: array.copy() for name, array in Forest.of_dump(booster.dump_model(2), 1.0).arrays().items()}
     for name in rng.choice(list(arrays), rng.integers(1, 3), replace=False):
         cells, way = arrays[name].reshape(-1), rng.integers(8)
         i, j = rng.integers(len(cells), size=2)

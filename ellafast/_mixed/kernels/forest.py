@@ -1,12 +1,11 @@
 """Walking trees, eight walks side by side and with no branch on the data.
 
-A row is first turned into integer keys, one for each probe: a column, and a rule for reading it. That settles gaps,
-near-zero values and categories once a row, and leaves one comparison or one bit to look up at each node.
+A row is first turned into integer keys, one for each probe: a column, and a rule for reading it. That settles gaps
+and categories once a row, and leaves one comparison or one bit to look up at each node.
 A row's trees are always summed in order, so its score does not depend on the rows around it.
 """
 
 import math
-import sys
 from typing import NamedTuple
 
 import numpy as np
@@ -15,15 +14,11 @@ from ..._jit.interrupt import CHECK_EVERY, check_interrupt
 from ..._jit.kernel import Integers, IntegersIn, Matrix, MatrixIn, Vector, VectorIn, inline_kernel, kernel
 from ..._jit.workspace import take_integers
 
-# A split's rule is CATEGORY, or a sum of the two flags.
-GAPS_LEFT, ZERO_IS_GAP, CATEGORY = 1, 2, 4
-CATEGORY_LIMIT = 2**31
-LARGEST = sys.float_info.max
+GAPS_RIGHT, GAPS_LEFT, CATEGORY = RULES = 0, 1, 4  # of a split
 LOWEST_KEY, HIGHEST_KEY = -(2**63), 2**63 - 1
 ABREAST = 8
 WALK_EFFORT = 50  # a walk takes about as long as this many multiply-adds
 
-_ZERO = float(np.float32(1e-35))  # LightGBM reads anything up to this size as zero
 _Walks = tuple[int, int, int, int, int, int, int, int]
 
 
@@ -35,41 +30,19 @@ class Nodes(NamedTuple):
     values: VectorIn
     bits: IntegersIn  # set for the categories that go to the second child; the first is clear
     trees: IntegersIn  # three numbers each: its root, its depth, and whether it splits on categories
-    probes: IntegersIn  # four numbers each: its column, its rule, and the ends of its run in `categories`
-    categories: IntegersIn
-
-
-@inline_kernel
-def _category_key(value: float, categories: IntegersIn, start: int, stop: int) -> int:
-    """Minus the category's rank in its run, from 1, or 0 if it is not there. So it is never above a bound."""
-    if not -1.0 < value < CATEGORY_LIMIT:
-        return 0
-    category, at, left = int(value), start, stop - start
-    while left > 1:
-        half = left >> 1
-        at += half * (categories[np.uint64(at + half)] <= category)
-        left -= half
-    return (start - at - 1) * (categories[at] == category)
-
-
-@inline_kernel
-def _number_key(value: float, rule: int) -> int:
-    """An integer that sorts as the number does, with gaps at one end."""
-    is_zero = abs(value) <= _ZERO
-    pattern = np.float64(0.0 if is_zero else min(max(value, -LARGEST), LARGEST)).view(np.int64)
-    key = int(pattern ^ ((pattern >> 63) & HIGHEST_KEY))
-    is_gap = math.isnan(value) | (is_zero & (rule & ZERO_IS_GAP != 0))
-    return (LOWEST_KEY if rule & GAPS_LEFT else HIGHEST_KEY) if is_gap else key
+    probes: IntegersIn  # three numbers each: its column, its rule, and how many categories have a bit
 
 
 @kernel
-def _read_keys(row: VectorIn, probes: IntegersIn, categories: IntegersIn, keys: Integers, at: int, step: int) -> None:
-    for p in range(0, len(probes), 4):
+def _read_keys(row: VectorIn, probes: IntegersIn, keys: Integers, at: int, step: int) -> None:
+    """A number's key sorts as it does, with gaps at one end. A category's is minus its bit, so never above a bound."""
+    for p in range(0, len(probes), 3):
         value, rule = row[probes[p]], probes[p + 1]
         if rule == CATEGORY:
-            keys[at] = _category_key(value, categories, probes[p + 2], probes[p + 3])
+            keys[at] = -1 - int(value) if -1.0 < value < probes[p + 2] else 0
         else:
-            keys[at] = _number_key(value, rule)
+            pattern, gap = np.float64(value).view(np.int64), LOWEST_KEY if rule == GAPS_LEFT else HIGHEST_KEY
+            keys[at] = gap if math.isnan(value) else pattern ^ ((pattern >> 63) & HIGHEST_KEY)
         at += step
 
 
@@ -109,12 +82,12 @@ def _walk(roots: _Walks, depth: int, nodes: Nodes, keys: IntegersIn, rows: int, 
 
 
 @kernel
-def add_row_scores(row: VectorIn, nodes: Nodes, scores: Vector, work: Vector) -> None:
+def _add_row_scores(row: VectorIn, nodes: Nodes, scores: Vector, work: Vector) -> None:
     """Add one row's trees to `scores`, which has an entry for each output. `row` must reach every column in use."""
     trees, count, output = nodes.trees, len(nodes.trees) // 3, 0
-    keys, work = take_integers(work, len(nodes.probes) // 4)
+    keys, work = take_integers(work, len(nodes.probes) // 3)
     at, work = take_integers(work, ABREAST)
-    _read_keys(row, nodes.probes, nodes.categories, keys, 0, 1)
+    _read_keys(row, nodes.probes, keys, 0, 1)
     for first in range(0, count, ABREAST):
         depth = has_categories = 0
         for lane in range(ABREAST):
@@ -134,16 +107,16 @@ def add_row_scores(row: VectorIn, nodes: Nodes, scores: Vector, work: Vector) ->
 @kernel
 def add_scores(inputs: MatrixIn, nodes: Nodes, block: int, scores: Matrix, work: Vector) -> None:
     """Add the trees to `scores`. Each tree serves `block` rows in turn, a multiple of ABREAST, while it is in cache."""
-    trees, values, probes = nodes.trees, nodes.values, len(nodes.probes) // 4
+    trees, values, probes = nodes.trees, nodes.values, len(nodes.probes) // 3
     whole, effort = len(inputs) - len(inputs) % ABREAST, 0
     for i in range(whole, len(inputs)):
-        add_row_scores(inputs[i], nodes, scores[i], work)
+        _add_row_scores(inputs[i], nodes, scores[i], work)
     keys, work = take_integers(work, min(block, whole) * probes)
     for start in range(0, whole, block):
         rows = min(block, whole - start)
         for i in range(rows):
             lane = i % ABREAST
-            _read_keys(inputs[start + i], nodes.probes, nodes.categories, keys, (i - lane) * probes + lane, ABREAST)
+            _read_keys(inputs[start + i], nodes.probes, keys, (i - lane) * probes + lane, ABREAST)
         for t in range(len(trees) // 3):
             root, depth, output = trees[3 * t], trees[3 * t + 1], np.uint64(t % scores.shape[1])
             roots = root, root, root, root, root, root, root, root

@@ -153,4 +153,4 @@ class Booster:
     def forest(self, rounds: int, unit: float) -> Forest:
         while self.rounds < rounds and not self.is_stuck:
             self.grow()
-        return Forest.of_booster(self.booster, min(rounds, self.rounds)).scaled(unit)
+        return Forest.of_dump(self.booster.dump_model(), unit)

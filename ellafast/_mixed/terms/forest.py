@@ -2,37 +2,20 @@
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ..._runtime.limits import check_memory
 from ..._runtime.threads import run_all
 from ..._store.layout import SavedArrays
-from ..kernels.forest import (
-    ABREAST,
-    CATEGORY,
-    CATEGORY_LIMIT,
-    GAPS_LEFT,
-    HIGHEST_KEY,
-    LARGEST,
-    LOWEST_KEY,
-    ZERO_IS_GAP,
-    Nodes,
-    add_scores,
-)
+from ..kernels.forest import ABREAST, CATEGORY, GAPS_LEFT, HIGHEST_KEY, LOWEST_KEY, RULES, Nodes, add_scores
 
 _BLOCK_KEYS = 1 << 14  # a block's keys stay in the second-level cache
 _MOST_BLOCK_ROWS = 256
 _CHUNK_WALKS = 1 << 19  # for a thread: a few milliseconds
 _DUMPED_INFINITY = 1e300  # as a threshold, which splits off the gaps
-
-
-class _Plan(NamedTuple):
-    nodes: Any  # the fields of `Nodes` as a plain tuple, which is quicker to pass
-    width: int  # the columns that a row must have
-    probes: int
-    block: int
+_CATEGORY_LIMIT = 1 << 20  # more than the tasks that trees are grown on
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -41,21 +24,15 @@ class Forest:
 
     sizes: np.ndarray  # (iterations, outputs): each tree's number of splits
     columns: np.ndarray  # (splits,)
-    rules: np.ndarray  # (splits,): CATEGORY, or a sum of GAPS_LEFT and ZERO_IS_GAP
+    rules: np.ndarray  # (splits,): one of RULES
     thresholds: np.ndarray  # (splits,): a number up to this goes left
     children: np.ndarray  # (splits, 2): left and right, within the tree: a later split, or -1 - a leaf
     category_counts: np.ndarray  # (splits,): the length of each split's run in `categories`
     categories: np.ndarray  # those that go left, rising within a run
     leaves: np.ndarray  # (splits + trees,)
 
-    def __post_init__(self) -> None:
-        for array in self.arrays().values():
-            array.flags.writeable = False
-
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), tuple(self.arrays().values())
-
-    # Making one
 
     @classmethod
     def empty(cls, outputs: int) -> "Forest":
@@ -64,60 +41,48 @@ class Forest:
         return cls(sizes, integers, integers, numbers, children, integers, integers, numbers)
 
     @classmethod
-    def of_booster(cls, booster: Any, iterations: int) -> "Forest":
-        """The first iterations of a `lightgbm.Booster`."""
-        if not iterations:  # LightGBM would take that for all
-            return cls.empty(booster.num_model_per_iteration())
-        forest = _of_dump(booster.dump_model(iterations))
-        forest._check(booster.num_feature())
-        return forest
-
-    def first(self, iterations: int) -> "Forest":
-        if iterations < 0:
-            raise ValueError(f"iterations must not be negative, but is {iterations}")
-        if iterations >= self.iterations:
-            return self
-        splits = self.sizes[:iterations].sum()
-        ends = {
-            "sizes": iterations,
-            "categories": self.category_counts[:splits].sum(),
-            "leaves": splits + iterations * self.outputs,
-        }
-        return Forest(**{name: array[: ends.get(name, splits)].copy() for name, array in self.arrays().items()})
-
-    def scaled(self, factor: float) -> "Forest":
-        with np.errstate(over="ignore", invalid="ignore"):
-            leaves = self.leaves * factor
-        if not np.isfinite(leaves).all():
-            raise ValueError(f"the trees' leaves are not finite when scaled by {factor}")
-        return dataclasses.replace(self, leaves=leaves)
-
-    # Using it
+    def of_dump(cls, dump: dict[str, Any], unit: float) -> "Forest":
+        """From `lightgbm.Booster.dump_model`, with the leaves times `unit`."""
+        sizes, splits, leaves = [], [], []
+        for tree in dump["tree_info"]:
+            nodes = [tree["tree_structure"]]
+            for node in nodes:
+                nodes += [node["left_child"], node["right_child"]] if "split_index" in node else []
+            nodes.sort(key=_number)
+            sizes.append(size := len(nodes) // 2)
+            splits += nodes[size + 1 :]
+            leaves += [leaf["leaf_value"] for leaf in nodes[size::-1]]
+        rules = np.array([_rule(split) for split in splits], np.int64)
+        runs = [split["threshold"].split("||") if rule == CATEGORY else [] for split, rule in zip(splits, rules)]
+        thresholds = np.array([0.0 if run else split["threshold"] for split, run in zip(splits, runs)], float)
+        children = [_number(split[side]) for split in splits for side in ("left_child", "right_child")]
+        return cls(
+            sizes=np.array(sizes, np.int64).reshape(-1, dump["num_tree_per_iteration"]),
+            columns=np.array([split["split_feature"] for split in splits], np.int64),
+            rules=rules,
+            thresholds=np.where(thresholds < _DUMPED_INFINITY, thresholds, np.finfo(float).max),
+            children=np.array(children, np.int64).reshape(-1, 2),
+            category_counts=np.array([len(run) for run in runs], np.int64),
+            categories=np.array([int(category) for run in runs for category in run], np.int64),
+            leaves=unit * np.array(leaves, float),
+        )._checked(dump["max_feature_idx"] + 1)
 
     def __len__(self) -> int:
         return self.sizes.size
-
-    @property
-    def iterations(self) -> int:
-        return self.sizes.shape[0]
 
     @property
     def outputs(self) -> int:
         return self.sizes.shape[1]
 
     @functools.cached_property
-    def _plan(self) -> _Plan:
-        nodes = _laid_out(self)
-        probes = len(nodes.probes) // 4
-        block = min(_MOST_BLOCK_ROWS, ABREAST * max(4, _BLOCK_KEYS // (ABREAST * probes + 1)))
-        return _Plan(tuple(nodes), int(self.columns.max(initial=-1)) + 1, probes, block)
+    def _plan(self) -> tuple[Any, int, int]:
+        """The `Nodes` as a plain tuple, which is quicker to pass; the number of probes; and the rows of a block."""
+        probes = len((nodes := _laid_out(self)).probes) // 3
+        return tuple(nodes), probes, min(_MOST_BLOCK_ROWS, ABREAST * max(4, _BLOCK_KEYS // (ABREAST * probes + 1)))
 
     def score(self, inputs: np.ndarray, threads: int = 1) -> np.ndarray:
-        """(rows, outputs), from a C-ordered float64 matrix in which NaN is a gap."""
-        nodes, width, probes, block = self._plan
-        if inputs.ndim != 2 or inputs.shape[1] < width:
-            raise ValueError(f"the trees need a matrix of at least {width} columns, not the shape {inputs.shape}")
-        rows, trees = len(inputs), self.sizes.size
+        """(rows, outputs), from a C-ordered float64 matrix in which NaN is a gap and all else is finite."""
+        (nodes, probes, block), rows, trees = self._plan, len(inputs), self.sizes.size
         scores = np.zeros((rows, self.sizes.shape[1]))
         if not trees:
             return scores
@@ -133,8 +98,6 @@ class Forest:
         run_all(score, range(0, rows, size), threads, work)
         return scores
 
-    # In a file
-
     def arrays(self) -> dict[str, np.ndarray]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
@@ -144,7 +107,7 @@ class Forest:
         sizes = saved.take(f"{prefix}sizes", (None, outputs), np.int64)
         columns = saved.take(f"{prefix}columns", (None,), np.int64)
         splits = len(columns)
-        forest = cls(
+        return cls(
             sizes,
             columns,
             saved.take(f"{prefix}rules", (splits,), np.int64),
@@ -153,34 +116,28 @@ class Forest:
             saved.take(f"{prefix}category_counts", (splits,), np.int64),
             saved.take(f"{prefix}categories", (None,), np.int64),
             saved.take(f"{prefix}leaves", (splits + sizes.size,)),
-        )
-        forest._check(inputs)
-        return forest
+        )._checked(inputs)
 
-    def _check(self, inputs: int) -> None:
+    def _checked(self, inputs: int) -> "Forest":
         def require(holds: Any, part: str) -> None:
             if not holds:
                 raise ValueError(f"its trees have invalid {part}")
 
-        sizes, splits, counts = self.sizes.ravel(), len(self.columns), self.category_counts
-        require(_are_shares(sizes, splits), "sizes")
+        sizes, counts = self.sizes.ravel(), self.category_counts
+        require(_are_shares(sizes, len(self.columns)), "sizes")
         require(_are_below(self.columns, inputs), "columns")
-        require(_are_below(self.rules, CATEGORY + 1), "rules")
+        require(np.isin(self.rules, RULES).all(), "rules")
         require(np.isfinite(self.thresholds).all(), "thresholds")
         require(np.isfinite(self.leaves).all(), "leaves")
-
         require(_are_shares(counts, len(self.categories)), "category counts")
         require(np.array_equal(counts > 0, self.rules == CATEGORY), "category counts")
-        require(_are_below(self.categories, CATEGORY_LIMIT), "categories")
-        require(
-            (np.diff(np.repeat(np.arange(splits), counts) * CATEGORY_LIMIT + self.categories) > 0).all(), "categories"
-        )
-
+        require(_are_below(self.categories, _CATEGORY_LIMIT), "categories")
         # If children come after their parents and none has two, each tree is a tree.
         tree, own = (array[:, None] for array in _members(sizes))
         size, children = sizes[tree], self.children
         require(np.where(children < 0, ~children <= size, (own < children) & (children < size)).all(), "children")
         require(np.bincount(_child_numbers(self).ravel()).max(initial=0) <= 1, "children")
+        return self
 
 
 def _are_below(array: np.ndarray, limit: int) -> bool:
@@ -208,35 +165,6 @@ def _child_numbers(forest: Forest) -> np.ndarray:
     return np.where(children < 0, len(children) + first_leaf + ~children, first_split + children)
 
 
-# From LightGBM's `dump_model`
-
-
-def _of_dump(dump: dict[str, Any]) -> Forest:
-    sizes, splits, leaves = [], [], []
-    for tree in dump["tree_info"]:
-        nodes = [tree["tree_structure"]]
-        for node in nodes:
-            nodes += [node["left_child"], node["right_child"]] if "split_index" in node else []
-        nodes.sort(key=_number)
-        sizes.append(size := len(nodes) // 2)
-        splits += nodes[size + 1 :]
-        leaves += [leaf["leaf_value"] for leaf in nodes[size::-1]]
-    rules = np.array([_rule(split) for split in splits], np.int64)
-    runs = [split["threshold"].split("||") if rule == CATEGORY else [] for split, rule in zip(splits, rules)]
-    thresholds = np.array([0.0 if run else split["threshold"] for split, run in zip(splits, runs)], float)
-    children = [_number(split[side]) for split in splits for side in ("left_child", "right_child")]
-    return Forest(
-        sizes=np.array(sizes, np.int64).reshape(-1, dump["num_tree_per_iteration"]),
-        columns=np.array([split["split_feature"] for split in splits], np.int64),
-        rules=rules,
-        thresholds=np.where(thresholds < _DUMPED_INFINITY, thresholds, LARGEST),
-        children=np.array(children, np.int64).reshape(-1, 2),
-        category_counts=np.array([len(run) for run in runs], np.int64),
-        categories=np.array([int(category) for run in runs for category in run], np.int64),
-        leaves=np.array(leaves, float),
-    )
-
-
 def _number(node: dict[str, Any]) -> int:
     """As in `Forest.children`. A tree's only leaf has no index."""
     return node["split_index"] if "split_index" in node else ~node.get("leaf_index", 0)
@@ -245,12 +173,8 @@ def _number(node: dict[str, Any]) -> int:
 def _rule(split: dict[str, Any]) -> int:
     if split["decision_type"] == "==":
         return CATEGORY
-    if split["missing_type"] == "None":  # a gap is then read as zero
-        return GAPS_LEFT * (split["threshold"] >= 0)
-    return GAPS_LEFT * split["default_left"] + ZERO_IS_GAP * (split["missing_type"] == "Zero")
-
-
-# To the kernels' layout
+    # In a column that had no gaps, LightGBM reads one as zero.
+    return GAPS_LEFT * (split["threshold"] >= 0 if split["missing_type"] == "None" else split["default_left"])
 
 
 def _laid_out(forest: Forest) -> Nodes:
@@ -264,7 +188,7 @@ def _laid_out(forest: Forest) -> Nodes:
     place[children[:, 0]], place[children[:, 1]] = first_child + is_category, first_child + ~is_category
 
     kinds, probe = np.unique(8 * forest.columns + forest.rules, return_inverse=True)
-    edges, categories, bit_starts, bits = _bitsets(forest, probe, len(kinds))
+    reaches, bit_starts, bits = _bitsets(forest, probe, len(kinds))
     patterns = (forest.thresholds + 0.0).view(np.int64)  # the sum turns -0 into 0
 
     links = np.arange(len(place), dtype=np.int64) << 32
@@ -276,8 +200,8 @@ def _laid_out(forest: Forest) -> Nodes:
     trees = np.zeros((len(sizes), 3), np.int64)
     trees[:, 0], trees[tree[is_category], 2] = roots, 1
     np.maximum.at(trees[:, 1], tree, _depths(children)[children[:, 0]])
-    probes = np.column_stack([kinds // 8, kinds % 8, edges[:-1], edges[1:]])
-    return Nodes(links, bounds, values, bits, trees.ravel(), probes.ravel(), categories)
+    probes = np.column_stack([kinds // 8, kinds % 8, reaches])
+    return Nodes(links, bounds, values, bits, trees.ravel(), probes.ravel())
 
 
 def _depths(children: np.ndarray) -> np.ndarray:
@@ -291,16 +215,12 @@ def _depths(children: np.ndarray) -> np.ndarray:
 
 
 def _bitsets(forest: Forest, probe: np.ndarray, probes: int) -> tuple[np.ndarray, ...]:
-    """The edges of each probe's run of categories and those runs, then each split's first bit and the bits.
-
-    A split has a bit for each category that any split on its column lists, and before those one for all others.
-    """
-    split = np.repeat(np.arange(len(probe)), forest.category_counts)
-    listed, rank = np.unique(probe[split] * CATEGORY_LIMIT + forest.categories, return_inverse=True)
-    edges = np.searchsorted(listed // CATEGORY_LIMIT, np.arange(probes + 1))
-    lengths = np.where(forest.rules == CATEGORY, np.diff(edges)[probe] + 1, 0)
+    """How many categories each probe tells apart; each split's first bit, which is for all others; the bits."""
+    split, reaches = np.repeat(np.arange(len(probe)), forest.category_counts), np.zeros(probes, np.int64)
+    np.maximum.at(reaches, probe[split], forest.categories + 1)
+    lengths = (forest.rules == CATEGORY) * (reaches[probe] + 1)
     starts, words = _starts(lengths), int(lengths.sum()) // 64 + 1
     check_memory(words, "the trees' splits on categories", "use fewer categories")
-    bits, at = np.zeros(words, np.int64), starts[split] + 1 + rank - edges[probe[split]]
+    bits, at = np.zeros(words, np.int64), starts[split] + 1 + forest.categories
     np.bitwise_or.at(bits, at >> 6, np.int64(1) << (at & 63))
-    return edges, listed % CATEGORY_LIMIT, starts, bits
+    return reaches, starts, bits
