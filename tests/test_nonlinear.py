@@ -165,6 +165,50 @@ def test_a_task_never_seen_gets_what_its_columns_say_until_its_own_rows_take_ove
     assert rmse(y[new][1::2], model.predict(X[new][1::2], task[new][1::2])) < 0.5
 
 
+@pytest.mark.parametrize("task_column", [None, "task"])
+@pytest.mark.parametrize("of_classes", [False, True])
+def test_a_level_never_seen_gets_what_its_columns_say_until_its_own_rows_take_over(task_column, of_classes, tmp_path):
+    rng, site = np.random.default_rng(0), np.repeat(np.arange(200), 10)
+    place = rng.uniform(-1, 1, 200)
+    effect = 2 * np.sign(np.sin(9 * place))[site]
+    X = pd.DataFrame({"site": site, "place": place[site]} | ({"task": np.arange(2000) % 5} if task_column else {}))
+    y, old, new = rng.normal(effect, 0.5), site < 170, site >= 170
+    y, truth = (y > 0, 1.0 * (effect > 0)) if of_classes else (y, effect)
+    kind = ELLAClassifier if of_classes else ELLARegressor
+    model = kind(task_column, group_columns=["site"], nonlinear=True, auto_refine=False).fit(X[old], y[old])
+
+    def expected(model):
+        return output(model, X[new]).reshape(300, -1)[:, -1]
+
+    assert rmse(truth[new], expected(model)) < 0.6 * truth.std()
+    model.save(tmp_path / "model")
+    np.testing.assert_array_equal(expected(ellafast.load(tmp_path / "model")), expected(model))
+    model.partial_fit(X[new][:100], y[new][:100]).learn_one(X[new].to_dict("records")[100], y[new][100])
+    assert rmse(truth[new][:100], expected(model)[:100]) < 0.2 * truth.std()
+    if not of_classes:
+        np.testing.assert_allclose([model.predict_one(row) for row in X[new].to_dict("records")], expected(model))
+
+
+def test_a_level_stays_new_when_earlier_ones_go_with_a_task():
+    rng, site = np.random.default_rng(0), np.repeat(np.arange(101), 10)
+    X = np.c_[site, np.append(rng.uniform(-1, 1, 100), 0.17)[site]]
+    y, task = rng.normal(2 * np.sign(np.sin(9 * X[:, 1])), 0.3), 1 * (site >= 3)
+    model = ELLARegressor(group_columns=[0], nonlinear=True, auto_refine=False).fit(X[:1000], y[:1000], task[:1000])
+    before = model.partial_fit(X[-1:], [0.0], 1, sample_weight=[1e-3]).predict(X[-1:], 1)
+    assert before > 1 and model.forget(0).predict(X[-1:], 1) == pytest.approx(before, abs=0.1)
+
+
+@pytest.mark.filterwarnings("ignore:.*far outside")
+def test_counts_do_not_explode_in_a_columns_long_tail(tmp_path):
+    rng, task = np.random.default_rng(0), np.arange(1000) % 5
+    X = rng.lognormal(size=(1000, 1))
+    model = ELLARegressor(loss="poisson", nonlinear=True).fit(X, rng.poisson(X[:, 0] + 0.1), task)
+    model.save(tmp_path / "model")
+    for each in (model, ellafast.load(tmp_path / "model").refine()):
+        np.testing.assert_allclose(each.predict([[1.0], [4.0], [12.0]], 0), [1.1, 4.1, 12.1], rtol=0.3)
+        assert 12 < each.predict([[300.0]], 0) < 600
+
+
 def test_the_day_of_the_week_is_learned_from_a_date():
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"day": pd.Timestamp("2021-01-04") + pd.to_timedelta(rng.integers(700, size=600), "D")})
@@ -392,7 +436,7 @@ def test_curves_are_evaluated_as_numpy_interpolates():
     knots = np.array([[-1, *np.linspace(-1, 1, KNOTS - 2), 1]] * 2 + [np.sort(rng.normal(size=KNOTS))])
     values, X = np.sin(knots * [[1], [2], [3]]), np.vstack([rng.normal(size=(200, 3)), knots.T])
     expected = [np.interp(X[:, a], *curve) for a, *curve in zip(positions, knots, values)]
-    out = Curves(positions, knots, values).beside(X, positions, 3)
+    out = Curves(positions, knots, values, np.zeros(3, bool)).beside(X, positions, 3)
     np.testing.assert_allclose(out, np.column_stack([X, *expected]), atol=1e-14)
 
 

@@ -1,7 +1,5 @@
 """Curves and trees for tasks on Dask's workers. One worker finds them, on a bounded sample of the rows."""
 
-import contextlib
-import operator
 from typing import Any
 
 import dask
@@ -32,13 +30,9 @@ def _sample(shard: Shard, plan: DataPlan, chosen: np.ndarray, cap: int, seed: in
 
 
 def _find(parts: list[Any], plan: DataPlan, terms: dict[str, Term], seed: int, most: int, threads: int) -> Bends:
-    def tick(share: float) -> None:
-        pass
-
     rows, slots = map(np.concatenate, zip(*parts))
     sample = TaskRows(plan, rows[np.argsort(slots, kind="stable")], np.unique(slots, return_counts=True)[1])
-    options = Options(most, True, threads, lambda: contextlib.nullcontext(tick), operator.call)
-    return find_bends(sample, terms, seed, options, tick)
+    return find_bends(sample, terms, seed, most, threads, lambda share: None)
 
 
 def _lay_out(shard: Shard, plan: DataPlan, bends: Bends, codes: np.ndarray) -> tuple[Shard, dict[str, np.ndarray]]:

@@ -148,6 +148,7 @@ def forget(model: MixedModel, slot: int, options: Options) -> MixedModel:
     model = model.on(store.copy(without=slot))
     for name, term in model.learners.items():
         term.forget(store.rows_of(slot), model.plan.at[name], model.store)
+    model = model.with_terms(model.terms)  # which join again
     model.schedule.shrink_to(len(model.store), model.store.table("records")[:, WEIGHT].sum())
     model.sum_afresh()
     model.errors[:2] = model.store.table("errors")[model.tame(), :2].sum(axis=0)  # what the others have shown

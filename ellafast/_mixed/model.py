@@ -45,6 +45,8 @@ class MixedModel:
         self.schema, self.classes, self.family = plan.schema, plan.classes, plan.family
         self.terms, self.scaling = terms, priors[0].scaling
         self.learners = learning(terms)
+        for term in terms.values():
+            term.join(terms)
         self.views = shared_layout(priors).views(store.shared)
         self.schedule, self.errors = schedule.Schedule(store.shared), self.views["errors"]
         self.effects = [TaskEffects(prior, _under(f"effects{h}/", self.views)) for h, prior in enumerate(priors)]

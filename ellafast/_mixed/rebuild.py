@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._input.checks import NO_NUMBERS
+from .._input.checks import NO_INTEGERS, NO_NUMBERS
 from .._input.design import raise_for
 from .._runtime.limits import check_sizes
 from .._runtime.memory import zeros
@@ -71,6 +71,8 @@ def screen(plan: DataPlan, store: TaskStore) -> tuple[list[Prior], Fences, np.nd
         low, high, _ = wild.open_fences(low)
         weight = pool_columns(records, ranges, np.inf * low, np.inf * high, marks, pooled)
     (scaling, slack), tame = find_scaling(pooled), marks == 0
+    replaced = plan.curves.replaced(plan.schema) if plan.curves else NO_INTEGERS
+    scaling.scale[replaced], slack[replaced] = 0.0, wild.FARTHEST  # as a constant, which may take any value
     scaling = with_mixing(scaling, records, tame, shared)
     scaling, noise = plan.family.with_units(scaling, _target(plan, store, tame, weight, pooled))
     low_y, high_y = (pooled[LOWEST:, -1] - scaling.origin) / scaling.unit * plan.family.traits.is_quadratic

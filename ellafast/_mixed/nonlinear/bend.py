@@ -60,7 +60,7 @@ def bent(draft: Draft, options: Options) -> Draft:
     chosen = choose_tasks(draft.plan, old, rows.counts, draft.seed)
     sample, codes = thinned(rows.take_tasks(chosen), row_cap(rows.counts[chosen]), draft.seed), codes_of(chosen)
     with options.progress() as tick:
-        bends = find_bends(sample, draft.terms, draft.seed, options, tick)
+        bends = find_bends(sample, draft.terms, draft.seed, options.max_components, options.threads, tick)
     plan, store = with_bends(rows, bends, codes, options.threads)
     store.index = old.index
     # What the kept rows cannot tell: how many there have been, and how far a wild value has faded.

@@ -55,6 +55,9 @@ class Term(abc.ABC):
 
     needs_follows = False
 
+    def join(self, terms: dict[str, Any]) -> None:  # noqa: B027
+        """It has become part of a model with these terms, or they have forgotten a task."""
+
     @abc.abstractmethod
     def columns(self, design: Design, store: TaskStore, tasks: np.ndarray) -> np.ndarray:
         """Its columns for new rows, whose `tasks` have these slots. A change to the term is undone with the store."""

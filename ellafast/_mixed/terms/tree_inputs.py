@@ -28,11 +28,14 @@ class TreeInputs:
         self._dates = np.array(dates, np.int64)
         self._zones = [(self._recipes[c, FEATURE], schema.zones[c]) for c in dates if c in schema.zones]
 
-    def of(self, features: np.ndarray, codes: np.ndarray | float) -> np.ndarray:
-        """A code of zero is a task that the trees do not know."""
+    def on_wall_clock(self, features: np.ndarray) -> np.ndarray:
         features = features.copy() if self._zones else features
         for a, zone in self._zones:
             features[:, a] = wall_clock(features[:, a], zone)
+        return features
+
+    def of(self, features: np.ndarray, codes: np.ndarray | float) -> np.ndarray:
+        """A code of zero is a task that the trees do not know."""
         inputs = np.empty((len(features), self.width))
-        read_inputs(features, np.array(codes, float, ndmin=1), self._recipes, self._dates, inputs)
+        read_inputs(self.on_wall_clock(features), np.array(codes, float, ndmin=1), self._recipes, self._dates, inputs)
         return inputs

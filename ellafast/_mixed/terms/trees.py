@@ -1,25 +1,25 @@
 """Boosted trees that all tasks share. Between calibrations they are fixed, and a stored row keeps its scores.
 
 Known tasks' own effects soak up what the columns say about whole tasks, so the trees never learn it. A second forest
-does, for newcomers. It fades from a task as that task's own rows take over.
+does, for newcomers. It fades from a task as that task's own rows take over. Each grouping has such a forest too.
 
 The tasks' table "tree_codes" has each task's category among the trees' inputs, plus one; or zero for a newcomer.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..._input.checks import NO_NUMBERS
 from ..._input.design import Design
 from ..._input.ids import Groups
 from ..._input.schema import Schema
 from ..._store.layout import SavedArrays
 from ..._store.tasks import TaskStore
 from ..families import Posteriors
-from ..kernels.forecasts import JUDGED
 from ..kernels.layout import Scaling
+from ..kernels.level_tables import ROOM
 from ..kernels.read import RowScores
 from ..shards import Offsets, Shard, Shards
 from .forest import Forest
@@ -34,48 +34,98 @@ def _attach(shard: Shard, at: int, heads: int, scaling: Scaling) -> None:
         shard.set_offsets("trees", h, Offsets(shard.data.rows[:, at + h].copy()), scaling)
 
 
-class _TaskScores(NamedTuple):
+class NewLevels(NamedTuple):
+    """The forest for the levels of a grouping that came after the trees."""
+
+    grouping: int
+    known: int  # the slots below this are of levels that came before
+    forest: Forest
+
+
+class _Scores(NamedTuple):
+    """Of some rows, as (rows, linear models)."""
+
     columns: np.ndarray
-    while_new: np.ndarray  # for the last rows, in so far as the task still follows the population; may be empty
     widening: float
+    # From the newcomers' forests: what counts whole, and what counts in so far as the task follows the population.
+    while_new: np.ndarray | None = None
+
+    def of_last(self, count: int, follows: np.ndarray, h: int) -> np.ndarray:
+        if self.while_new is None:
+            return self.columns[-count:, h]
+        whole, shared = self.while_new[:, -count:, h]
+        return self.columns[-count:, h] + whole + np.minimum(np.maximum(follows[:count], 0.0), 1.0) * shared
 
     def add_to(self, out: RowScores, count: int, unit: float, h: int) -> None:
-        scores = self.columns[-count:, h]
-        if len(self.while_new):
-            scores = scores + np.minimum(np.maximum(out.follows[:count], 0.0), 1.0) * self.while_new[:, h]
-        out.means[:count] += scores / unit
+        out.means[:count] += self.of_last(count, out.follows, h) / unit
 
 
 class Trees(Term):
-    def __init__(self, inputs: TreeInputs, forest: Forest, newcomers: Forest, widening: float) -> None:
-        self.inputs, self.forest, self.newcomers = inputs, forest, newcomers
-        self.widening = (
-            widening  # of the noise, or for classes of the log loss: trees fit their own rows better than new ones
-        )
-        self.needs_follows = len(newcomers) > 0
+    def __init__(
+        self, inputs: TreeInputs, forest: Forest, newcomers: Forest, new_levels: list[NewLevels], widening: float
+    ) -> None:
+        self.inputs, self.forest, self.newcomers, self.new_levels = inputs, forest, newcomers, [*new_levels]
+        self._indexes: list[Any] = []
+        # Of the noise, or for classes of the log loss: trees fit their own rows better than new ones.
+        self.widening = widening
+        self.needs_follows = bool(newcomers or new_levels)
 
     @classmethod
     def empty(cls, schema: Schema, heads: int) -> Self:
-        return cls(TreeInputs(schema, []), Forest.empty(heads), Forest.empty(heads), 1.0)
+        return cls(TreeInputs(schema, []), Forest.empty(heads), Forest.empty(heads), [], 1.0)
 
     def copy(self, schema: Schema) -> Self:
-        return type(self)(TreeInputs(schema, self.inputs.dates), self.forest, self.newcomers, self.widening)
+        inputs = TreeInputs(schema, self.inputs.dates)
+        return type(self)(inputs, self.forest, self.newcomers, self.new_levels, self.widening)
+
+    def join(self, terms: dict[str, Any]) -> None:
+        """Since an earlier call, levels may have been forgotten. The later ones have then moved down in a new index."""
+        self._levels: Any = terms.get("levels")
+        indexes = [self._levels.stores[new.grouping].index for new in self.new_levels]
+        for at, (new, earlier, index) in enumerate(zip(self.new_levels, self._indexes, indexes)):
+            self.new_levels[at] = new._replace(known=int((index.find_keys([*earlier.slots][: new.known]) >= 0).sum()))
+        self._indexes = indexes
 
     def columns(self, design: Design, store: TaskStore, tasks: np.ndarray) -> np.ndarray:
         if not (len(self.forest) and store.has_rows):
             return np.zeros((len(design.y), self.forest.outputs))
-        codes = np.zeros(len(design.y))
-        rows = design.groups.order if len(design.groups.order) else slice(None)
-        codes[rows] = np.repeat(store.table("tree_codes")[tasks, 0], np.diff(design.groups.starts))
-        return self.forest.score(self.inputs.of(design.X, codes))
+        return self.forest.score(self.inputs.of(design.X, design.groups.spread(store.table("tree_codes")[tasks, 0])))
+
+    def _read(
+        self, X: np.ndarray, groupings: Sequence[Groups], tasks: np.ndarray, store: TaskStore, threads: int = 1
+    ) -> _Scores:
+        """`tasks` has the slot of each row's task, or one for all."""
+        if not (len(self.forest) or self.needs_follows):
+            return _Scores(np.zeros((len(X), self.forest.outputs)), 1.0)
+        codes, is_seen = np.zeros(len(tasks)), tasks >= 0
+        codes[is_seen] = store.tables["tree_codes"].array[tasks[is_seen], 0]
+        scores = self.forest.score(inputs := self.inputs.of(X, codes), threads)
+        if not self.new_levels and (not self.newcomers or codes.all()):
+            return _Scores(scores, self.widening)
+        whole, shared = while_new = np.zeros((2, *scores.shape))
+        tasks, is_new = np.broadcast_to(tasks, len(X)), np.broadcast_to(codes == 0, len(X))
+        shared[is_new] = self.newcomers.score(inputs[is_new], threads)
+        for g, known, forest in self.new_levels:
+            slots = groupings[g].spread(self._levels.stores[g].index.find_keys(groupings[g].keys))
+            if len(rows := np.flatnonzero((slots < 0) | (slots >= known))):
+                slots, own = slots[rows], forest.score(inputs[rows], threads)
+                # A level's effect is shrunk to zero by this share, which the forest makes up for.
+                own[slots >= 0] /= 1 + self._levels.variances[:, g] * self._levels.tables[g][slots[slots >= 0], ROOM::2]
+                at_home = (slots >= 0) & (tasks[rows] >= 0)
+                at_home[at_home] = store.table("homes")[tasks[rows[at_home]], g] == slots[at_home] + 1
+                shared[rows[at_home]] += own[at_home]
+                whole[rows[~at_home]] += own[~at_home]
+        return _Scores(scores, self.widening, while_new)
 
     def read_task(self, X: np.ndarray, groupings: Sequence[Groups], slots: np.ndarray, store: TaskStore) -> TaskPart:
-        if not (len(self.forest) or len(self.newcomers)):
-            return _TaskScores(np.zeros((len(X), self.forest.outputs)), NO_NUMBERS, 1.0)
-        code = store.tables["tree_codes"].array.item(slot) if (slot := slots.item()) >= 0 else 0.0
-        inputs = self.inputs.of(X, code)
-        while_new = NO_NUMBERS if code or not len(self.newcomers) else self.newcomers.score(inputs[-JUDGED:])
-        return _TaskScores(self.forest.score(inputs), while_new, self.widening)
+        return self._read(X, groupings, slots, store)
+
+    def add_to(self, scores: list[Posteriors], query: Query) -> list[Posteriors]:
+        part = self._read(query.table.features, query.table.groupings, query.slots, query.store, query.threads)
+        return [
+            own._replace(means=own.means + part.of_last(len(own.means), follows, h), noises=part.widening * own.noises)
+            for h, (own, follows) in enumerate(zip(scores, query.follows))
+        ]
 
     def growth_due(self) -> float:
         """More rows close the gap between the trees' loss on their own rows and on new ones, half from each side."""
@@ -86,40 +136,30 @@ class Trees(Term):
         if len(self.forest):
             list(shards.map(_attach, at, self.forest.outputs, scaling))
 
-    def add_to(self, scores: list[Posteriors], query: Query) -> list[Posteriors]:
-        if not (len(self.forest) or len(self.newcomers)):
-            return scores
-        known, codes = query.slots >= 0, np.zeros(len(query.slots))
-        codes[known] = query.store.table("tree_codes")[query.slots[known], 0]
-        inputs = self.inputs.of(query.table.features, codes)
-        added, new = self.forest.score(inputs, query.threads), codes == 0
-        if len(self.newcomers) and new.any():
-            shares = np.clip(np.column_stack(query.follows)[new], 0, 1)
-            added[new] += shares * self.newcomers.score(inputs[new], query.threads)
-        return [
-            score._replace(means=score.means + own, noises=self.widening * score.noises)
-            for score, own in zip(scores, added.T)
-        ]
-
     def export(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         arrays = {"trees/dates": np.array(self.inputs.dates, np.int64), "trees/widening": np.array([self.widening])}
-        for prefix, forest in (("trees", self.forest), ("newcomers", self.newcomers)):
+        forests = {"trees": self.forest, "newcomers": self.newcomers}
+        for g, known, forest in self.new_levels:
+            forests[f"new_levels{g}"], arrays[f"new_levels{g}/known"] = forest, np.array([known], np.int64)
+        for prefix, forest in forests.items():
             arrays |= {f"{prefix}/{name}": array for name, array in forest.arrays().items()}
         return {}, arrays
 
     def restore(self, details: dict[str, Any], saved: SavedArrays, store: TaskStore, at: int, d: int) -> None:
         schema, heads = self.inputs.schema, self.forest.outputs
-        dates, self.widening = (
-            saved.take("trees/dates", (None,), np.int64).tolist(),
-            saved.take("trees/widening", (1,)).item(),
-        )
+        dates = saved.take("trees/dates", (None,), np.int64).tolist()
+        self.widening = saved.take("trees/widening", (1,)).item()
         if not (set(dates) <= set(schema.clocks) and len(set(dates)) == len(dates) and self.widening > 0):
             raise ValueError("its trees are invalid")
         codes = store.table("tree_codes")
         if not np.array_equal(codes, np.abs(np.round(codes))):
             raise ValueError("a task's code in its trees is invalid")
         self.inputs = TreeInputs(schema, dates)
-        self.forest, self.newcomers = (
-            Forest.restored(saved, f"{name}/", self.inputs.width, heads) for name in ("trees", "newcomers")
-        )
-        self.needs_follows = len(self.newcomers) > 0
+        forest = functools.partial(Forest.restored, saved, inputs=self.inputs.width, outputs=heads)
+        self.forest, self.newcomers = forest("trees/"), forest("newcomers/")
+        self.new_levels = [
+            NewLevels(g, saved.take(f"new_levels{g}/known", (1,), np.int64).item(), forest(f"new_levels{g}/"))
+            for g in range(len(schema.groups) + len(schema.wide))
+            if f"new_levels{g}/known" in saved
+        ]
+        self.needs_follows = bool(self.newcomers or self.new_levels)
