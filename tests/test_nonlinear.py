@@ -290,6 +290,12 @@ def test_between_calibrations_trees_are_fixed_and_a_new_task_uses_them():
     assert trees_of(model.refine()).forest is not forest
 
 
+def test_rows_of_no_weight_are_left_out_of_a_step():
+    rows, kept = world(40, seed=3), np.arange(40) % 4 > 0
+    both = fitted().partial_fit(*rows, sample_weight=1.0 * kept), fitted().partial_fit(*(part[kept] for part in rows))
+    assert error(both[0]) == pytest.approx(error(both[1]))
+
+
 def test_a_stream_grows_trees_as_its_rows_come():
     (X, y, task), model = world(), ELLARegressor(nonlinear=True)
     for t in range(15):

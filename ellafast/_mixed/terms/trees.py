@@ -89,7 +89,10 @@ class Trees(Term):
     def columns(self, design: Design, store: TaskStore, tasks: np.ndarray) -> np.ndarray:
         if not (len(self.forest) and store.has_rows):
             return np.zeros((len(design.y), self.forest.outputs))
-        return self.forest.score(self.inputs.of(design.X, design.groups.spread(store.table("tree_codes")[tasks, 0])))
+        codes = np.zeros(len(design.y))
+        rows = design.groups.order if len(design.groups.order) else slice(None)  # rows of no weight are in no group
+        codes[rows] = np.repeat(store.table("tree_codes")[tasks, 0], np.diff(design.groups.starts))
+        return self.forest.score(self.inputs.of(design.X, codes))
 
     def _read(
         self, X: np.ndarray, groupings: Sequence[Groups], tasks: np.ndarray, store: TaskStore, threads: int = 1
