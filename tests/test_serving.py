@@ -14,6 +14,7 @@ from ellafast import ELLAClassifier, ELLARegressor
 from ellafast._ella.model import EllaModel
 from ellafast._facade import persistent
 from ellafast._mixed import learn, long_tasks, single, single_predict
+from ellafast._mixed.kernels.forecasts import WIDENING
 from ellafast._mixed.schedule import Schedule
 from tests.drift import World, coverage, flagged, outcomes
 from tests.models import same
@@ -203,6 +204,12 @@ def test_settings_that_change_between_events():
         model.set_params(unknown_task="error").predict_one(GOOD, "new")
     with pytest.raises(ValueError, match="cannot change"):
         model.set_params(loss="poisson").learn_one(GOOD, 1.0, 0)
+    model.set_params(loss="squared_error").partial_fit([list(GOOD.values())], [1.0], 0)
+    for name, bad, message in [("loss", "poisson", "cannot change"), ("max_components", -1, "max_components")]:
+        for _ in range(2):
+            with pytest.raises(ValueError, match=message):
+                model.set_params(**{name: bad}).partial_fit(*table("poisson"))
+    model.max_components = 10
     X, y, task = table("poisson", 20)
     same(model.fit(X, y, task).predict_one(X.iloc[0].to_dict(), 0), model.predict(X[:1], 0)[0], 1e-12)
 
@@ -362,6 +369,35 @@ def test_a_reader_is_answered_while_another_thread_works(name, tmp_path, monkeyp
         return [model.predict_one([1.0, 2.0, 3.0], 3), *model.predict(*rows[::2]), *model.coef_.ravel()]
 
     check_read_meanwhile(owner, slow, call, read, monkeypatch)
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "three"])
+def test_every_read_holds_the_lock_and_keeps_no_view(loss, monkeypatch):
+    X, y, task = table(loss)
+    X["g"] = np.arange(len(X)) % 3
+    model = new(loss, group_columns="g").fit(X, y, task)
+    label, row, store = {"label": model.classes_[0]} if loss == "three" else {}, X.iloc[0].to_dict(), model._state.store
+    model._state.errors[WIDENING] = 1.0  # so that intervals read the tasks' records
+    calls = dict.fromkeys(("predict", "predict_interval", "predict_proba", "decision_function"), (X, task))
+    calls |= {"predict_one": (row, 0), "predict_proba_one": (row, 0), "score": (X, y, task)}
+    calls |= {"task_table": (), "similar_tasks": (0,), "__repr__": (), "_repr_html_": ()}
+    labelled, held = {"population_table": (), "group_table": ("g",), "effect": ("a", 0)}, set()
+
+    def watched(store, name):
+        held.add(model._lock._is_owned())
+        return object.__getattribute__(store, name)
+
+    monkeypatch.setattr(type(store), "__getattribute__", watched)
+    answers = [getattr(model, name) for name in dir(model) if name.endswith("_") and not name.startswith("_")]
+    answers += [getattr(model, name)(*given) for name, given in calls.items() if hasattr(model, name)]
+    answers += [getattr(model, name)(*given, **label) for name, given in labelled.items()]
+    answers.append(ellafast.rank_tasks(model, {"new": (X, y)}))
+    monkeypatch.undo()
+    assert held == {True}
+    parts = [own.values() if type(own) is dict else own if type(own) is list else [own] for own in answers]
+    arrays = [array for part in parts for array in part if isinstance(array, np.ndarray)]
+    stored = [store.shared, *(own.array for own in store.tables.values())]
+    assert len(arrays) > 20 and not any(np.shares_memory(array, own) for array in arrays for own in stored)
 
 
 def check_read_meanwhile(owner, slow, call, read, monkeypatch):

@@ -108,6 +108,7 @@ class Model:
         """The ids of the learned tasks, in order of first appearance."""
         return self._learned().store.ids()
 
+    @locked
     def _summary_of_state(self) -> str:
         """What a repr adds once the model has learned."""
         state = self._state

@@ -132,6 +132,7 @@ class FittedAttributes(Inspectable):
         title = " ".join(repr(self).removesuffix(self._summary_of_state()).split())
         return summary_html(title, facts, tables, len(model.schema.groups))
 
+    @locked
     def _has_summary(self) -> bool:
         return self._state is not None and len(self._state.store) > 0 and get_config()["display"] == "diagram"
 

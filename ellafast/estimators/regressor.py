@@ -6,9 +6,10 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
+from .._facade.model import locked
 from .._input.checks import check_choice, read_numbers
 from .._mixed import track_record
-from .._mixed.families import FAMILIES, Family
+from .._mixed.families import FAMILIES, Family, Posteriors
 from .._mixed.task_data import DataPlan
 from ._attributes import check_coverage
 from ._base import SelfTuning
@@ -100,8 +101,13 @@ class ELLARegressor(RegressorMixin, SelfTuning):
         They widen for known tasks while a stream's rows keep falling outside them.
         """
         coverage = check_coverage(coverage)
+        scores, family = self._widened_scores(X, task)
+        return family.interval(scores, coverage)
+
+    @locked
+    def _widened_scores(self, X: Any, task: Any) -> tuple[Posteriors, Family]:
         (scores,), model = self._scores(X, task, in_full=True)
-        return model.family.interval(track_record.widened(model, scores), coverage)
+        return track_record.widened(model, scores), model.family
 
     def score(self, X: Any, y: Any, task: Any = None, *, sample_weight: Any = None) -> float:
         """R² over all rows."""
