@@ -140,8 +140,9 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
             lightgbm()  # to fail now, also where these rows would be too few for trees
         return self.nonlinear
 
-    def _check_unchanged(self, model: MixedModel) -> None:
-        plan, family = model.plan, self._family()
+    def _check_unchanged(self, events: Events) -> None:
+        """Once for a model and its settings."""
+        plan, family = events.model.plan, self._family()
         same_plan = self.keep_rows == plan.keep_rows or (self.keep_rows is True and self._rows_stayed)
         same_plan &= self.nonlinear == (plan.curves is not None)
         if not ((family is plan.family or family.of_classes) and same_plan and plan.schema.has_roles(self._roles())):
@@ -150,6 +151,7 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
                 f"loss, keep_rows, missing, nonlinear, {', '.join(others)} and {first} cannot change between calls "
                 "to partial_fit: call fit"
             )
+        events.may_learn = True
 
     def _read_table(self, model: MixedModel | None, schema: Schema, X: Any, task: Any, warns: bool) -> Table:
         if is_ready(X, schema):
@@ -207,17 +209,19 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
 
     @writing
     def _learn(self, anew: bool, X: Any, y: Any, task: Any, sample_weight: Any, classes: Any, decay: float) -> Self:
-        options, decay = self._options(0.0 if anew else 1.0), 1.0 if decay == 1.0 else check_number("decay", decay, 1.0)
-        model = self._exclusively(self._standing)
-        if anew or model is None:
+        decay = 1.0 if decay == 1.0 else check_number("decay", decay, 1.0)
+        if self._exclusively(self._standing) is None or anew:
+            options = self._options(0.0 if anew else 1.0)
             plan, design = self._read_design(None, X, y, task, sample_weight, classes)
             warn_if_id_names_a_column(task, plan.schema)
             self._adopt(learn.fit(plan, self._seed(), design, options))
             self._rows_stayed = False
             return self
-        self._check_unchanged(model)
-        plan, design = self._read_design(model, X, y, task, sample_weight, classes)
-        return self._become(learn.partial_fit(model, plan, design, decay, options))
+        events = self._events or self._exclusively(self._find_events)
+        if not events.may_learn:
+            self._check_unchanged(events)
+        plan, design = self._read_design(events.model, X, y, task, sample_weight, classes)
+        return self._become(learn.partial_fit(events.model, plan, design, decay, events.options))
 
     def _become(self, model: MixedModel) -> Self:
         if model is not self._state:
@@ -233,8 +237,7 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
             events = self._exclusively(self._find_events) if self._state is not None else None
         if events is not None and classes is None and (design := events.design(row, y, task)):
             if not events.may_learn:
-                self._check_unchanged(events.model)
-                events.may_learn = True
+                self._check_unchanged(events)
             decay = 1.0 if decay == 1.0 else check_number("decay", decay, 1.0)
             model = learn.partial_fit(events.model, events.model.plan, design, decay, events.options)
             return self if model is events.model else self._become(model)

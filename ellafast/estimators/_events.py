@@ -1,4 +1,4 @@
-"""The short way for one row: what `predict_one` and `learn_one` can work out once for a model and its settings."""
+"""What a stream can work out once for a model and its settings: the checked options, and the short way for one row."""
 
 from collections.abc import Iterator
 from typing import Any
