@@ -16,7 +16,7 @@ from .frames import Cells, listed_width, read_cells
 from .libraries import frame_library
 from .roles import Settings, placed
 from .schema import Schema
-from .table import locate
+from .table import known_levels, locate
 
 MOST_ENCODED = 100  # a category with more levels than this in the first call is wide
 
@@ -139,7 +139,8 @@ def grown_schema(
     plan, cells, findings = schema.encoding, read_cells(X).unmasked(schema.learns_missing, advises=True), {}
     positions = locate(schema, cells, task, model)
     settled = schema.fills.keys() | _without_gaps(schema, cells, positions)
-    for c in [c for c in plan.columns if c not in settled] if schema.learns_missing else schema.levels:
+    settled |= {c for c, known in plan.categories.items() if known_levels(cells, positions[c], known)}
+    for c in [c for c in (plan.columns if schema.learns_missing else schema.levels) if c not in settled]:
         place, position = plan.places[c], positions[c]
         holding: str | None = "category" if c in schema.levels else schema.clocks.get(c, "number")
         if c in plan.blanks:
@@ -150,7 +151,7 @@ def grown_schema(
             findings[c] = _survey_measures(cells, position, place, weights, holding, gaps_elsewhere=c in plan.blanks)
         if holding == "date" and c in plan.blanks:
             findings[c] = findings[c]._replace(zone=zone_of(cells, position, place))
-    return named_like(_with(schema, findings, is_first=False, centres=centres), cells)
+    return named_like(_with(schema, findings, is_first=False, centres=centres) if findings else schema, cells)
 
 
 # One column

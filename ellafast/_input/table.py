@@ -122,10 +122,16 @@ def _read_category(schema: Schema, cells: Cells, position: int, c: int, known: A
     return groups
 
 
+def known_levels(cells: Cells, position: int, known: dict[Any, int]) -> list[int] | None:
+    """Each row's feature, if the rows are few and all their levels are known. That saves grouping them."""
+    is_known = type(ids := cells.ids(position)) is list and known.keys() >= set(ids)
+    return [known[level] for level in ids] if is_known else None
+
+
 def _mark_levels(schema: Schema, cells: Cells, position: int, c: int, X: np.ndarray, warns: bool) -> None:
     known = schema.encoding.categories[c]
-    if type(ids := cells.ids(position)) is list and known.keys() >= set(ids):
-        X[np.arange(len(ids)), [known[level] for level in ids]] = 1.0
+    if marked := known_levels(cells, position, known):
+        X[np.arange(len(marked)), marked] = 1.0
         return
     groups = _read_category(schema, cells, position, c, known, warns)
     features = groups.spread(np.array([known.get(level, -1) for level in groups.keys], np.int64))
