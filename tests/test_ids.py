@@ -15,7 +15,8 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from ellafast._input.ids import group_rows, key_of, stable_hashes
+from ellafast._input.hashes import stable_hashes
+from ellafast._input.ids import group_rows, key_of
 from ellafast._input.labels import encode_labels, find_classes, label_positions
 from ellafast._store.index import TaskIndex
 from ellafast._store.values import decode, encode
@@ -101,7 +102,7 @@ def test_a_null_id_is_named(values):
 
 def test_hashes_are_the_same_in_another_process():
     ids = ["north", (1, "a"), b"x", 7]
-    code = f"from ellafast._input.ids import stable_hashes; print(stable_hashes({ids}).tolist())"
+    code = f"from ellafast._input.hashes import stable_hashes; print(stable_hashes({ids}).tolist())"
     there = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": "1"}, text=True)
     assert json.loads(there) == stable_hashes(ids).tolist()
 

@@ -10,7 +10,7 @@ from .._ella.settings import Settings
 from .._ella.summarizer import Summarizer
 from .._input.checks import read_numbers, read_weights
 from .._input.design import Design
-from .._input.ids import stable_hashes
+from .._input.hashes import stable_hashes
 from .._input.labels import encode_labels
 from .._input.schema import Schema
 from .._input.survey import Finding, first_findings

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from .ids import as_column, group_column
 from .times import ExactTime, exactly
 
 
@@ -39,7 +40,7 @@ def _word(key: Any) -> int:
     return int.from_bytes(digest, "little")
 
 
-def hash_integers(integers: np.ndarray) -> np.ndarray:
+def _hash_integers(integers: np.ndarray) -> np.ndarray:
     """SplitMix64's last step, so that ids with a common factor still spread over the partitions."""
     words = integers.astype(np.uint64)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
@@ -47,5 +48,10 @@ def hash_integers(integers: np.ndarray) -> np.ndarray:
     return ((words ^ (words >> np.uint64(31))) >> np.uint64(1)).view(np.int64)
 
 
-def hash_keys(keys: list[Any]) -> np.ndarray:
-    return hash_integers(np.fromiter(map(_word, keys), np.uint64, len(keys)))
+def stable_hashes(column: Any, name: str = "task") -> np.ndarray:
+    """One non-negative integer a row: equal for equal ids however they are held, and the same in every process."""
+    column, source = as_column(column, len(column), name)
+    if isinstance(column, np.ndarray) and column.dtype.kind in "iub":
+        return _hash_integers(column)
+    groups = group_column(column, source, name)
+    return groups.spread(_hash_integers(np.fromiter(map(_word, groups.keys), np.uint64, len(groups.keys))))

@@ -1,4 +1,4 @@
-"""Integer task ids: a hash table from id to slot, and grouping of rows by task."""
+"""Integer task ids: a hash table from id to slot."""
 
 import numpy as np
 
@@ -17,7 +17,7 @@ def _home(key: int, mask: int) -> int:
 
 
 @inline_kernel
-def _probe(table: IntegersIn, key: int) -> int:
+def probe(table: IntegersIn, key: int) -> int:
     mask = len(table) - 2
     at = _home(key, mask)
     while table[at + 1] != 0 and table[at] != key:
@@ -30,7 +30,7 @@ def insert_keys(table: Integers, keys: IntegersIn, slots: IntegersIn) -> None:
     """The table's length is a power of two, and it must never fill up."""
     for i in range(len(keys)):
         prefetch(table, _home(keys[min(i + _AHEAD, len(keys) - 1)], len(table) - 2))
-        at = _probe(table, keys[i])
+        at = probe(table, keys[i])
         table[at], table[at + 1] = keys[i], slots[i] + 1
 
 
@@ -45,7 +45,7 @@ def find_keys(table: IntegersIn, keys: IntegersIn, slots: Integers) -> int:
         home, found = _home(keys[i], len(table) - 2), 0
         for at in range(home, home + 8, 2):  # nearly all keys lie this near home, and a branch would be mispredicted
             found |= table[(at & (len(table) - 2)) + 1] * (table[at & (len(table) - 2)] == keys[i])
-        slots[i] = (found or table[_probe(table, keys[i]) + 1]) - 1
+        slots[i] = (found or table[probe(table, keys[i]) + 1]) - 1
         missing += slots[i] < 0
     return missing
 
@@ -59,42 +59,3 @@ def find_small_keys(table: IntegersIn, keys: IntegersIn, slots: Integers) -> int
         slots[i] = table[keys[i]] - 1 if 0 <= keys[i] < len(table) else -1
         missing += slots[i] < 0
     return missing
-
-
-@kernel
-def count_runs(keys: IntegersIn) -> int:
-    runs = 1
-    for i in range(1, len(keys)):
-        runs += keys[i] != keys[i - 1]
-    return runs
-
-
-@kernel
-def number_keys(table: Integers, keys: IntegersIn, firsts: Integers, counts: Integers) -> int:
-    """Number the distinct keys in order of first appearance, with the first row and row count of each.
-
-    Returns how many there are, or -1 if `firsts` has too little room.
-    """
-    found, i = 0, 0
-    while i < len(keys):
-        start = i
-        while i < len(keys) and keys[i] == keys[start]:
-            i += 1
-        at = _probe(table, keys[start])
-        if table[at + 1] == 0:
-            if found == len(firsts):
-                return -1
-            firsts[found], counts[found] = start, 0
-            found += 1
-            table[at], table[at + 1] = keys[start], found
-        counts[table[at + 1] - 1] += i - start
-    return found
-
-
-@kernel
-def order_rows(table: IntegersIn, keys: IntegersIn, cursors: Integers, order: Integers) -> None:
-    """A stable counting sort. `cursors` comes in as each task's start."""
-    for i in range(len(keys)):
-        task = table[_probe(table, keys[i]) + 1] - 1
-        order[cursors[task]] = i
-        cursors[task] += 1

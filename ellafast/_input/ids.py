@@ -10,15 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._jit.kernel import Integers, IntegersIn, kernel
 from .._runtime.errors import InputTypeError
 from .._runtime.memory import zeros
-from . import id_kernels as kernels
 from .checks import NO_INTEGERS, is_missing
-from .hashes import hash_integers, hash_keys
+from .id_kernels import probe
 from .libraries import PANDAS, has_zone, series_library, take_rows, to_numpy, unpacked
 from .times import TIMES, ExactTime, time_key
 
 PLAIN_IDS = {int, str}
+_FEW_IDS = 1024  # their hash table fits in a few ordinary pages
 Identify = Callable[[Any, int | None, str], tuple[Any, Any]]
 
 
@@ -168,23 +169,63 @@ def equality_codes(column: Any, name: str) -> np.ndarray:
 
 
 def hash_table(entries: int) -> np.ndarray:
-    return zeros((2 << (entries + entries // 2 + 1).bit_length(),), np.int64)  # on huge pages, if large
+    shape = (2 << (entries + entries // 2 + 1).bit_length(),)
+    return np.zeros(shape, np.int64) if entries <= _FEW_IDS else zeros(shape, np.int64)  # on huge pages
+
+
+@kernel
+def _count_runs(keys: IntegersIn) -> int:
+    runs = 1
+    for i in range(1, len(keys)):
+        runs += keys[i] != keys[i - 1]
+    return runs
+
+
+@kernel
+def _number_keys(table: Integers, keys: IntegersIn, firsts: Integers, counts: Integers) -> int:
+    """Number the distinct keys in order of first appearance, with the first row and row count of each.
+
+    Returns how many there are, or -1 if `firsts` has too little room.
+    """
+    found, i = 0, 0
+    while i < len(keys):
+        start = i
+        while i < len(keys) and keys[i] == keys[start]:
+            i += 1
+        at = probe(table, keys[start])
+        if table[at + 1] == 0:
+            if found == len(firsts):
+                return -1
+            firsts[found], counts[found] = start, 0
+            found += 1
+            table[at], table[at + 1] = keys[start], found
+        counts[table[at + 1] - 1] += i - start
+    return found
+
+
+@kernel
+def _order_rows(table: IntegersIn, keys: IntegersIn, cursors: Integers, order: Integers) -> None:
+    """A stable counting sort. `cursors` comes in as each task's start."""
+    for i in range(len(keys)):
+        task = table[probe(table, keys[i]) + 1] - 1
+        order[cursors[task]] = i
+        cursors[task] += 1
 
 
 def group_codes(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each group's first row, then `starts` and `order` as in `Groups`."""
     codes = codes.astype(np.int64, copy=False)
-    runs = kernels.count_runs(codes)
-    room, found = min(runs, max(1024, len(codes) // 32)), -1
+    runs = _count_runs(codes)
+    room, found = min(runs, max(_FEW_IDS, len(codes) // 32)), -1
     while found < 0:
         table, firsts, counts = hash_table(room), np.empty(room, np.int64), np.empty(room, np.int64)
-        found, room = kernels.number_keys(table, codes, firsts, counts), min(runs, 8 * room)
+        found, room = _number_keys(table, codes, firsts, counts), min(runs, 8 * room)
     starts = np.zeros(found + 1, np.int64)
     np.add.accumulate(counts[:found], out=starts[1:])
     if found == runs:
         return firsts[:found], starts, NO_INTEGERS
     order = np.empty(len(codes), np.int64)
-    kernels.order_rows(table, codes, starts[:-1].copy(), order)
+    _order_rows(table, codes, starts[:-1].copy(), order)
     return firsts[:found], starts, order
 
 
@@ -234,12 +275,3 @@ def group_rows(task: Any, rows: int, name: str = "task") -> Groups:
         given, key = one_id(task, name=name)
         return Groups([given], [key], np.array([0, rows], np.int64), NO_INTEGERS)
     return group_column(*as_column(task, rows, name), name)
-
-
-def stable_hashes(column: Any, name: str = "task") -> np.ndarray:
-    """One non-negative integer a row: equal for equal ids however they are held, and the same in every process."""
-    column, source = as_column(column, len(column), name)
-    if isinstance(column, np.ndarray) and column.dtype.kind in "iub":
-        return hash_integers(column)
-    groups = group_column(column, source, name)
-    return groups.spread(hash_keys(groups.keys))
