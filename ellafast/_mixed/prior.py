@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -42,13 +43,18 @@ def solver_sizes(d: int, rows: int) -> tuple[int, int]:
     return solver.memory_size(d, rows), solver.work_size(d, rows) + task_work_size(d, rows)
 
 
+@functools.cache
+def _solve_for(d: int, rows: int) -> Callable[..., bool]:
+    return unchecked(find_solver(fastest_solver(d, rows)).solve)
+
+
 def solve_basis(
     prior: Prior, blocks: np.ndarray, b: np.ndarray, basis: np.ndarray, memory: np.ndarray, work: np.ndarray
 ) -> None:
     """Set `basis`, which is also where conjugate gradients start."""
     rows, d = basis.shape
     if rows == 1 or 0.0 not in prior.psi.tolist():
-        solved = unchecked(find_solver(fastest_solver(d, rows)).solve)(blocks, b, prior.ridge, basis, memory, work)
+        solved = _solve_for(d, rows)(blocks, b, prior.ridge, basis, memory, work)
     else:  # a block against m is then no longer symmetric, so the free entries get a system of their own
         varies = prior.psi > 0
         A, free = (
