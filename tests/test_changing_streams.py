@@ -93,6 +93,28 @@ def test_under_decay_a_date_does_not_turn_wild(decay, calls):
             model.partial_fit(X[rows], y[rows], task[rows], decay=decay)
 
 
+@for_families()
+@pytest.mark.parametrize("calls", [40, 8])
+def test_a_constant_column_may_take_a_new_value(family, calls):
+    rng, thetas = np.random.default_rng(0), np.column_stack([np.ones(10), np.linspace(-1, 1, 10)])
+    (X, y, task), new, test = (family.draw(rng, thetas, rows) for rows in (200, 4, 100))
+    losses = {2023: [], 2024: []}
+    for year, found in losses.items():
+        model = family.new().fit(np.c_[X, np.full(len(y), 2023)], y, task)
+        for rows in np.array_split(np.random.default_rng(0).permutation(40), calls):
+            family.feed(model, np.c_[new[0][rows], np.full(len(rows), year)], new[1][rows], new[2][rows])
+            found.append(family.loss(model, np.c_[test[0], np.full(1000, year)], *test[1:]))
+    assert np.mean(losses[2024]) < 1.04 * np.mean(losses[2023])
+
+
+@for_families(lambda family: not family.classes)
+def test_a_rare_flag_keeps_a_large_effect(family):
+    X, y, task = family.draw(np.random.default_rng(0), np.ones((10, 2)), 200)
+    flag = np.arange(len(y)) % 200 == 0
+    X, y = np.c_[X, flag], y + 15 * flag
+    assert family.new().fit(X, y, task).predict(X[flag], task[flag]).mean() == pytest.approx(y[flag].mean(), 0.03)
+
+
 def test_one_row_tasks_do_not_crowd_out_rich_ones(monkeypatch):
     monkeypatch.setattr("ellafast._mixed.calibrate.SAMPLE", 200)
     thetas = related(rng := np.random.default_rng(0), 10_100, features=8)

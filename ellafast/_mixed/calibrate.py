@@ -10,7 +10,7 @@ from .families import Family
 from .kernels.layout import THETA, Prior
 from .kernels.reduce import has_settled
 from .kernels.sweep import ADVANCE, ENCODE
-from .prior import as_certain
+from .prior import as_certain, with_rare_held
 from .shards import LocalShards, PassTotals, Shard, Shards
 from .terms.term import Refit
 
@@ -60,7 +60,7 @@ class Passes:
     ) -> None:
         """To go on from: `warm` has priors from much the same rows, and the passes behind them."""
         self.most, self.done, self.shards, self.family, self.refits = most, 0, shards, family, refits
-        self.tasks = sum(map(len, shards.slots))
+        self.tasks, self.first = sum(map(len, shards.slots)), priors[0]
         self.are_few = self.tasks <= evidence.FEW_TASKS
         self.may_shrink = evidence.may_shrink(len(priors[0].psi), self.tasks)
         # Then no state has to converge beside the prior.
@@ -116,6 +116,7 @@ class Passes:
                 prior, found, np.concatenate(list(shards.map(Shard.weights)))
             )
         prior, keep = evidence.update_basis(prior, found, self.shrinks[h])
+        prior = with_rare_held(prior, self.first)
         if self.are_few:  # the correction nearly cancels a task's information, so it must come from this very pass
             found = _totals(shards, h, ADVANCE, prior)
         if keep is not None:

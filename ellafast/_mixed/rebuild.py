@@ -70,14 +70,14 @@ def screen(plan: DataPlan, store: TaskStore) -> tuple[list[Prior], Fences, np.nd
     if 2 * np.count_nonzero(marks) > len(marks):  # many columns, each with a few
         low, high, _ = wild.open_fences(low)
         weight = pool_columns(records, ranges, np.inf * low, np.inf * high, marks, pooled)
-    (scaling, slack), tame = find_scaling(pooled), marks == 0
+    (scaling, slack, rare), tame = find_scaling(pooled, weight, ranges), marks == 0
     replaced = plan.curves.replaced(plan.schema) if plan.curves else NO_INTEGERS
     scaling.scale[replaced], slack[replaced] = 0.0, wild.FARTHEST  # as a constant, which may take any value
     scaling = with_mixing(scaling, records, tame, shared)
     scaling, noise = plan.family.with_units(scaling, _target(plan, store, tame, weight, pooled))
     low_y, high_y = (pooled[LOWEST:, -1] - scaling.origin) / scaling.unit * plan.family.traits.is_quadratic
     priors = [
-        first_prior(plan.family, label, scaling, noise, Skew(float(low_y), float(high_y), NO_NUMBERS), shared)
+        first_prior(plan.family, label, scaling, noise, Skew(float(low_y), float(high_y), NO_NUMBERS), shared, rare)
         for label in plan.labels
     ]
     return priors, Fences(low, high, slack), tame

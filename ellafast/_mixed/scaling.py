@@ -12,6 +12,8 @@ from .kernels.screen import CENTRE
 
 NOTHING = np.zeros((0, 0))
 _COLLINEAR = 1e-3  # a feature with less of its variance to itself is replaced by that part
+_RARE_ROWS, _RARE_REACH = 50.0, 6.0  # a rare feature is constant but for so few rows, so many standard deviations out
+_EVEN_STEP = 2.0  # standard deviations between the two values of a feature that has both as often
 
 
 def plain_scaling(centre: np.ndarray, scale: np.ndarray) -> Scaling:
@@ -32,14 +34,29 @@ def _varies_by_rounding(low: float, high: float) -> bool:
     return in_doubles or in_singles or (size < 2e-6 and _bits(low, high, 12))
 
 
-def find_scaling(pooled: np.ndarray) -> tuple[Scaling, np.ndarray]:
-    """From what `pool_columns` sets, with `Fences.slack`."""
-    centre, scale, slack = pooled[CENTRE].copy(), [], []
-    for middle, spread, _, low, high in pooled.T.tolist():
+def _rare_spread(pooled: list[float], weight: float, lows: np.ndarray, highs: np.ndarray) -> float:
+    """Zero unless the feature is rare. By its own spread, its few rows would lie too far out for any prior to hold."""
+    middle, spread, _, low, high = pooled
+    reach = max(high - middle, middle - low)
+    if reach <= _RARE_REACH * spread or (rows := weight * (spread / reach) ** 2) >= _RARE_ROWS:
+        return 0.0
+    has_two_values = spread >= 0.99 * math.sqrt(max(middle - low, 0.0)) * math.sqrt(max(high - middle, 0.0))
+    usual = np.partition(lows, len(lows) // 2)[len(lows) // 2]
+    is_rare = has_two_values or 2 * np.count_nonzero((lows == usual) & (highs == usual)) > len(lows)
+    return is_rare * reach / _EVEN_STEP * math.sqrt(1 - rows / _RARE_ROWS)
+
+
+def find_scaling(pooled: np.ndarray, weight: float, ranges: np.ndarray) -> tuple[Scaling, np.ndarray, np.ndarray]:
+    """From what `pool_columns` sets and returns. With `Fences.slack`, and marks for the rare features."""
+    size, scale, slack, rare = pooled.shape[1], [], [], []
+    for a, column in enumerate(pooled.T.tolist()):
+        middle, spread, _, low, high = column
         varies = not _varies_by_rounding(low, high) and spread > max(0.1 * CONSTANT * abs(middle), 1e-150)
-        scale.append(1.0 / spread if varies else 0.0)
+        least = _rare_spread(column, weight, ranges[:, a], ranges[:, size + a]) if varies and a < size - 1 else 0.0
+        scale.append(1.0 / max(spread, least) if varies else 0.0)
         slack.append(max(16 * (high - low), 100 * CONSTANT * abs(middle), 1e-145))
-    return plain_scaling(centre, np.array(scale)), np.array(slack)
+        rare.append(least > spread)
+    return plain_scaling(pooled[CENTRE].copy(), np.array(scale)), np.array(slack), np.array(rare)
 
 
 def with_mixing(scaling: Scaling, records: np.ndarray, tame: np.ndarray, last: np.ndarray) -> Scaling:
@@ -54,7 +71,7 @@ def with_mixing(scaling: Scaling, records: np.ndarray, tame: np.ndarray, last: n
     correlations = pooled_moments(records, scaling, tame)[np.ix_(order, order)]
     parts, variances = np.zeros((d - 1, d - 1)), np.empty(d - 1)
     own_parts(correlations, parts, variances)
-    near = (variances > 0) & (variances < _COLLINEAR)
+    near = (variances > 0) & (variances < _COLLINEAR * correlations.diagonal())
     # Where most are, as in a spectrum or an image, the weak directions are mostly noise and are best left shrunk.
     if not 0 < near.sum() <= max(4, (d - 1) // 2):
         return scaling
