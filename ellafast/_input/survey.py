@@ -187,7 +187,7 @@ def _survey_measures(
 
 
 def _with(schema: Schema, findings: dict[int, Finding], is_first: bool, centres: np.ndarray | None = None) -> Schema:
-    levels, clocks, fills, zones = (dict(own) for own in (schema.levels, schema.clocks, schema.fills, schema.zones))
+    levels, clocks, fills, zones = dict(schema.levels), dict(schema.clocks), dict(schema.fills), dict(schema.zones)
     wide, blank = set(schema.wide), set(schema.blank)
     for c, found in findings.items():
         was_blank = c in blank
