@@ -3,18 +3,27 @@ PYTHON ?= python3
 VENV ?= .venv
 BASE ?= HEAD^
 BIN = $(VENV)/bin
-PYTEST = -m pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+PYTEST = -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+EVERY_TEST = $(PYTEST) -m "slow or not slow"
 ASV = PATH="$(abspath $(BIN)):$$PATH" asv
 
-.PHONY: demo test lint test-bounds test-widths test-oldest test-newest test-3.13 test-long test-install simulations
+.PHONY: demo setup kernels test test-slow lint test-bounds test-widths test-oldest test-newest test-3.13 test-long test-install simulations
 .PHONY: micro bench bench-compare bench-pages bench-smoke smoke-figures smoke-suites figures paper
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-core
 	$(BIN)/ellafast demo
 
+setup: $(VENV)/.has-test $(VENV)/.has-lint
+
+kernels: $(VENV)/.has-test
+	$(BIN)/python -m tests.compile_kernels
+
 test: $(VENV)/.has-test
 	$(BIN)/python $(PYTEST)
+
+test-slow: kernels
+	$(BIN)/python $(PYTEST) -m slow
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .
@@ -22,29 +31,29 @@ lint: $(VENV)/.has-lint
 	$(BIN)/mypy
 
 test-bounds: $(VENV)/.has-test
-	NUMBA_BOUNDSCHECK=1 $(BIN)/python $(PYTEST)
+	NUMBA_BOUNDSCHECK=1 $(BIN)/python $(EVERY_TEST)
 
 test-widths: $(VENV)/.has-test
-	ELLAFAST_LANES=4 $(BIN)/python $(PYTEST)
-	ELLAFAST_LANES=8 $(BIN)/python $(PYTEST)
+	ELLAFAST_LANES=4 $(BIN)/python $(EVERY_TEST)
+	ELLAFAST_LANES=8 $(BIN)/python $(EVERY_TEST)
 
 test-oldest: $(VENV)/.has-uv
 	$(BIN)/uv venv --quiet --clear --python 3.11 .venv-oldest
 	$(BIN)/uv pip install --quiet --python .venv-oldest --resolution lowest-direct --editable ".[test]"
-	NUMBA_CACHE_DIR=.venv-oldest/kernels .venv-oldest/bin/python $(PYTEST)
+	NUMBA_CACHE_DIR=.venv-oldest/kernels .venv-oldest/bin/python $(EVERY_TEST)
 
 # The second install lifts the cap on Numba, and takes a release candidate if there is one.
 test-newest: $(VENV)/.has-uv
 	$(BIN)/uv venv --quiet --clear --python $(PYTHON) .venv-newest
 	$(BIN)/uv pip install --quiet --python .venv-newest --editable ".[test]"
 	$(BIN)/uv pip install --python .venv-newest --upgrade-package numba --upgrade-package llvmlite --prerelease allow numba
-	NUMBA_CACHE_DIR=.venv-newest/kernels .venv-newest/bin/python $(PYTEST)
+	NUMBA_CACHE_DIR=.venv-newest/kernels .venv-newest/bin/python $(EVERY_TEST)
 
 test-3.13:
 	$(MAKE) test PYTHON=python3.13 VENV=.venv-3.13
 
 test-long: $(VENV)/.has-test
-	ELLAFAST_KILLS=200 ELLAFAST_REVISITS=1000000 $(BIN)/python -m pytest -k "kills_in_mid_save or many_revisits"
+	ELLAFAST_KILLS=200 ELLAFAST_REVISITS=1000000 $(BIN)/python -m pytest -m "slow or not slow" -k "kills_in_mid_save or many_revisits"
 
 simulations: $(VENV)/.has-test
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.simulations.coverage $(ARGS)
@@ -89,6 +98,11 @@ $(VENV)/.has-uv: | $(BIN)/python
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.has-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".$(if $(filter core,$*),,[$*])"
+# With pip, which knows of a user's own index.
+$(VENV)/.has-core: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.has-%: pyproject.toml | $(VENV)/.has-uv
+	$(BIN)/uv pip install --quiet --python $(VENV) --editable ".[$*]"
 	touch $@

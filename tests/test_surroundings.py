@@ -98,6 +98,7 @@ def test_each_width_has_its_own_cache(copied):
     assert runs == ["3.0 0", "3.0 0", "3.0 1"]
 
 
+@pytest.mark.slow
 def test_the_other_vector_width(tmp_path):
     """Nearly all its time is compiling, so it takes a sample. `make test-widths` runs everything."""
     kinds = [kind for kind in KINDS if kind.name in ("cholesky", "regressor", "classifier")]
