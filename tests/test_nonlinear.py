@@ -501,7 +501,7 @@ def test_a_calibration_from_the_searchs_priors_ends_near_a_cold_one(monkeypatch)
 def test_trees_that_more_rows_would_improve_are_grown_again_before_the_rows_double():
     rng, task = np.random.default_rng(0), np.arange(1800) % 10
     X = rng.normal(size=(1800, 3))
-    for y, is_sooner in [(np.sin(3 * X[:, 0] * X[:, 1]), True), (rng.normal(X[:, 0]), False)]:
+    for y, is_sooner in [(rng.normal(np.sin(3 * X[:, 0] * X[:, 1]), 0.2), True), (rng.normal(X[:, 0]), False)]:
         model = ELLARegressor(nonlinear=True).fit(X[:1200], y[:1200], task[:1200])
         trees = model._state.terms["trees"]
         assert (model.partial_fit(X[1200:], y[1200:], task[1200:])._state.terms["trees"] is not trees) == is_sooner

@@ -49,9 +49,8 @@ def bent(draft: Draft, remote: RemoteShards, options: Options) -> tuple[Draft, R
     chosen = bend.choose_tasks(draft.plan, draft.data, counts, seed)
     marks, cap = literal(chosen), bend.row_cap(counts[chosen])
     parts = [dask.delayed(_sample)(shard, old, marks, cap, seed) for shard in remote.shards]
-    bends = dask.delayed(_find)(
-        parts, old, literal(draft.terms), seed, options.max_components, options.threads
-    ).compute()
+    find, terms = dask.delayed(_find), literal(draft.terms)
+    bends = find(parts, old, terms, seed, options.max_components, options.threads).compute()
 
     shared = old, literal(bends), literal(bend.codes_of(chosen))
     pairs = [dask.delayed(_lay_out)(shard, *shared) for shard in remote.shards]

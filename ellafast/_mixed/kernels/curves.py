@@ -7,6 +7,8 @@ from ..._linalg.dense import add_scaled, combine_rows, dot, fill, multiply_vecto
 from .layout import Scaling
 from .rows import Linearised, standardise
 
+_MOST_SAY = 8.0  # of a task in a vote: a chi-squared of three standard deviations, less its mean
+
 
 @kernel
 def evaluate_curves(X: MatrixIn, sources: IntegersIn, knots: MatrixIn, values: MatrixIn, out: Matrix) -> None:
@@ -53,7 +55,7 @@ def weigh_curves(loss: Linearised, candidates: MatrixIn, scaling: Scaling, total
             excess = gradient * gradient - information
             for row, value in enumerate((gradient, information, information * information, excess, excess * excess)):
                 totals[row, j] += value
-            totals[5, j] += min(excess / (information + 1e-6), 8.0)
+            totals[5, j] += min(excess / (information + 1e-6), _MOST_SAY)
         if t & 63 == 63:
             check_interrupt()
 

@@ -29,7 +29,7 @@ class Nodes(NamedTuple):
     bounds: IntegersIn  # a greater key goes to the second child; for categories, where the node's bits start
     values: VectorIn
     bits: IntegersIn  # set for the categories that go to the second child; the first is clear
-    trees: IntegersIn  # three numbers each: its root, its depth, and whether it splits on categories
+    trees: IntegersIn  # two numbers each: its root, and whether it splits on categories
     probes: IntegersIn  # three numbers each: its column, its rule, and how many categories have a bit
 
 
@@ -58,14 +58,14 @@ def _descend(node: int, lane: int, nodes: Nodes, keys: IntegersIn, rows: int, ha
 
 
 @inline_kernel
-def _walk(roots: _Walks, depth: int, nodes: Nodes, keys: IntegersIn, rows: int, has_categories: bool) -> _Walks:
+def _walk(roots: _Walks, nodes: Nodes, keys: IntegersIn, rows: int, has_categories: bool) -> _Walks:
     """The leaves under these roots. `keys` interleaves a row for each, or is one row for all.
 
     The last two arguments must be constants, for which the loop is then specialised.
     """
     a, b, c, d, e, f, g, h = roots
     before = -1
-    for _ in range(depth):
+    for _ in range(len(nodes.links)):
         a = _descend(a, 0, nodes, keys, rows, has_categories)
         b = _descend(b, 1, nodes, keys, rows, has_categories)
         c = _descend(c, 2, nodes, keys, rows, has_categories)
@@ -84,20 +84,20 @@ def _walk(roots: _Walks, depth: int, nodes: Nodes, keys: IntegersIn, rows: int, 
 @kernel
 def _add_row_scores(row: VectorIn, nodes: Nodes, scores: Vector, work: Vector) -> None:
     """Add one row's trees to `scores`, which has an entry for each output. `row` must reach every column in use."""
-    trees, count, output = nodes.trees, len(nodes.trees) // 3, 0
+    trees, count, output = nodes.trees, len(nodes.trees) // 2, 0
     keys, work = take_integers(work, len(nodes.probes) // 3)
     at, work = take_integers(work, ABREAST)
     _read_keys(row, nodes.probes, keys, 0, 1)
     for first in range(0, count, ABREAST):
-        depth = has_categories = 0
+        has_categories = 0
         for lane in range(ABREAST):
-            t = 3 * min(first + lane, count - 1)
-            at[lane], depth, has_categories = trees[t], max(depth, trees[t + 1]), has_categories | trees[t + 2]
+            t = 2 * min(first + lane, count - 1)
+            at[lane], has_categories = trees[t], has_categories | trees[t + 1]
         roots = at[0], at[1], at[2], at[3], at[4], at[5], at[6], at[7]
         if has_categories:
-            leaves = _walk(roots, depth, nodes, keys, 1, True)
+            leaves = _walk(roots, nodes, keys, 1, True)
         else:
-            leaves = _walk(roots, depth, nodes, keys, 1, False)
+            leaves = _walk(roots, nodes, keys, 1, False)
         at[0], at[1], at[2], at[3], at[4], at[5], at[6], at[7] = leaves
         for lane in range(min(ABREAST, count - first)):
             scores[output] += nodes.values[at[lane]]
@@ -117,15 +117,15 @@ def add_scores(inputs: MatrixIn, nodes: Nodes, block: int, scores: Matrix, work:
         for i in range(rows):
             lane = i % ABREAST
             _read_keys(inputs[start + i], nodes.probes, keys, (i - lane) * probes + lane, ABREAST)
-        for t in range(len(trees) // 3):
-            root, depth, output = trees[3 * t], trees[3 * t + 1], np.uint64(t % scores.shape[1])
+        for t in range(len(trees) // 2):
+            root, has_categories, output = trees[2 * t], trees[2 * t + 1], np.uint64(t % scores.shape[1])
             roots = root, root, root, root, root, root, root, root
             for i in range(0, rows, ABREAST):
                 own = keys[i * probes :]
-                if trees[3 * t + 2]:
-                    leaves = _walk(roots, depth, nodes, own, ABREAST, True)
+                if has_categories:
+                    leaves = _walk(roots, nodes, own, ABREAST, True)
                 else:
-                    leaves = _walk(roots, depth, nodes, own, ABREAST, False)
+                    leaves = _walk(roots, nodes, own, ABREAST, False)
                 for lane in range(ABREAST):
                     scores[np.uint64(start + i + lane), output] += values[np.uint64(leaves[lane])]
             effort += rows * WALK_EFFORT

@@ -10,13 +10,14 @@ from ..task_data import DataPlan
 from .rows import TaskRows
 from .search import Bends, find_bends
 
-SAMPLE_ROWS = 200_000
+SAMPLE_ROWS = 200_000  # bounds the time and memory of a search
+_LEAST_TASKS = 100  # in a sample, however large they are
 
 
 def choose_tasks(plan: DataPlan, store: TaskStore, counts: np.ndarray, seed: int) -> np.ndarray:
     """Marks whole tasks, none of them wild, with a bounded number of rows. `thinned` bounds a few huge ones."""
     order = np.random.default_rng(seed).permutation(np.flatnonzero(screen(plan, store)[2]))
-    chosen, sizes = np.zeros(len(counts), bool), np.minimum(counts[order], SAMPLE_ROWS // 100)
+    chosen, sizes = np.zeros(len(counts), bool), np.minimum(counts[order], SAMPLE_ROWS // _LEAST_TASKS)
     chosen[order[np.cumsum(sizes) <= SAMPLE_ROWS]] = True
     return chosen
 
@@ -32,9 +33,8 @@ def row_cap(counts: np.ndarray) -> int:
 def thinned(rows: TaskRows, cap: int, seed: int) -> TaskRows:
     if rows.counts.max(initial=0) <= cap:
         return rows
-    return rows.take_rows(
-        np.concatenate([np.random.default_rng([seed, count]).permutation(count) < cap for count in rows.counts])
-    )
+    kept = [np.random.default_rng([seed, count]).permutation(count) < cap for count in rows.counts]
+    return rows.take_rows(np.concatenate(kept))
 
 
 def codes_of(chosen: np.ndarray) -> np.ndarray:
@@ -45,11 +45,9 @@ def with_bends(rows: TaskRows, bends: Bends, codes: np.ndarray, threads: int) ->
     """The rows stored anew, with their curves and the trees' scores. `codes` has a row for each task."""
     plan, trees, scores = rows.plan.with_curves(bends.curves), bends.trees, None
     if len(trees.forest):
-        parts = np.array_split(np.arange(len(rows.rows)), 1 + len(rows.rows) // SAMPLE_ROWS)
-        each = np.repeat(codes, rows.counts)
-        scores = np.vstack(
-            [trees.forest.score(trees.inputs.of(rows.rows[part], each[part]), threads) for part in parts]
-        )
+        each, parts = np.repeat(codes, rows.counts), range(SAMPLE_ROWS, len(rows.rows), SAMPLE_ROWS)
+        inputs = map(trees.inputs.of, np.split(rows.rows, parts), np.split(each, parts))  # never all at once
+        scores = np.vstack([trees.forest.score(part, threads) for part in inputs])
     store = rows.stored(plan, scores, threads)
     store.replace(tree_codes=codes)
     return plan, store
@@ -65,8 +63,6 @@ def bent(draft: Draft, options: Options) -> Draft:
     store.index = old.index
     # What the kept rows cannot tell: how many there have been, and how far a wild value has faded.
     store.table("records")[:, ROWS] = old.table("records")[:, ROWS]
-    own = np.r_[: plan.schema.features, -1]
-    store.table("ranges").reshape(len(store), 2, -1)[:, :, own] = old.table("ranges").reshape(len(old), 2, -1)[
-        :, :, own
-    ]
+    own, (ranges, earlier) = np.r_[: plan.schema.features, -1], (each.table("ranges") for each in (store, old))
+    ranges.reshape(len(store), 2, -1)[:, :, own] = earlier.reshape(len(old), 2, -1)[:, :, own]
     return draft._replace(plan=plan, data=store, terms=draft.terms | {"trees": bends.trees}, priors=bends.priors)

@@ -20,29 +20,23 @@ _FOLDS, _ENOUGH_UNITS = 4, 40  # one odd unit in a fold of fewer would stop the 
 _PROGRESS = 0.5  # least gains that a spell of rounds must bring; held-out units are noisier than held-out rows
 # What tells units apart is often a joint effect, as of two coordinates, which takes deeper trees.
 _SETTINGS = {"num_leaves": 63, "feature_fraction": 1.0}
-
-
-class _Part(NamedTuple):
-    """Rows with fixed scores, to which trees add. The sum is then stretched."""
-
-    outcomes: Outcomes
-    base: np.ndarray
-    stretch: np.ndarray
-
-    def derivatives(self, scores: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        loss, slopes, curvatures = self.outcomes.derivatives(self.stretch * (self.base + scores))
-        return loss, slopes * self.stretch, curvatures * self.stretch**2
+_Part = tuple[Outcomes, np.ndarray, np.ndarray]  # some rows, their fixed scores and their stretches
 
 
 class _OnFixedScores(NamedTuple):
+    """An objective for trees that add to fixed scores. The sum is then stretched."""
+
     learned: _Part
     held: _Part
 
     def step(self, scores: np.ndarray, rounds: int) -> tuple[np.ndarray, np.ndarray]:
-        return self.learned.derivatives(scores)[1:]
+        outcomes, base, stretch = self.learned
+        _, slopes, curvatures = outcomes.derivatives(stretch * (base + scores))
+        return slopes * stretch, curvatures * stretch**2
 
     def held_loss(self, scores: np.ndarray) -> float:
-        return self.held.derivatives(scores)[0]
+        outcomes, base, stretch = self.held
+        return outcomes.derivatives(stretch * (base + scores))[0]
 
 
 def _grown(trial: Trial, rows: np.ndarray, grower: Grower, ids: np.ndarray, base: Any, blurs: np.ndarray) -> Forest:
@@ -51,11 +45,12 @@ def _grown(trial: Trial, rows: np.ndarray, grower: Grower, ids: np.ndarray, base
     count, stretch = units.max() + 1, flattenings(blurs * plan.family.traits.blurs)
 
     def part(marks: Any) -> _Part:
-        return _Part(Outcomes.of(plan, trial.scaling, rows[marks]), base[:, marks], stretch[:, marks])
+        return Outcomes.of(plan, trial.scaling, rows[marks]), base[:, marks], stretch[:, marks]
 
     def best_rounds(is_held: np.ndarray) -> int:
-        booster = grower.booster(_OnFixedScores(part(~is_held), held := part(is_held)), _SETTINGS, is_held)
-        return booster.best_rounds(held.outcomes.least_gain(held.base * held.stretch), _PROGRESS)
+        outcomes, scores, stretches = held = part(is_held)
+        booster = grower.booster(_OnFixedScores(part(~is_held), held), _SETTINGS, is_held)
+        return booster.best_rounds(outcomes.least_gain(scores * stretches), _PROGRESS)
 
     folds = (np.random.default_rng(grower.seed).permutation(count) * _FOLDS // count)[units]
     voters = range(_FOLDS if count < _FOLDS * _ENOUGH_UNITS else 1)

@@ -38,14 +38,12 @@ class TaskRows(NamedTuple):
         return np.append(0, np.cumsum(self.counts))
 
     def take_rows(self, marks: np.ndarray) -> "TaskRows":
-        return TaskRows(
-            self.plan, self.rows[marks], np.diff(np.append(0, np.cumsum(marks, dtype=np.int64))[self.starts])
-        )
+        starts = np.append(0, np.cumsum(marks, dtype=np.int64))[self.starts]
+        return TaskRows(self.plan, self.rows[marks], np.diff(starts))
 
     def take_tasks(self, marks: np.ndarray) -> "TaskRows":
-        return (
-            self if marks.all() else TaskRows(self.plan, self.rows[np.repeat(marks, self.counts)], self.counts[marks])
-        )
+        rows = self.rows if marks.all() else self.rows[np.repeat(marks, self.counts)]
+        return TaskRows(self.plan, rows, self.counts[marks])
 
     def lots(self, seed: int) -> np.ndarray:
         """A number from 0 to 1 for each row, drawn from its task and its values.
@@ -60,18 +58,11 @@ class TaskRows(NamedTuple):
     def stored(self, plan: DataPlan, trees: np.ndarray | None = None, threads: int = 1) -> TaskStore:
         """A store of tasks 0, 1, ... under a plan with other curves. Every task must have a row."""
         store, ids, old = plan.new_store(), list(range(len(self.counts))), self.plan
-        extras = [
-            self.rows[:, old.d - 1 : old.at["trees"]],
-            np.zeros((len(self.rows), len(plan.labels))) if trees is None else trees,
-        ]
-        y, weights, groups = (
-            self.rows[:, -2].copy(),
-            self.rows[:, -1].copy(),
-            Groups(ids, ids, self.starts, NO_INTEGERS),
-        )
-        plan.store_rows(
-            store, Design(plan.features(self.rows), y, weights, groups), extras, store.admit(ids, ids), 1.0, threads
-        )
+        trees = np.zeros((len(self.rows), len(plan.labels))) if trees is None else trees
+        y, weights = self.rows[:, -2:].T.copy()
+        design = Design(plan.features(self.rows), y, weights, Groups(ids, ids, self.starts, NO_INTEGERS))
+        extras = [self.rows[:, old.d - 1 : old.at["trees"]], trees]
+        plan.store_rows(store, design, extras, store.admit(ids, ids), 1.0, threads)
         return store
 
     def beside(self, plan: DataPlan, shard: Shard) -> Shard:

@@ -28,7 +28,7 @@ class Forest:
     thresholds: np.ndarray  # (splits,): a number up to this goes left
     children: np.ndarray  # (splits, 2): left and right, within the tree: a later split, or -1 - a leaf
     category_counts: np.ndarray  # (splits,): the length of each split's run in `categories`
-    categories: np.ndarray  # those that go left, rising within a run
+    categories: np.ndarray  # those that go left
     leaves: np.ndarray  # (splits + trees,)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -84,8 +84,6 @@ class Forest:
         """(rows, outputs), from a C-ordered float64 matrix in which NaN is a gap and all else is finite."""
         (nodes, probes, block), rows, trees = self._plan, len(inputs), self.sizes.size
         scores = np.zeros((rows, self.sizes.shape[1]))
-        if not trees:
-            return scores
         work = np.empty(min(rows, block) * probes + 2 * ABREAST)
         if threads == 1 or rows * trees <= _CHUNK_WALKS:
             add_scores(inputs, nodes, block, scores, work)
@@ -197,21 +195,9 @@ def _laid_out(forest: Forest) -> Nodes:
     bounds[place[:splits]] = np.where(is_category, bit_starts, patterns ^ ((patterns >> 63) & HIGHEST_KEY))
     values[place[splits:]] = forest.leaves
 
-    trees = np.zeros((len(sizes), 3), np.int64)
-    trees[:, 0], trees[tree[is_category], 2] = roots, 1
-    np.maximum.at(trees[:, 1], tree, _depths(children)[children[:, 0]])
+    trees = np.column_stack([roots, np.bincount(tree[is_category], minlength=len(sizes)) > 0])
     probes = np.column_stack([kinds // 8, kinds % 8, reaches])
     return Nodes(links, bounds, values, bits, trees.ravel(), probes.ravel())
-
-
-def _depths(children: np.ndarray) -> np.ndarray:
-    """Of splits and leaves by their numbers, from pointers to ancestors that double their reach each turn."""
-    above = np.arange(children.max(initial=0) + 1)
-    depths = np.zeros(len(above), np.int64)
-    above[children], depths[children] = np.arange(len(children))[:, None], 1
-    while (further := depths[above]).any():
-        depths, above = depths + further, above[above]
-    return depths
 
 
 def _bitsets(forest: Forest, probe: np.ndarray, probes: int) -> tuple[np.ndarray, ...]:
