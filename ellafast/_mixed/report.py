@@ -119,7 +119,8 @@ class MixedReport(Learned):
         return self._in_user_units(h, self.standardised_thetas(h))
 
     def population(self, h: int) -> np.ndarray:
-        return self._in_user_units(h, self._standardised_basis(h)[:1])[0]
+        mean, lift = self._standardised_basis(h)[:1], self.model.priors[h].skew.lift
+        return self._in_user_units(h, mean + lift if len(lift) else mean)[0]
 
     def basis(self, h: int) -> np.ndarray:
         return self.with_wide(

@@ -6,9 +6,11 @@ import sys
 
 import numpy as np
 
+from tests.simulations import skewed
 from tests.tables import TARGETS, TRUTH, World
 
 POPULATION, PREDICTION = (0.92, 0.98), (0.87, 0.96)  # for 95% and 90%
+TOTAL = 0.02  # how far the predictions' total may be from that of a skewed y
 
 
 def population_errors(target, groups, tasks, runs):
@@ -53,6 +55,14 @@ def main():
             short |= shares[:, 1].min() < PREDICTION[0] or shares[:, 0].max() > PREDICTION[1]
             for name, (opened, closed) in zip(("seen", "unseen"), shares):
                 print(f"{target}, {tasks} tasks, rows of {name} levels: {closed:.1%}; {opened:.1%} without the bounds")
+    losses = [loss for loss in skewed.LOSSES if loss in options.targets]
+    for loss, noise, differ, tasks in itertools.product(losses, skewed.NOISES, (False, True), (20, 200)):
+        totals, errors = skewed.totals_and_errors(loss, noise, differ, tasks, options.runs)
+        inside, name = np.abs(errors) < 1, f"{loss}, {noise}, {tasks} {'unlike' if differ else 'like'} tasks"
+        short |= not POPULATION[0] <= inside.mean() <= POPULATION[1] or np.abs(totals - 1).max() > TOTAL
+        print(
+            f"{name}: {inside.mean():.1%}", inside.mean(0).round(2), f"totals {totals.min():.3f} to {totals.max():.3f}"
+        )
     return int(short)
 
 

@@ -190,6 +190,8 @@ def added_doubt(levels: LevelTables, system: LevelSystem, h: int, prior: Prior) 
     """What integrating the levels out adds to the covariance of an unshrunk m. The system must hold all rows."""
     d, size, flat = len(prior.psi), len(system.keys), np.full(len(prior.psi), prior.traits.intercept_ridge)
     ridge = (prior.scaling.unit**2 / levels.variances[h])[system.keys % levels.count]
+    if sum(map(len, system.shards.slots)) == 1:  # the task is the population, so nothing lies between them
+        prior = prior._replace(psi=0 * prior.psi, basis=prior.basis[:1], ridge=prior.ridge[:1])
     system.linearise(h, prior)
     columns = []
     for part in np.array_split(np.eye(d), min(1 + d * size // 2**22, d)):
