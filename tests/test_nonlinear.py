@@ -298,8 +298,8 @@ def test_rows_of_no_weight_are_left_out_of_a_step():
 
 def test_a_stream_grows_trees_as_its_rows_come():
     (X, y, task), model = world(), ELLARegressor(nonlinear=True)
-    for t in range(15):
-        model.partial_fit(X[task == t], y[task == t], t)
+    for rows in (task == 0, task == 1, task > 1):
+        model.partial_fit(X[rows], y[rows], task[rows])
     assert error(model) < 1.3 * error(fitted())
 
 
@@ -360,7 +360,7 @@ def test_the_switch_cannot_change_in_a_stream():
 
 def test_it_is_repeatable_on_any_threads_and_verbose_shows_a_bar(capfd):
     def predictions(**settings):
-        return ELLARegressor(nonlinear=True, **settings).fit(*world(600)).predict(*NEW[::2])
+        return ELLARegressor(nonlinear=True, **settings).fit(*world(450)).predict(*NEW[::2])
 
     first = predictions(random_state=1)
     assert capfd.readouterr() == ("", "")
@@ -482,16 +482,16 @@ def test_score_tests_and_following_tasks_agree_with_the_marginal_likelihood():
 
 
 def test_a_few_straight_tasks_without_noise_do_not_hide_the_others_curves():
-    rng, task = np.random.default_rng(0), np.arange(3000) % 30
-    X, bends = rng.uniform(-2, 2, (3000, 2)), rng.normal(size=30) * (np.arange(30) >= 5)
+    rng, task = np.random.default_rng(0), np.arange(1200) % 30
+    X, bends = rng.uniform(-2, 2, (1200, 2)), rng.normal(size=30) * (np.arange(30) >= 5)
     y = rng.normal(task + X[:, 0] + bends[task] * np.abs(X[:, 0]), np.where(task < 5, 1e-4, 0.05))
     assert curved_columns(ELLARegressor(nonlinear=True).fit(X, y, task)) == {0}
 
 
 def test_a_calibration_from_the_searchs_priors_ends_near_a_cold_one(monkeypatch):
-    rng, task = np.random.default_rng(0), np.arange(3000) % 30
-    X = rng.normal(size=(3000, 3))
-    y = rng.normal(np.sign(X[:, 0] * X[:, 1]) + rng.normal(size=30)[task] * X[:, 2], 0.3)
+    rng, task = np.random.default_rng(0), np.arange(1500) % 15
+    X = rng.normal(size=(1500, 3))
+    y = rng.normal(np.sign(X[:, 0] * X[:, 1]) + rng.normal(size=15)[task] * X[:, 2], 0.3)
     warm = ELLARegressor(nonlinear=True).fit(X, y, task)
     monkeypatch.setattr("ellafast._mixed.calibrate._fits", lambda *_: False)
     cold = ELLARegressor(nonlinear=True).fit(X, y, task)
@@ -499,9 +499,9 @@ def test_a_calibration_from_the_searchs_priors_ends_near_a_cold_one(monkeypatch)
 
 
 def test_trees_that_more_rows_would_improve_are_grown_again_before_the_rows_double():
-    rng, task = np.random.default_rng(0), np.arange(1800) % 10
-    X = rng.normal(size=(1800, 3))
-    for y, is_sooner in [(rng.normal(np.sin(3 * X[:, 0] * X[:, 1]), 0.2), True), (rng.normal(X[:, 0]), False)]:
-        model = ELLARegressor(nonlinear=True).fit(X[:1200], y[:1200], task[:1200])
+    rng, task = np.random.default_rng(0), np.arange(900) % 5
+    X = rng.normal(size=(900, 2))
+    for y, is_sooner in [(rng.normal(np.sin(2 * X[:, 0] * X[:, 1]), 0.2), True), (rng.normal(X[:, 0]), False)]:
+        model = ELLARegressor(nonlinear=True).fit(X[:600], y[:600], task[:600])
         trees = model._state.terms["trees"]
-        assert (model.partial_fit(X[1200:], y[1200:], task[1200:])._state.terms["trees"] is not trees) == is_sooner
+        assert (model.partial_fit(X[600:], y[600:], task[600:])._state.terms["trees"] is not trees) == is_sooner

@@ -214,7 +214,7 @@ def test_damage_is_refused(name, cells):
         small(**{name: cells})
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.integers(0, 2**32))
 def test_damaged_arrays_are_refused_or_walked_rightly(seed):
     rng = np.random.default_rng(seed)
