@@ -71,7 +71,7 @@ class Curves(NamedTuple):
     def restored(cls, saved: SavedArrays, schema: Schema) -> "Curves":
         columns = saved.take("curves/columns", (None,), np.int64)
         knots, values = (saved.take(f"curves/{name}", (len(columns), KNOTS)) for name in ("knots", "values"))
-        lines = saved.take("curves/lines", (None,), np.int64) if "curves/lines" in saved else []
+        lines = saved.take("curves/lines", (None,), np.int64) if "curves/lines" in saved else ()
         curves = cls(columns, knots, values, np.isin(np.arange(len(columns)), lines))
         numbers = [source.column for source in schema.sources() if source.kind == "number"]
         steps = np.diff(columns)

@@ -94,10 +94,7 @@ def _add_row_scores(row: VectorIn, nodes: Nodes, scores: Vector, work: Vector) -
             t = 2 * min(first + lane, count - 1)
             at[lane], has_categories = trees[t], has_categories | trees[t + 1]
         roots = at[0], at[1], at[2], at[3], at[4], at[5], at[6], at[7]
-        if has_categories:
-            leaves = _walk(roots, nodes, keys, 1, True)
-        else:
-            leaves = _walk(roots, nodes, keys, 1, False)
+        leaves = _walk(roots, nodes, keys, 1, True) if has_categories else _walk(roots, nodes, keys, 1, False)
         at[0], at[1], at[2], at[3], at[4], at[5], at[6], at[7] = leaves
         for lane in range(min(ABREAST, count - first)):
             scores[output] += nodes.values[at[lane]]

@@ -53,7 +53,7 @@ class Forest:
             splits += nodes[size + 1 :]
             leaves += [leaf["leaf_value"] for leaf in nodes[size::-1]]
         rules = np.array([_rule(split) for split in splits], np.int64)
-        runs = [split["threshold"].split("||") if rule == CATEGORY else [] for split, rule in zip(splits, rules)]
+        runs = [str(split["threshold"]).split("||") if rule == CATEGORY else () for split, rule in zip(splits, rules)]
         thresholds = np.array([0.0 if run else split["threshold"] for split, run in zip(splits, runs)], float)
         children = [_number(split[side]) for split in splits for side in ("left_child", "right_child")]
         return cls(

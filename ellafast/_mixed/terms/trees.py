@@ -61,6 +61,8 @@ class _Scores(NamedTuple):
 
 
 class Trees(Term):
+    _levels: Any  # the model's term of that name
+
     def __init__(
         self, inputs: TreeInputs, forest: Forest, newcomers: Forest, new_levels: list[NewLevels], widening: float
     ) -> None:
@@ -80,7 +82,7 @@ class Trees(Term):
 
     def join(self, terms: dict[str, Any]) -> None:
         """Since an earlier call, levels may have been forgotten. The later ones have then moved down in a new index."""
-        self._levels: Any = terms.get("levels")
+        self._levels = terms.get("levels")
         indexes = [self._levels.stores[new.grouping].index for new in self.new_levels]
         for at, (new, earlier, index) in enumerate(zip(self.new_levels, self._indexes, indexes)):
             self.new_levels[at] = new._replace(known=int((index.find_keys([*earlier.slots][: new.known]) >= 0).sum()))
