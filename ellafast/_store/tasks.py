@@ -191,8 +191,8 @@ class TaskStore:
         if len(keys) == 1:
             return np.array([self.open_one(ids[0], keys[0])], np.int64)
         slots = self.index.find_keys(keys)
-        self._begin(slots[slots >= 0])
-        return self.admit(ids, keys, slots)
+        self._begin(known := slots[slots >= 0])
+        return slots if len(known) == len(slots) else self.admit(ids, keys, slots)
 
     def open_slots(self, slots: np.ndarray) -> None:
         """Begin a change to known tasks."""
@@ -248,7 +248,8 @@ class TaskStore:
         is_short = earlier < _LONG
         sizes = (earlier + added) * is_short
         ends = self.used + np.cumsum(sizes)
-        self.arena.reserve(int(ends[-1]))
+        if ends[-1] > len(self.arena.array):
+            self.arena.reserve(int(ends[-1]))
         self.used, self.garbage = int(ends[-1]), self.garbage + int(earlier @ is_short)
         places = ends - sizes
         for t in np.flatnonzero(~is_short).tolist():
