@@ -11,6 +11,7 @@ from tests.tables import TARGETS, TRUTH, World
 
 POPULATION, PREDICTION = (0.92, 0.98), (0.87, 0.96)  # for 95% and 90%
 TOTAL = 0.02  # how far the predictions' total may be from that of a skewed y
+WARNED = 0.01  # the share of such fits that may take a true value for a mistake
 
 
 def population_errors(target, groups, tasks, runs):
@@ -59,10 +60,11 @@ def main():
     for loss, noise, differ, tasks in itertools.product(losses, skewed.NOISES, (False, True), (20, 200)):
         totals, errors = skewed.totals_and_errors(loss, noise, differ, tasks, options.runs)
         inside, name = np.abs(errors) < 1, f"{loss}, {noise}, {tasks} {'unlike' if differ else 'like'} tasks"
-        short |= not POPULATION[0] <= inside.mean() <= POPULATION[1] or np.abs(totals - 1).max() > TOTAL
-        print(
-            f"{name}: {inside.mean():.1%}", inside.mean(0).round(2), f"totals {totals.min():.3f} to {totals.max():.3f}"
-        )
+        (low, high), warned = np.nanquantile(totals, [0, 1]), np.isnan(totals).mean()
+        short |= not POPULATION[0] <= inside.mean() <= POPULATION[1]
+        short |= max(1 - low, high - 1) > TOTAL or warned > WARNED
+        print(f"{name}: {inside.mean():.1%}", inside.mean(0).round(2), end="; ")
+        print(f"totals {low:.3f} to {high:.3f}; a task set aside in {warned:.2%}")
     return int(short)
 
 

@@ -1,5 +1,7 @@
 """Tasks whose y is skewed, and the population behind them."""
 
+import warnings
+
 import numpy as np
 
 from ellafast import ELLARegressor
@@ -20,7 +22,8 @@ def _about(means, noise, rng):
 def skewed_fit(loss, noise, differ, tasks, seed):
     """A model, its predicted total over that of y, and the true intercept and slopes.
 
-    Tasks that `differ` do so widely, both in their level and in their number of rows.
+    Tasks that `differ` do so widely, both in their level and in their number of rows. The total is NaN if the model
+    warns that it has set a task aside, since it then takes some of y for a mistake.
     """
     rng, level, spread = np.random.default_rng(seed), 3.0 if noise == "overdispersed" else 200.0, 0.8 if differ else 0.2
     task = np.repeat(np.arange(tasks), np.geomspace(8, 120, tasks).astype(int) if differ else 40)
@@ -30,8 +33,10 @@ def skewed_fit(loss, noise, differ, tasks, seed):
     else:
         means, truth = levels * (1 + _SLOPE * X[:, 0]), [level, level * _SLOPE, 0]
     y = _about(means, noise, rng)
-    model = ELLARegressor(loss=loss, unknown_task="population").fit(X, y, task)
-    return model, model.predict(X, task).sum() / y.sum(), np.array(truth)
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.filterwarnings("always", ".*far outside all others")
+        model = ELLARegressor(loss=loss, unknown_task="population").fit(X, y, task)
+    return model, np.nan if warned else model.predict(X, task).sum() / y.sum(), np.array(truth)
 
 
 def totals_and_errors(loss, noise, differ, tasks, runs):
