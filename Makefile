@@ -54,6 +54,7 @@ test-3.13:
 
 test-long: $(VENV)/.has-test
 	ELLAFAST_KILLS=200 ELLAFAST_REVISITS=1000000 $(BIN)/python -m pytest -m "slow or not slow" -k "kills_in_mid_save or many_revisits"
+	ELLAFAST_SEQUENCES=200 $(BIN)/python -m pytest tests/test_stateful.py
 
 simulations: $(VENV)/.has-test
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.simulations.coverage $(ARGS)

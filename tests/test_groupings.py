@@ -114,6 +114,16 @@ def test_rows_sent_again_and_again_count_once(keep_rows, calibrates, monkeypatch
     assert np.std(model.predict(X) - fitted.predict(X)) < (0.12 if keep_rows else 0.3)  # of the noise
 
 
+@for_targets
+@with_and_without_rows
+def test_decay_of_zero_for_all_tasks_leaves_only_the_new_rows(target, keep_rows):
+    world = World(target, tasks=9)
+    (X, y), (more, z) = world.draw(30), world.draw(20)
+    model = world.new(keep_rows=keep_rows, auto_refine=False).fit(X.assign(week=X.week + 6), y)
+    model.partial_fit(more, z, decay=0)
+    assert levels_of(model, "week").rows.to_dict() == more.week.value_counts().to_dict()
+
+
 def test_corrected_rows_of_a_wild_task_count_once():
     world = World(tasks=12)
     X, y = world.draw()
