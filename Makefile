@@ -6,6 +6,8 @@ BIN = $(VENV)/bin
 PYTEST = -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 EVERY_TEST = $(PYTEST) -m "slow or not slow"
 ASV = PATH="$(abspath $(BIN)):$$PATH" asv
+# uv leaves bytecode to the first import, and without it every process would take seconds to start.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo setup kernels test test-slow lint test-bounds test-widths test-oldest test-newest test-3.13 test-long test-install simulations
 .PHONY: micro bench bench-compare bench-pages bench-smoke smoke-figures smoke-suites figures paper

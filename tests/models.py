@@ -56,8 +56,9 @@ KINDS = [
 ]
 
 
-def for_kinds(where=lambda kind: True):
-    return pytest.mark.parametrize("kind", list(filter(where, KINDS)), ids=lambda kind: kind.name)
+def for_kinds(where=lambda kind: True, slow=()):
+    cases = [pytest.param(kind, marks=[pytest.mark.slow] * (kind.name in slow)) for kind in filter(where, KINDS)]
+    return pytest.mark.parametrize("kind", cases, ids=lambda kind: kind.name)
 
 
 def same(got, expected, tolerance=1e-6):

@@ -55,7 +55,7 @@ def fit_with_kernels_ready(kind, table, frame):
     return ellafast.dask.fit(kind.new(keep_rows=False), frame, y="y", task="store")
 
 
-@for_kinds(lambda kind: kind.name not in ("eigen", "logistic"))
+@for_kinds(lambda kind: kind.name not in ("eigen", "logistic"), slow=["three_classes_no_rows"])
 def test_it_matches_the_local_fit_and_trains_on(kind, client, tmp_path):
     table, frame = tables(kind, tmp_path / "data")
     model = fit_with_kernels_ready(kind, table, frame)
@@ -135,6 +135,7 @@ def test_whether_text_is_numbers_is_judged_on_all_partitions(client):
         ellafast.dask.fit(model, dd.from_pandas(table.assign(size=table.y.astype(str)), 4), y="y", task="store")
 
 
+@pytest.mark.slow
 def test_it_survives_the_loss_of_a_worker_in_mid_calibration(client, tmp_path, monkeypatch):
     kind, passes = KINDS[8], []
     table, frame = tables(kind, tmp_path)

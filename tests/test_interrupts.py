@@ -57,7 +57,8 @@ def calls_of(kind):
 
 @for_kinds(lambda kind: kind.name in ("cholesky", "logistic_no_rows", "regressor", "classifier"))
 @pytest.mark.parametrize("name", ["grow", "one task", "first frame", "refused", "forget"])
-def test_an_interrupt_at_any_line(kind, name, monkeypatch):
+@pytest.mark.parametrize("most", [40, pytest.param(500, marks=pytest.mark.slow)])
+def test_an_interrupt_at_any_line(kind, name, most, monkeypatch):
     # Small tables are mapped too, so that they grow in place as large ones do.
     monkeypatch.setattr("ellafast._runtime.memory.MAP_FROM", 64)
     monkeypatch.setattr("ellafast._runtime.memory.HUGE_PAGE", 4096)
@@ -67,7 +68,7 @@ def test_an_interrupt_at_any_line(kind, name, monkeypatch):
     done = copy.deepcopy(start)
     count = interrupt_at(0, lambda: call(done))
     allowed = fingerprint(start), fingerprint(done)
-    for line in range(1, count + 1) if count < 500 else np.random.default_rng(0).permutation(count)[:500] + 1:
+    for line in np.random.default_rng(0).permutation(count)[:most] + 1:
         model = copy.deepcopy(start)
         interrupt_at(line, lambda model=model: call(model))
         assert is_open(model), line

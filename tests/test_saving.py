@@ -281,8 +281,11 @@ def leaves(tree):
             yield from leaves(value)
 
 
-@for_kinds(lambda kind: kind.name in ("cg", "logistic", "poisson", "three_classes_no_rows"))
-@pytest.mark.parametrize("version", [1, FORMAT])
+@for_kinds(
+    lambda kind: kind.name in ("cg", "logistic", "poisson", "three_classes_no_rows"),
+    slow=["logistic", "three_classes_no_rows"],
+)
+@pytest.mark.parametrize("version", [pytest.param(1, marks=pytest.mark.slow), FORMAT])
 def test_a_false_header_under_a_true_checksum_never_reaches_a_kernel(kind, version, tmp_path, monkeypatch):
     source, path = FIXTURES / f"format1_{kind.name}.ella", tmp_path / "model"
     if version == FORMAT:

@@ -27,7 +27,7 @@ print(b.item(), sum(accumulate.stats.cache_hits.values()))
 
 @pytest.fixture
 def copied(tmp_path, monkeypatch):
-    """A folder with a copy of the package, a cold cache and a home of its own."""
+    """A folder with a copy of the package, a cold cache and a home of its own. A test that uses it is slow."""
     shutil.copytree(PACKAGE, tmp_path / "ellafast", ignore=shutil.ignore_patterns("__pycache__"))
     (tmp_path / "ellafast/__init__.py").write_text("")  # the models would only slow each process down
     monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
@@ -52,6 +52,7 @@ def as_bytecode(folder):
     return target.parent
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("install", [as_sources, as_zip, as_bytecode])
 def test_every_install_is_cached_and_an_edited_callee_leaves_no_stale_code(copied, install):
     code = f"import sys; sys.path.insert(0, {str(install(copied))!r})\n{SOLVE}"
@@ -62,6 +63,7 @@ def test_every_install_is_cached_and_an_edited_callee_leaves_no_stale_code(copie
     assert python(code) == "1.0 0"
 
 
+@pytest.mark.slow
 def test_a_closure_is_cached_by_its_imports_and_its_parts_in_their_order(copied):
     def write(name, text):
         (copied / f"ellafast/{name}.py").write_text(f"from ._jit.kernel import kernel\n{text}\n")
@@ -93,6 +95,7 @@ print([kernel() for kernel in kernels], [len(kernel.stats.cache_hits) for kernel
     assert python(code, copied) == "[8, 16, 6] [0, 0, 0]"
 
 
+@pytest.mark.slow
 def test_each_width_has_its_own_cache(copied):
     runs = [python(SOLVE, copied, ELLAFAST_LANES=lanes) for lanes in "484"]
     assert runs == ["3.0 0", "3.0 0", "3.0 1"]
@@ -127,6 +130,7 @@ def flip(stored, at):
     return stored[:at] + bytes([stored[at] ^ 1]) + stored[at + 1 :]
 
 
+@pytest.mark.slow
 def test_a_damaged_cache_is_compiled_again_and_repaired(copied):
     damages = [
         lambda stored: b"",
@@ -155,6 +159,7 @@ print(sum(len(kernel.stats.cache_hits) for kernel in kernels))
     assert [python(code, copied) for _ in range(2)] == ["0", str(count)]
 
 
+@pytest.mark.slow
 def test_processes_that_write_the_cache_at_once_leave_one_sound_entry(copied):
     meet = """
 import os, pathlib, time
@@ -173,6 +178,7 @@ import sys; sys.addaudithook(meet)
     assert len([*copied.rglob("*.kernel"), *copied.rglob("*.tmp")]) == 1
 
 
+@pytest.mark.slow
 def test_it_runs_uncached_where_nothing_can_be_written(copied):
     # A file where each folder would be: permissions would not stop root.
     (copied / "ellafast/_linalg/__pycache__").touch()
@@ -181,6 +187,7 @@ def test_it_runs_uncached_where_nothing_can_be_written(copied):
     assert not list(copied.rglob("*.kernel"))
 
 
+@pytest.mark.slow
 def test_disabling_the_jit_applies_to_the_users_own_functions_only(copied):
     code = """
 import gc, numba
@@ -221,6 +228,7 @@ print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), first_call())
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_fork_during_another_threads_first_call(copied):
     compiling = loading = FORK.format(event="open", name=".kernel")  # the first run fills the cache
@@ -243,6 +251,7 @@ def test_a_fork_during_another_threads_import(module, call):
     assert python(f"{imports}\nclass Table: __array__ = None\n{code}", PACKAGE.parent) == "3 3"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bits", [32, 64])
 def test_lapack_with_integers_of_either_width(copied, bits):
     code = f"""
