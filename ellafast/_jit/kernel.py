@@ -6,6 +6,9 @@ reference counts, and an exception can leak nothing. Scratch space comes from `w
 
 A kernel that varies by learner, solver or family is a closure over the kernels that vary, made by a
 cached function. A model then compiles only its own parts.
+
+An argument of type `Number`, `Numbers` or `Grid` takes plain numbers, or registers with a task in each lane. Such a
+kernel has a signature for each, and is compiled for those that its callers use. From Python it takes plain numbers.
 """
 
 import contextlib
@@ -13,9 +16,10 @@ import functools
 import gc
 import hashlib
 import inspect
+import itertools
 import os
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Annotated, Any, TypeVar, cast
 
 import llvmlite.binding
@@ -28,7 +32,8 @@ from numba.core.typing.context import BaseContext
 
 from .cache import KernelCache, source_digest
 from .fields import Fields
-from .linking import EntryCompiler, compile_callee
+from .linking import EntryCompiler, callee_type
+from .simd import LANES_TYPE
 
 Vector = Annotated[np.ndarray, types.Array(types.float64, 1, "C")]
 Matrix = Annotated[np.ndarray, types.Array(types.float64, 2, "C")]
@@ -41,6 +46,14 @@ VectorIn = Annotated[np.ndarray, types.Array(types.float64, 1, "C", readonly=Tru
 MatrixIn = Annotated[np.ndarray, types.Array(types.float64, 2, "C", readonly=True)]
 IntegersIn = Annotated[np.ndarray, types.Array(types.int64, 1, "C", readonly=True)]
 WindowIn = Annotated[np.ndarray, types.Array(types.float64, 2, "A", readonly=True)]
+# Plain numbers or registers, as the caller has them.
+Number = Annotated[Any, types.float64, LANES_TYPE]
+Numbers = Annotated[Any, types.Array(types.float64, 1, "C"), types.Array(LANES_TYPE, 1, "C", aligned=False)]
+NumbersIn = Annotated[Any, types.Array(types.float64, 1, "C", readonly=True), typing.get_args(Numbers)[2]]
+Grid = Annotated[Any, types.Array(types.float64, 2, "C"), types.Array(LANES_TYPE, 2, "C", aligned=False)]
+GridIn = Annotated[
+    Any, types.Array(types.float64, 2, "A", readonly=True), types.Array(LANES_TYPE, 2, "A", aligned=False)
+]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -55,15 +68,23 @@ if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
-def _numba_type(annotation: Any) -> Any:
+def _holds_lanes(kind: Any) -> bool:
+    return (
+        any(map(_holds_lanes, kind))
+        if isinstance(kind, types.BaseTuple)
+        else getattr(kind, "dtype", kind) == LANES_TYPE
+    )
+
+
+def _numba_type(annotation: Any, with_lanes: bool) -> Any:
     if annotation in _SCALARS:
         return _SCALARS[annotation]
     if typing.get_origin(annotation) is Annotated:
-        return annotation.__metadata__[0]
+        return annotation.__metadata__[-1 if with_lanes else 0]
     if typing.get_origin(annotation) is tuple:
-        return types.BaseTuple.from_types([_numba_type(member) for member in typing.get_args(annotation)])
+        return types.BaseTuple.from_types([_numba_type(member, with_lanes) for member in typing.get_args(annotation)])
     members = typing.get_type_hints(annotation, include_extras=True).values()
-    return Fields([_numba_type(member) for member in members], annotation)
+    return Fields([_numba_type(member, with_lanes) for member in members], annotation)
 
 
 def _typed_once(resolve: Callable[..., Any]) -> Callable[..., Any]:
@@ -103,7 +124,7 @@ def _compiling() -> Iterator[None]:
 class Kernel(CPUDispatcher):
     """A dispatcher that converts arguments to its declared signature instead of specialising."""
 
-    def __init__(self, function: Any, options: dict[str, Any]) -> None:
+    def __init__(self, function: Any, options: dict[str, Any], alone: "Kernel | None") -> None:
         parts = [cell.cell_contents for cell in function.__closure__ or ()]
         if not all(isinstance(part, Kernel) for part in parts):
             raise TypeError(f"{function.__qualname__} may close over kernels only")
@@ -115,31 +136,33 @@ class Kernel(CPUDispatcher):
         self.identity: str = hashlib.sha256(repr((origin, [part.identity for part in parts])).encode()).hexdigest()
         # Symbols are named after this, and those of kernels cached by different processes must not clash.
         function.__qualname__ = f"{function.__name__}_{self.identity[:16]}"
-        self._callee_type = None
+        self._alone = alone or self
 
     def ensure_compiled(self) -> None:
         with _compiling():
             if self._can_compile:
                 if self.cacheable:
                     self._cache = KernelCache(self.py_func, self.identity, self.targetctx.codegen())
-                self.compile(self._declared_signature())
+                self.compile(self._signature(itertools.repeat(False)))
                 self.disable_compile()
 
     def _compile_for_args(self, *args: Any, **kwargs: Any) -> "Kernel":
         self.ensure_compiled()
         return self
 
-    @property
+    @functools.cached_property
     def _numba_type_(self) -> Any:
         """What Numba sees where another kernel names this one."""
-        with _compiling():
-            if self._callee_type is None:
-                self._callee_type = compile_callee(self, self._declared_signature())
-            return self._callee_type
+        return callee_type(self.py_func.__name__, self._callee_for)
 
-    def _declared_signature(self) -> tuple[Any, ...]:
+    def _callee_for(self, given: tuple[Any, ...]) -> tuple["Kernel", tuple[Any, ...]]:
+        with_lanes = list(map(_holds_lanes, given))
+        callee = self if any(with_lanes) else self._alone
+        return callee, callee._signature([*with_lanes, *[False] * callee.py_func.__code__.co_argcount])
+
+    def _signature(self, with_lanes: Iterable[bool]) -> tuple[Any, ...]:
         hints = typing.get_type_hints(self.py_func, include_extras=True)
-        return tuple(_numba_type(hints[name]) for name in inspect.signature(self.py_func).parameters)
+        return tuple(map(_numba_type, map(hints.get, inspect.signature(self.py_func).parameters), with_lanes))
 
 
 @functools.cache
@@ -153,9 +176,9 @@ def unchecked(function: Callable[..., Any]) -> Callable[..., Any]:
     return dispatcher if config.BOUNDSCHECK else next(iter(dispatcher.overloads.values())).entry_point
 
 
-def _make(function: Function, **extra: Any) -> Function:
+def _make(function: Function, alone: Any = None, **extra: Any) -> Function:
     options = {"nopython": True, "nogil": True, "_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
-    return cast(Function, Kernel(function, options | extra))
+    return cast(Function, Kernel(function, options | extra, alone))
 
 
 def kernel(function: Function) -> Function:
@@ -171,3 +194,8 @@ def exact_kernel(function: Function) -> Function:
 def inline_kernel(function: Function) -> Function:
     """A small helper that is always merged into its caller."""
     return _make(function, fastmath=set(_FAST_MATH), forceinline=True)
+
+
+def abreast(alone: Callable[..., Any], inline: bool = False) -> Callable[[Function], Function]:
+    """For the form on registers of a kernel that is tuned for plain numbers. Other kernels may call it with either."""
+    return lambda function: _make(function, alone, fastmath=set(_FAST_MATH), forceinline=inline)

@@ -6,6 +6,8 @@ is the same whatever the process compiled or loaded before. This overrides priva
 do `kernel.py` and `cache.py`, which is why `pyproject.toml` caps its version.
 """
 
+import functools
+from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
@@ -13,7 +15,7 @@ import llvmlite.binding as llvm
 from numba import types
 from numba.core import compiler
 from numba.core.codegen import JITCodeLibrary
-from numba.core.typing.templates import make_concrete_template
+from numba.core.typing.templates import AbstractTemplate
 
 from .counting import count
 from .extremes import greatest, least
@@ -87,8 +89,8 @@ class EntryCompiler(_CalleeCompiler):
         return super().compile_extra(_with_own_builtins(function))
 
 
-def compile_callee(dispatcher: Any, signature: tuple[Any, ...]) -> Any:
-    """Compile a dispatcher's function for other kernels to call, and return its Numba type."""
+@functools.cache
+def _compile_callee(dispatcher: Any, signature: tuple[Any, ...]) -> tuple[Any, Any]:
     flags, function, context = compiler.Flags(), _with_own_builtins(dispatcher.py_func), dispatcher.targetctx
     dispatcher.targetdescr.options.parse_as_flags(flags, dispatcher.targetoptions)
     flags.no_compile = flags.no_cpython_wrapper = True
@@ -97,4 +99,23 @@ def compile_callee(dispatcher: Any, signature: tuple[Any, ...]) -> Any:
         dispatcher.typingctx, context, function, signature, None, flags, {}, library, _CalleeCompiler
     )
     context.insert_user_function(library, result.fndesc, [library])
-    return types.Function(make_concrete_template(function.__name__, library, [result.signature]))
+    return library, result.signature
+
+
+def callee_type(name: str, choose: Callable[[tuple[Any, ...]], tuple[Any, tuple[Any, ...]]]) -> Any:
+    """The Numba type of a function that kernels call. `choose` gives a dispatcher and signature for a call."""
+    libraries = {}
+
+    class Callee(AbstractTemplate):
+        key = choose
+
+        def generic(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+            library, signature = _compile_callee(*choose(args))
+            libraries[signature.args] = library
+            return signature if self.context.resolve_overload(name, [signature], args, keywords) else None
+
+        def get_impl_key(self, signature: Any) -> Any:
+            return libraries[signature.args]
+
+    Callee.__name__ = name
+    return types.Function(Callee)

@@ -13,7 +13,8 @@ import llvmlite.binding
 from llvmlite import ir
 from numba import config, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.core.typeconv import Conversion
+from numba.extending import intrinsic, lower_builtin, lower_cast, models, register_model, type_callable
 
 
 def _has_wide_registers() -> bool:
@@ -39,12 +40,13 @@ class _LanesType(types.Type):
     def __init__(self) -> None:
         super().__init__(name="Lanes")
 
+    def can_convert_from(self, typing_context: Any, other: Any) -> Any:
+        """A number stands for a register that is full of it."""
+        return Conversion.safe if isinstance(other, types.Float) else None
+
 
 LANES_TYPE = _LanesType()
 Lanes = Annotated[Any, LANES_TYPE]
-# A matrix of registers, from `workspace.take_lanes`: as many matrices as there are lanes.
-LANE_MATRIX = types.Array(LANES_TYPE, 2, "C", aligned=False)
-LaneMatrix = Annotated[Any, LANE_MATRIX]
 
 
 @register_model(_LanesType)
@@ -60,6 +62,11 @@ def _repeat(builder: Any, scalar: Any) -> Any:
 
 def as_lanes(context: Any, builder: Any, value: Any, kind: Any) -> Any:
     return value if kind == LANES_TYPE else _repeat(builder, context.cast(builder, value, kind, types.float64))
+
+
+@lower_cast(types.Float, _LanesType)
+def _spread(context: Any, builder: Any, source: Any, target: Any, value: Any) -> Any:
+    return as_lanes(context, builder, value, source)
 
 
 def _call(builder: Any, name: str, returns: Any, args: list[Any], **options: Any) -> Any:
@@ -218,7 +225,9 @@ def splat(typing_context: Any, value: Any) -> Any:
 
 @intrinsic
 def total(typing_context: Any, value: Any) -> Any:
-    """The sum of the lanes."""
+    """The sum of the lanes, or a number itself."""
+    if value != LANES_TYPE:
+        return types.float64(types.float64), lambda context, builder, signature, args: args[0]
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         start = ir.DoubleType()(-0.0)
@@ -229,13 +238,13 @@ def total(typing_context: Any, value: Any) -> Any:
 
 @intrinsic
 def where_less(typing_context: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
-    """Lane by lane, `then if left < right else otherwise`. Any argument may be a scalar."""
+    """Lane by lane, `then if left < right else otherwise`. Any argument may be a number, and the result if all are."""
+    kind = LANES_TYPE if LANES_TYPE in (left, right, then, otherwise) else types.float64
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        a, b, yes, no = (as_lanes(context, builder, *pair) for pair in zip(args, signature.args))
-        return builder.select(builder.fcmp_ordered("<", a, b), yes, no)
+        return builder.select(builder.fcmp_ordered("<", args[0], args[1]), args[2], args[3])
 
-    return LANES_TYPE(left, right, then, otherwise), generate
+    return kind(kind, kind, kind, kind), generate
 
 
 @intrinsic
@@ -275,10 +284,9 @@ def polynomial(typing_context: Any, x: Any, coefficients: Any) -> Any:
 
 @intrinsic
 def root(typing_context: Any, value: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _call(builder, f"llvm.sqrt.v{LANES}f64", _DOUBLES, list(args))
-
-    return LANES_TYPE(LANES_TYPE), generate
+    """Of a register, or of a number."""
+    kind, name = (LANES_TYPE, f"v{LANES}f64") if value == LANES_TYPE else (types.float64, "f64")
+    return kind(kind), lambda context, builder, signature, args: _call(builder, f"llvm.sqrt.{name}", args[0].type, args)
 
 
 @intrinsic

@@ -73,7 +73,7 @@ def update_skew(prior: Prior, found: PassTotals, measures: bool) -> Prior:
     """The tilt; and if it `measures`, how skewed y is."""
     own, states, noises = prior.skew, found.states, found.noises
     if measures:
-        telling, trust = unchecked(skew.measure_skew)(states, noises, prior, own_scratch(3 * len(noises) + 64))
+        telling, trust = unchecked(skew.measure_skew)(states, noises, prior, own_scratch(3 * len(noises) + 256))
         own = own._replace(telling=telling, least_trust=trust)
     if own.least_trust or not prior.traits.is_quadratic:
         own = own._replace(tilt=unchecked(skew.renew_tilt)(states, noises, own.tilt))
@@ -113,7 +113,7 @@ def update_variances(prior: Prior, family: Family, found: PassTotals, taken: flo
         if prior.traits.variance_slope:
             (prior, factors), states = _with_rate_power(prior, states), states.copy()
             states[:, RSS] /= factors
-        rss, dof, middle, trust = unchecked(noise.weigh_noises)(states, found.noises, prior)
+        rss, dof, middle, trust = unchecked(noise.weigh_noises)(states, found.noises, prior, own_scratch(256))
         pooled = family.pool_noise(rss, dof, typical)
         trust = trust and min(max(trust, prior.skew.least_trust), noise.MAX_TRUST)
         if trust and prior.skew.telling < 0.5:  # logs of such variances are a rough guide, but their mean is sound

@@ -12,7 +12,6 @@ from .._runtime.memory import own_scratch
 from .._runtime.threads import in_order
 from .._store.records import WEIGHT
 from .families import Family
-from .kernels import abreast
 from .kernels.layout import (
     NOISE,
     THETA,
@@ -27,7 +26,7 @@ from .kernels.layout import (
 from .kernels.reduce import add_tasks
 from .kernels.rows import Linearised, linearise, row_derivatives, score_class, subtract_rivals
 from .kernels.stand_ins import shift_stand_ins
-from .kernels.sweep import ADVANCE, ENCODE, RESUME, SETTLE, START, sweeping
+from .kernels.sweep import ADVANCE, ENCODE, RESUME, SETTLE, START, WIDEST_ABREAST, abreast_size, sweep_abreast, sweeping
 from .scaling import NOTHING, unmixed
 
 _MOST_ROUNDS = 30  # over the classes of a softmax
@@ -165,10 +164,10 @@ class Shard:
         """One sweep of linear model h."""
         data, d, k = self.data_of(h), len(prior.psi), len(prior.basis) - 1
         fits, has_rows = self._new_fits(h, mode, d, k), len(data.starts) > 0
-        is_narrow = not (has_rows or len(prior.scaling.mixing)) and d <= abreast.WIDEST
-        if not (
-            is_narrow
-            and unchecked(abreast.sweep_abreast)(mode, data, prior, fits, clock, own_scratch(abreast.work_size(d, k)))
+        is_narrow = not has_rows and d <= WIDEST_ABREAST
+        if (
+            not is_narrow
+            or unchecked(sweep_abreast)(mode, data, prior, fits, clock, own_scratch(abreast_size(d, k))) >= 0
         ):
             fits = self._new_fits(h, mode, d, k) if is_narrow else fits
             sweep = unchecked(sweeping(self.family.on_rows if has_rows else self.family.on_moments))

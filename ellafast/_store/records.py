@@ -5,7 +5,7 @@ For MOMENTS these are the weighted mean and covariance of (x, y). For the other 
 with θ and D. A task that has not been learned yet has a record of zeros.
 """
 
-from .._jit.kernel import Vector, inline_kernel
+from .._jit.kernel import Numbers, inline_kernel
 from .._linalg.dense import triangle
 
 KIND, WEIGHT, ROWS = range(3)
@@ -22,7 +22,7 @@ def record_width(features: int) -> int:
 
 
 @inline_kernel
-def fields(record: Vector, features: int, size: int) -> tuple[Vector, Vector]:
+def fields(record: Numbers, features: int, size: int) -> tuple[Numbers, Numbers]:
     """The first `size` entries of the vector, and the leading block of that order of the matrix."""
     matrix = HEADER + features + 1
     return record[HEADER : HEADER + size], record[matrix : matrix + triangle(size)]

@@ -1,16 +1,18 @@
 """The Gaussian likelihood of a task, exactly, from its moments."""
 
-from ..._jit.kernel import Vector, VectorIn, kernel
+from ..._jit.kernel import Number, Numbers, kernel
+from ..._jit.simd import where_less
 from ..._jit.workspace import take
-from ..._linalg.dense import copy, dot, multiply_packed, triangle
+from ..._linalg.dense import triangle
+from ..._linalg.lanes import copy, dot, multiply_packed
 from ..._store.records import WEIGHT, fields
 from .layout import RSS, THETA, Prior, TaskData
-from .likelihood import Expansion, Likelihood, clear_state
+from .likelihood import Likelihood, Task, clear_state
 
 
 @kernel
-def _expand_moments(data: TaskData, t: int, prior: Prior, state: Vector, out: Expansion, work: Vector) -> float:
-    record, centre, scale, (H, h) = data.records[t], prior.scaling.centre, prior.scaling.scale, out
+def _expand_moments(data: TaskData, t: int, prior: Prior, task: Task, work: Numbers) -> float:
+    (record, _, (H, h)), centre, scale = task, prior.scaling.centre, prior.scaling.scale
     p = len(h) - 1
     mean, covariance = fields(record, p, p + 1)
     weight = record[WEIGHT]
@@ -31,16 +33,15 @@ def _advance_moments(
     data: TaskData,
     t: int,
     prior: Prior,
-    state: Vector,
-    expansion: Expansion,
+    task: Task,
+    target: Numbers,
     loss: float,
-    noise: float,
-    target: VectorIn,
-    used: float,
-    work: Vector,
-) -> None:
+    noise: Number,
+    used: Number,
+    work: Numbers,
+) -> float:
     """Move θ to `target`, and sum the squared residuals from the centred moments."""
-    record, centre, scale, p = data.records[t], prior.scaling.centre, prior.scaling.scale, len(target) - 1
+    (record, state, _), centre, scale, p = task, prior.scaling.centre, prior.scaling.scale, len(target) - 1
     mean, covariance = fields(record, p, p + 1)
     raw, work = take(work, p + 1)
     pull, work = take(work, p + 1)
@@ -51,8 +52,9 @@ def _advance_moments(
     multiply_packed(covariance, raw, pull)
     copy(target, state[THETA:])
     # A few rows that fit exactly are no proof of so little noise, and rounding would then decide θ where they do not.
-    least = 1e-6 * covariance[triangle(p) + p] * scale[p] * scale[p] if record[WEIGHT] < 4 * (p + 1) else 0.0
+    least = where_less(record[WEIGHT], 4.0 * (p + 1), 1e-6 * covariance[triangle(p) + p] * scale[p] * scale[p], 0.0)
     state[RSS] = record[WEIGHT] * max(max(dot(raw, pull), 0.0) + offset * offset, least)
+    return 0.0  # the expansion is exact, wherever θ is
 
 
 FROM_MOMENTS = Likelihood(clear_state, _expand_moments, _advance_moments)

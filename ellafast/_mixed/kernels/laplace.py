@@ -5,11 +5,12 @@ import math
 from collections.abc import Callable
 
 from ..._jit.kernel import Vector, VectorIn, inline_kernel, kernel
-from ..._jit.workspace import take
+from ..._jit.workspace import take, take_matrix
 from ..._linalg.dense import BLOCK, add_scaled, copy, dot, multiply_packed, triangle
 from ..._linalg.glm import Link, RowReading, expansion, score_block, take_block
-from .layout import BLUR, RSS, THETA, Prior, TaskData
-from .likelihood import Expansion, Likelihood, clear_state
+from ..._store.records import WEIGHT
+from .layout import BLUR, LEVER, MEAN, RATE, RSS, TELLING, THETA, Prior, TaskData
+from .likelihood import Expansion, Likelihood, Task, clear_state
 from .stand_ins import read_stand_in
 
 
@@ -96,24 +97,37 @@ def _row_sums(link: Link) -> Callable[..., tuple[float, float, float]]:
     return sum_rows
 
 
+@inline_kernel
+def _note_variance(task: Task, target: VectorIn, prior: Prior) -> None:
+    """The mean of the rows' variances, at the task's own level. Before the state moves to `target`."""
+    (record, state, (H, h)), p = task, len(target) - 1
+    last, weight = H[triangle(p) :], record[WEIGHT]
+    if prior.traits.blurs:  # past even odds, the variance falls again
+        state[LEVER] = -math.tanh(0.5 * target[p]) / weight
+    state[MEAN] = last[p] / weight + state[LEVER] * (h[p] - dot(state[THETA:], last))
+    if prior.traits.variance_slope:  # the squares of sparse counts have a long tail
+        state[RATE], state[TELLING] = last[p] / weight, last[p] / (last[p] + 0.5 * weight * prior.typical_noise)
+
+
 @functools.cache
 def from_rows(link: Link, first_level: Callable[[float, float], float]) -> Likelihood:
     """`first_level(slope, curvature)` is about the best intercept, given the loss's derivatives at a score of zero."""
     loss_of, sum_rows = _task_loss(expansion(link)), _row_sums(link)
 
     @kernel
-    def start(data: TaskData, t: int, prior: Prior, state: Vector, work: Vector) -> None:
+    def start(data: TaskData, t: int, prior: Prior, task: Task, work: Vector) -> None:
         """Zero slopes and the task's own level, so that even huge counts start near their answer."""
-        clear_state(data, t, prior, state, work)
-        slope, curvature, _ = sum_rows(data, t, prior, state, 0.0, work)
-        state[len(state) - 1] = first_level(slope, curvature)
+        clear_state(data, t, prior, task, work)
+        slope, curvature, _ = sum_rows(data, t, prior, task.state, 0.0, work)
+        task.state[len(task.state) - 1] = first_level(slope, curvature)
 
     @kernel
-    def expand(data: TaskData, t: int, prior: Prior, state: Vector, out: Expansion, work: Vector) -> float:
-        gradient, work = take(work, len(out.h))
-        loss = loss_of(data, t, prior, state[THETA:], state[BLUR], gradient, out.H, work)
-        multiply_packed(out.H, state[THETA:], out.h)
-        add_scaled(-1.0, gradient, out.h)
+    def expand(data: TaskData, t: int, prior: Prior, task: Task, work: Vector) -> float:
+        _, state, (H, h) = task
+        gradient, work = take(work, len(h))
+        loss = loss_of(data, t, prior, state[THETA:], state[BLUR], gradient, H, work)
+        multiply_packed(H, state[THETA:], h)
+        add_scaled(-1.0, gradient, h)
         return loss
 
     @kernel
@@ -121,19 +135,20 @@ def from_rows(link: Link, first_level: Callable[[float, float], float]) -> Likel
         data: TaskData,
         t: int,
         prior: Prior,
-        state: Vector,
-        expansion: Expansion,
+        task: Task,
+        target: Vector,
         loss: float,
         noise: float,
-        target: VectorIn,
         used: float,
         work: Vector,
-    ) -> None:
+    ) -> float:
         """Move θ toward `target`, halving until the quadratic overstates the likelihood by less than the step gains."""
-        (H, h), theta, d, traits = expansion, state[THETA:], len(target), prior.traits
-        move, work = take(work, d)
-        pull, work = take(work, d)
-        trial, work = take(work, d)
+        (_, state, (H, h)), d, traits = task, len(target), prior.traits
+        vectors, work = take_matrix(work, 4, d)
+        theta, move, pull, trial, before = state[THETA:], vectors[0], vectors[1], vectors[2], vectors[3]
+        if not traits.is_quadratic:
+            _note_variance(task, target, prior)
+        copy(theta, before)
         copy(target, move)
         add_scaled(-1.0, theta, move)
         multiply_packed(H, move, pull)
@@ -148,7 +163,7 @@ def from_rows(link: Link, first_level: Callable[[float, float], float]) -> Likel
                 copy(trial, theta)
                 break
             length *= 0.5
-        variance = max(used, 0.0) / (H[len(H) - 1] + 1e-12)  # of a score, on average over the rows
+        variance = max(used * noise, 0.0) / (H[len(H) - 1] + 1e-12)  # of a score, on average over the rows
         if traits.least_noise < traits.most_noise:
             earlier = data.stand_ins[t, 0] / prior.scaling.noise_unit if len(data.stand_ins) else 0.0
             sway = traits.variance_slope * variance / (noise * prior.scaling.noise_unit)
@@ -158,5 +173,8 @@ def from_rows(link: Link, first_level: Callable[[float, float], float]) -> Likel
             for a in range(d):
                 theta[a] *= flattening(state[BLUR]) / flattening(variance)
             state[BLUR] = variance
+        add_scaled(-1.0, theta, before)
+        multiply_packed(H, before, pull)
+        return 0.0 if traits.is_quadratic else dot(before, pull)
 
     return Likelihood(start, expand, advance)

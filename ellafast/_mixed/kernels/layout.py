@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..._jit.kernel import IntegersIn, Matrix, MatrixIn, Vector, VectorIn, inline_kernel
+from ..._jit.kernel import IntegersIn, Matrix, MatrixIn, Numbers, Vector, VectorIn, inline_kernel
 from ..._jit.workspace import cut
 from ..._linalg.dense import triangle
 
@@ -112,10 +112,10 @@ SCALARS = 3
 
 
 class Summary(NamedTuple):
-    g: Vector
-    D: Vector  # packed
-    code: Vector  # with a 1 in front for m
-    spread: Vector  # its packed covariance
+    g: Numbers
+    D: Numbers  # packed
+    code: Numbers  # with a 1 in front for m
+    spread: Numbers  # its packed covariance
 
 
 class StandIn(NamedTuple):
@@ -145,7 +145,7 @@ def stand_in_width(features: int) -> int:
 
 
 @inline_kernel
-def open_summary(row: Vector, d: int, k: int) -> Summary:
+def open_summary(row: Numbers, d: int, k: int) -> Summary:
     g, row = cut(row[SCALARS:], d)
     D, row = cut(row, triangle(d))
     code, row = cut(row, k + 1)

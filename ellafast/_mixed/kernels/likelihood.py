@@ -3,34 +3,45 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..._jit.kernel import Vector, kernel
-from ..._linalg.dense import fill, triangle
-from ..._store.records import WEIGHT, fields
-from .layout import CONSTANT, STUCK, TELLING, THETA, Prior, TaskData
+from ..._jit.kernel import Numbers, kernel
+from ..._jit.simd import where_less
+from ..._linalg.lanes import fill
+from ..._store.records import HEADER, WEIGHT
+from .layout import CONSTANT, LEVER, MEAN, STUCK, TELLING, THETA, Prior, TaskData
 
-STUCK_FROM = 5.0  # rows; fewer often agree by chance
+_STUCK_FROM = 5.0  # rows; fewer often agree by chance
 
 
 class Expansion(NamedTuple):
     """The log-likelihood as h·θ - θᵀHθ/2, at unit noise."""
 
-    H: Vector  # packed
-    h: Vector
+    H: Numbers  # packed
+    h: Numbers
+
+
+class Task(NamedTuple):
+    """The task in hand, or one in each lane."""
+
+    record: Numbers
+    state: Numbers
+    expansion: Expansion
 
 
 class Likelihood(NamedTuple):
-    """Kernels, each of which takes `(data, t, prior, state, ...)`. See `exact` and `laplace`."""
+    """Kernels, each of which takes `(data, t, prior, task, ..., work)`. See `exact` and `laplace`."""
 
     start: Callable[..., None]  # set the state
     expand: Callable[..., float]  # set the expansion at the state's θ, and return the loss there
-    advance: Callable[..., None]  # move the state toward a target θ, and sum its residuals
+    advance: Callable[..., float]  # move the state toward a target θ, sum its residuals, and return how far it went
 
 
 @kernel
-def clear_state(data: TaskData, t: int, prior: Prior, state: Vector, work: Vector) -> None:
-    record, p = data.records[t], len(state) - THETA - 1
-    mean, covariance = fields(record, p, p + 1)
+def clear_state(data: TaskData, t: int, prior: Prior, task: Task, work: Numbers) -> None:
+    record, state, _ = task
+    mean, variance = record[HEADER + len(state) - THETA - 1], record[len(record) - 1]  # of y
     fill(state, 0.0)
-    state[TELLING] = 1.0
-    constant = covariance[triangle(p) + p] <= (CONSTANT * mean[p]) * (CONSTANT * mean[p])
-    state[STUCK] = prior.traits.is_quadratic and record[WEIGHT] >= STUCK_FROM and constant
+    state[TELLING], state[LEVER] = 1.0, 1.0 / record[WEIGHT]
+    if prior.traits.is_quadratic:
+        is_constant = where_less((CONSTANT * mean) * (CONSTANT * mean), variance, 0.0, 1.0)
+        state[STUCK] = where_less(record[WEIGHT], _STUCK_FROM, 0.0, is_constant)
+        state[MEAN] = (mean - prior.scaling.origin) / prior.scaling.unit

@@ -1,26 +1,14 @@
-"""From a task's likelihood to its summary, and from its summary to its posterior."""
+"""From a task's likelihood to its summary, and from its summary to its posterior: for one task, or several abreast."""
 
-import math
 from typing import NamedTuple
 
-from ..._jit.kernel import Matrix, MatrixIn, Vector, VectorIn, WindowIn, inline_kernel, kernel
+from ..._jit.kernel import Grid, GridIn, MatrixIn, Number, Numbers, NumbersIn, Vector, VectorIn, inline_kernel, kernel
+from ..._jit.simd import root
 from ..._jit.workspace import flat, take, take_matrix
-from ..._linalg.dense import (
-    add_product,
-    add_scaled,
-    combine_rows,
-    copy,
-    dot,
-    fill,
-    largest,
-    multiply,
-    multiply_vector,
-    pack,
-    triangle,
-    unpack,
-)
-from ..._linalg.factor import invert
-from .layout import NOISE, TAU, Prior, Summary, open_summary
+from ..._linalg.dense import add_product, triangle
+from ..._linalg.lanes import add_scaled, combine_rows, copy, dot, invert, multiply, multiply_vector, unpack
+from .few_rows import integrate_few_rows
+from .layout import NOISE, TAU, Prior, open_summary
 from .likelihood import Expansion
 
 LEAST_PSI = 1e-8  # D would cancel to nothing under this, so it stands in for a ψ of zero there
@@ -28,17 +16,17 @@ _ROUNDING = 1e-15
 
 
 class Posterior(NamedTuple):
-    code: Vector  # with a 1 in front
-    code_covariance: Matrix
-    pull: Vector  # g - D(m + Ls), which is ε over its prior variance
-    theta: Vector  # this and its covariance are on the standardised features, with any mixing undone
-    covariance: Matrix
-    precision: Matrix  # D; with the covariance, W, which has the code integrated out too: what the task tells of m
-    projected: Matrix  # the basis times D
+    code: Numbers  # with a 1 in front
+    code_covariance: Grid
+    pull: Numbers  # g - D(m + Ls), which is ε over its prior variance
+    theta: Numbers  # this and its covariance are on the standardised features, with any mixing undone
+    covariance: Grid
+    precision: Grid  # D; with the covariance, W, which has the code integrated out too: what the task tells of m
+    projected: Grid  # the basis times D
 
 
 @inline_kernel
-def take_posterior(work: Vector, d: int, k: int) -> tuple[Posterior, Vector]:
+def take_posterior(work: Numbers, d: int, k: int) -> tuple[Posterior, Numbers]:
     vectors, work = take_matrix(work, k + 3, d)
     code, work = take(work, k + 1)
     code_covariance, work = take_matrix(work, k, k)
@@ -48,7 +36,7 @@ def take_posterior(work: Vector, d: int, k: int) -> tuple[Posterior, Vector]:
 
 
 @kernel
-def _turn(M: WindowIn, symmetric: Matrix, work: Vector) -> None:
+def _turn(M: GridIn, symmetric: Grid, work: Numbers) -> None:
     """Overwrite a symmetric S with MSMᵀ."""
     half, work = take_matrix(work, len(M), len(M))
     multiply(M, symmetric, half)
@@ -59,7 +47,7 @@ def _turn(M: WindowIn, symmetric: Matrix, work: Vector) -> None:
 
 
 @kernel
-def _lift_over_rounding(mixing: MatrixIn, H: VectorIn, turned: Matrix) -> None:
+def _lift_over_rounding(mixing: MatrixIn, H: NumbersIn, turned: Grid) -> None:
     """Mixing magnifies the rounding of H, enough to make that of a few precise rows indefinite."""
     for a in range(len(mixing)):
         squares = 0.0
@@ -69,55 +57,9 @@ def _lift_over_rounding(mixing: MatrixIn, H: VectorIn, turned: Matrix) -> None:
 
 
 @kernel
-def _integrate_few_rows(B: Matrix, scaled: Vector, root: VectorIn, most: int, summary: Summary, work: Vector) -> bool:
-    """For SHS = FᵀF of rank `most` or less, I - B⁻¹ is Fᵀ(I + FFᵀ)⁻¹F, which takes no inverse of order d.
-
-    `B` is still SHS here. F comes from a Cholesky factorisation with pivoting. False if it leaves too much.
-    """
-    d, rank = len(B), 0
-    F, work = take_matrix(work, most, d)
-    vectors, work = take_matrix(work, 3, d)
-    left, unexplained, along = vectors[0], vectors[1], vectors[2]
-    copy(scaled, unexplained)
-    for a in range(d):
-        left[a] = B[a, a]
-    least = 1e-13 * largest(left)
-    for _ in range(most):
-        pivot = 0
-        for a in range(d):
-            pivot = a if left[a] > left[pivot] else pivot
-        if not left[pivot] > least:
-            break
-        row, scale = F[rank], 1.0 / math.sqrt(left[pivot])
-        copy(B[pivot], row)
-        for r in range(rank):
-            add_scaled(-F[r, pivot], F[r], row)
-        along[rank] = scale * unexplained[pivot]
-        for a in range(d):
-            row[a] *= scale
-            left[a], unexplained[a] = left[a] - row[a] * row[a], unexplained[a] - along[rank] * row[a]
-        rank += 1
-    if not (largest(left) <= min(10.0 * least, 1e-9) and largest(unexplained) <= 1e-10 * largest(scaled)):
-        return False
-    inner, work = take_matrix(work, rank, rank)
-    solved, work = take_matrix(work, rank, d)
-    for r in range(rank):
-        multiply_vector(F[:rank], F[r], inner[r])
-        inner[r, r] += 1.0
-    invert(inner, work)
-    for r in range(rank):
-        for a in range(d):
-            F[r, a] /= root[a]
-    multiply(inner, F[:rank], solved)
-    combine_rows(along[:rank], solved, summary.g)
-    fill(flat(B), 0.0)
-    add_product(B, 1.0, F[:rank].T, solved, True)
-    pack(B, 1.0, summary.D)
-    return True
-
-
-@kernel
-def integrate_private(expansion: Expansion, tilt: float, rows: int, prior: Prior, own: Vector, work: Vector) -> None:
+def integrate_private(
+    expansion: Expansion, tilt: Number, rows: Number, prior: Prior, own: Numbers, work: Numbers
+) -> None:
     """Set a summary's g and D from its noise and τ: the likelihood of m + Ls, with ε integrated out.
 
     With S² = τψ and B = I + SHS, D = S⁻¹(I - B⁻¹)S⁻¹. The usual H - HKH cancels when the noise is tiny.
@@ -125,40 +67,40 @@ def integrate_private(expansion: Expansion, tilt: float, rows: int, prior: Prior
     d, mixing = len(expansion.h), prior.scaling.mixing
     summary = open_summary(own, d, 0)
     g, D = summary.g, summary.D
-    root, work = take(work, d)
+    roots, work = take(work, d)
     scaled, work = take(work, d)
     B, work = take_matrix(work, d, d)
     unpack(expansion.H, B)
     copy(expansion.h, scaled)
     add_scaled(tilt, B[d - 1], scaled)
     if len(mixing):
-        copy(scaled, root)
+        copy(scaled, roots)
         _turn(mixing, B, work)
         _lift_over_rounding(mixing, expansion.H, B)
-        multiply_vector(mixing, root, scaled)
+        multiply_vector(mixing, roots, scaled)
     for a in range(d):
-        root[a] = math.sqrt(own[TAU] * (prior.psi[a] or LEAST_PSI))
+        roots[a] = root(own[TAU] * (prior.psi[a] or LEAST_PSI))
     for a in range(d):
-        factor = root[a] / own[NOISE]
+        factor = roots[a] / own[NOISE]
         scaled[a] *= factor
         for b in range(d):
-            B[a, b] *= factor * root[b]
-    if 3 * rows + 20 <= d and _integrate_few_rows(B, scaled, root, rows, summary, work):
+            B[a, b] *= factor * roots[b]
+    if integrate_few_rows(B, scaled, roots, rows, summary, work):
         return
     for a in range(d):
         B[a, a] += 1.0
     invert(B, work)
     multiply_vector(B, scaled, g)
     for a in range(d):
-        root[a] = 1.0 / root[a]
-        g[a] *= root[a]
+        roots[a] = 1.0 / roots[a]
+        g[a] *= roots[a]
         B[a, a] -= 1.0
         for b in range(a + 1):
-            D[triangle(a) + b] = -root[a] * B[a, b] * root[b]
+            D[triangle(a) + b] = (0.0 - roots[a]) * B[a, b] * roots[b]
 
 
 @kernel
-def find_mean(own: Vector, prior: Prior, post: Posterior, work: Vector) -> None:
+def find_mean(own: Numbers, prior: Prior, post: Posterior, work: Numbers) -> None:
     """Encode a task's summary on the prior's basis. All is set but θ's covariance."""
     psi, basis, mixing = prior.psi, prior.basis, prior.scaling.mixing
     k, d, tau, L = len(basis) - 1, len(psi), own[TAU], basis[1:]
@@ -189,7 +131,9 @@ def find_mean(own: Vector, prior: Prior, post: Posterior, work: Vector) -> None:
 
 
 @kernel
-def find_evidence(own: Vector, prior: Prior, post: Posterior, informed: Vector, work: Vector) -> tuple[float, float]:
+def find_evidence(
+    own: Numbers, prior: Prior, post: Posterior, informed: Numbers, work: Numbers
+) -> tuple[Number, Number]:
     """After `find_mean`, set the share of each ε's prior variance that the rows removed.
 
     Returns the degrees of freedom that θ takes from the rows, and the expectation of the squared pull.
@@ -206,11 +150,12 @@ def find_evidence(own: Vector, prior: Prior, post: Posterior, informed: Vector, 
         for a in range(d):
             informed[a] -= LD[i, a] * LW[i, a]
     for a in range(d):
-        expected += abs(informed[a])
+        expected += max(informed[a], 0.0 - informed[a])
     if len(prior.basis_covariance):  # as in REML: what was spent on m and L cannot also vouch for ψ or the noise
         product, work = take_matrix(work, d, d)
         seen, work = take_matrix(work, k, d)
-        add_product(W, -1.0, LD.T, LW, False)
+        multiply(LD.T, LW, product)
+        add_scaled(-1.0, flat(product), flat(W))
         multiply(W, prior.basis_covariance, product)
         multiply(prior.basis[1:], product, seen)
         used -= dot(flat(seen), flat(LW))

@@ -15,7 +15,7 @@ from ..._linalg.glm import Link, score_block, take_block
 from .laplace import flattening, read_task
 from .layout import BLUR, NOISE, SIZE, THETA, Prior, Scaling, TaskData
 from .posterior import find_posterior, follow_intercept, take_posterior
-from .sweep import tilt_of
+from .skew import tilted_by
 
 
 class Linearised(NamedTuple):
@@ -127,7 +127,7 @@ def linearise(
         copy(post.theta, out.thetas[t])
         copy(post.theta, move)
         add_scaled(-1.0, states[t, THETA:], move)
-        move[d - 1] -= tilt_of(states[t, SIZE], summaries[t, NOISE], prior)
+        move[d - 1] -= prior.skew.tilt * tilted_by(states[t, SIZE], summaries[t, NOISE])
         for r in range(out.starts[t], out.starts[t + 1]):
             standardise(out.rows, r, prior.scaling, z)
             out.slopes[r] += out.curvatures[r] * dot(z, move)

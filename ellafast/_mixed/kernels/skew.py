@@ -12,10 +12,11 @@ What imbalance is left is taken off by a tilt, which moves each task's mean by o
 import math
 
 from ..._jit.elementary import log
-from ..._jit.kernel import MatrixIn, Vector, VectorIn, inline_kernel, kernel
-from ..._jit.simd import LANES, Lanes, gather, load_first, root, splat, total, where_less
-from ..._jit.workspace import take_lanes
-from .layout import DOF, LEFT, LEVER, MEAN, RSS, SHRINK, SIZE, STUCK, TELLING, Prior
+from ..._jit.kernel import MatrixIn, Number, Numbers, Vector, VectorIn, inline_kernel, kernel
+from ..._jit.simd import LANES, Lanes, gather, load_first, root, total, where_less
+from ..._jit.workspace import take_lanes, take_registers
+from ..._linalg.lanes import read_row
+from .layout import DOF, LEFT, LEVER, MEAN, RSS, SHRINK, SIZE, STUCK, TELLING, THETA, Prior
 
 _SURE = 9.0  # the squared t-statistic from which a power counts; from twice this it counts whole
 _OWN_SPREAD = 0.5  # the variance of log noises about the power law, so that no large task settles it alone
@@ -31,30 +32,30 @@ def present(noises: VectorIn, t: int) -> Lanes:
 
 
 @inline_kernel
-def tilted_by(size: Lanes, noise: Lanes) -> Lanes:
+def tilted_by(size: Number, noise: Number) -> Number:
     """A mean's standard error, given the curvature in the intercept; but never more than one standardised unit."""
     return root(noise / (size + noise))
 
 
 @inline_kernel
-def about_own_mean(states: MatrixIn, t: int) -> tuple[Lanes, Lanes]:
+def about_own_mean(state: Numbers) -> tuple[Number, Number]:
     """The squared residuals and their freedom, which then do not depend on how far the task was shrunk."""
-    left = gather(states, t, LEFT)
-    rss = gather(states, t, RSS) - left * left / max(gather(states, t, SIZE), 1e-300)
-    return max(rss, 0.0), max(gather(states, t, DOF) - gather(states, t, SHRINK), 0.0)
+    rss = state[RSS] - state[LEFT] * state[LEFT] / max(state[SIZE], 1e-300)
+    return max(rss, 0.0), max(state[DOF] - state[SHRINK], 0.0)
 
 
 @kernel
 def _from_edge(states: MatrixIn, noises: VectorIn, edge: float, side: float, work: Vector) -> tuple[float, float]:
     """κ, and the variance of the logs of the tasks' true heights over this edge."""
     points, work = take_lanes(work, (len(noises) + LANES - 1) // LANES, 3)
-    count = weight = xs = ys = squared_cv = sampling = splat(0.0)
+    state, work = take_registers(work, THETA)
+    count = weight = xs = ys = squared_cv = sampling = 0.0
     for t in range(0, len(noises), LANES):
-        height, size = side * (gather(states, t, MEAN) - edge), gather(states, t, SIZE)
-        rss, dof = about_own_mean(states, t)
-        counts = where_less(0.5, dof, present(noises, t), 0.0) * (1.0 - gather(states, t, STUCK))
+        read_row(states, t, state)
+        (rss, dof), height, size, lever = about_own_mean(state), side * (state[MEAN] - edge), state[SIZE], state[LEVER]
+        counts = where_less(0.5, dof, present(noises, t), 0.0) * (1.0 - state[STUCK])
         counts = where_less(_ROUNDING, height, where_less(0.0, rss, counts, 0.0), 0.0)
-        height, dof, lever = max(height, _ROUNDING), max(dof, 0.5), gather(states, t, LEVER)
+        height, dof = max(height, _ROUNDING), max(dof, 0.5)
         share = max(lever, 0.0 - lever, 1e-100)  # of one row in the mean
         variance = where_less(0.0, counts, rss / dof * size * share, 1.0)
         w, error = counts / (2.0 / dof + _OWN_SPREAD), min(share * variance / (height * height), 1.0)
@@ -66,7 +67,7 @@ def _from_edge(states: MatrixIn, noises: VectorIn, edge: float, side: float, wor
     freedom, each = total(count) - 2.0, 1.0 / total(weight)
     if freedom < 0.0:
         return 0.0, 0.0
-    xx = xy = spread = robust = splat(0.0)
+    xx = xy = spread = robust = 0.0
     for i in range(len(points)):
         w, x, y = points[i, 0], points[i, 1] - each * total(xs), points[i, 2] - each * total(ys)
         points[i, 1], points[i, 2], xx, xy = x, y, xx + w * x * x, xy + w * x * y
@@ -102,7 +103,7 @@ def measure_skew(states: MatrixIn, noises: VectorIn, prior: Prior, work: Vector)
 @kernel
 def renew_tilt(states: MatrixIn, noises: VectorIn, tilt: float) -> float:
     """One Newton step toward predictions that add up to y, with m following."""
-    left = pull = known = shrunk = direct = indirect = splat(0.0)
+    left = pull = known = shrunk = direct = indirect = 0.0
     for t in range(0, len(noises), LANES):
         counts, noise = present(noises, t), max(load_first(noises, t, len(noises) - t), 1e-100)
         own, size, shrink = (

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..._jit.kernel import Vector, kernel
+from ..._jit.kernel import Matrix, Number, Vector, abreast, kernel
 from ..._jit.workspace import take
 from ..._linalg.dense import copy, triangle
 from .layout import Scaling, open_stand_in
@@ -32,9 +32,9 @@ def read_stand_in(row: Vector, scaling: Scaling, out: Expansion, work: Vector) -
 
 
 @kernel
-def write_stand_in(expansion: Expansion, pearson: float, scaling: Scaling, row: Vector) -> None:
+def _write(expansion: Expansion, pearson: float, scaling: Scaling, table: Matrix, t: int) -> None:
     p, factor = len(expansion.h) - 1, scaling.noise_unit / scaling.unit
-    new = open_stand_in(row, p)
+    new = open_stand_in(table[t], p)
     new.pearson[0] = pearson * scaling.noise_unit
     copy(scaling.centre[:p], new.centre)
     copy(scaling.scale[:p], new.scale)
@@ -42,6 +42,11 @@ def write_stand_in(expansion: Expansion, pearson: float, scaling: Scaling, row: 
         new.H[a] = expansion.H[a] * factor / scaling.unit
     for a in range(p + 1):
         new.h[a] = expansion.h[a] * factor + scaling.origin * new.H[triangle(p) + a]
+
+
+@abreast(_write, inline=True)
+def write_stand_in(expansion: Expansion, pearson: Number, scaling: Scaling, table: Matrix, t: int) -> None:
+    """Tasks abreast have only moments, which need none."""
 
 
 def shift_stand_ins(stand_ins: np.ndarray, shifts: np.ndarray) -> None:
