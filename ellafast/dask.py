@@ -22,10 +22,10 @@ from ._input.labels import find_classes
 from ._input.schema import Schema
 from ._input.survey import merged_schema, numeric_schema
 from ._input.weights import WeightSurvey
-from ._mixed import learn
 from ._mixed.families import FAMILIES
 from ._mixed.rebuild import Draft, calibrated
 from ._mixed.task_data import DataPlan
+from ._mixed.wild_warnings import warn_of_wild
 from ._store.records import WEIGHT
 from .ella import ELLA
 
@@ -98,7 +98,7 @@ def _fit_estimator(model: Any, frame: Any, reader: worker.Reader) -> Any:
         WeightSurvey.merged(weights).check(is_first=True)
     data.admit(ids, list(map(key_of, ids)))
     data.replace(**tables)
-    if plan.needs_rows:  # each pass expands the rows again, so it runs where they are
+    if plan.keeping.has_rows:  # each pass expands the rows again, so it runs where they are
         load, shared = dask.delayed(worker.load_shard), [literal(value) for value in (reader, data.index, terms)]
         shards = dask.persist(*(load(part, *shared) for part in _whole_tasks(frame, reader.task)))
         remote = RemoteShards(list(shards), list(dask.compute(*map(dask.delayed(worker.slots_of), shards))))
@@ -106,7 +106,7 @@ def _fit_estimator(model: Any, frame: Any, reader: worker.Reader) -> Any:
     if remote and plan.curves is not None:
         draft, remote = bends.bent(draft, remote, model._options())
     state = calibrated(draft, model._options(), remote)
-    learn.warn_of_wild(state, np.flatnonzero(~state.tame()))
+    warn_of_wild(state, np.flatnonzero(~state.tame()))
     return state
 
 
@@ -137,7 +137,7 @@ def fit(model: AnyModel, frame: Any, *, y: Any, task: Any, sample_weight: Any = 
     schema, labels = _survey(frame, schema, not is_ella, y if of_classes else None, sample_weight)
     classes = None if labels is None else find_classes(labels, None, 2 if is_ella else None)
     plan = DataPlan(schema, classes, FAMILIES["squared_error"], False) if is_ella else own._plan(schema, classes)
-    if rows_stay := plan.needs_rows and plan.keep_rows:  # squared error with other terms
+    if rows_stay := plan.keeping.has_rows and plan.keep_rows:  # squared error with other terms
         plan = DataPlan(schema, classes, plan.family, False, plan.curves)
     reader = worker.Reader(plan, y, task, sample_weight)
     own._adopt((_fit_ella if is_ella else _fit_estimator)(own, frame, reader))

@@ -10,8 +10,9 @@ import pyarrow as pa
 import pytest
 
 import ellafast
-from ellafast._mixed import long_tasks, single
 from ellafast._mixed.kernels.layout import NOISE
+from ellafast._mixed.kernels.step import SKIPPED
+from ellafast._mixed.schedule import TASKS_THEN
 from tests.models import same
 from tests.streams import fingerprint
 from tests.tables import TARGETS, World
@@ -100,13 +101,13 @@ def test_decay_takes_earlier_rows_out_of_their_levels(target, tasks, decay):
 
 @pytest.mark.parametrize("calibrates", [False, True])
 @with_and_without_rows
-def test_rows_sent_again_and_again_count_once(keep_rows, calibrates, monkeypatch):
+def test_rows_sent_again_and_again_count_once(keep_rows, calibrates):
     world = World(tasks=9)
     X, y = world.draw(40)
     model, again = world.new(keep_rows=keep_rows, auto_refine=False).fit(X, y), (X.task < 4).to_numpy()
     fitted = copy.deepcopy(model)
-    monkeypatch.setattr("ellafast._mixed.schedule.rules.note_growth", lambda *_: calibrates)
     for _ in range(5):
+        model._state.schedule.counters[TASKS_THEN] *= not calibrates  # as if it never had been
         model.partial_fit(X[again], y[again], decay=0)
     for name in world.groups:
         after, before = levels_of(model, name), levels_of(fitted, name)
@@ -167,24 +168,6 @@ def test_forget_takes_a_tasks_own_levels_with_it(auto_refine):
     same(model.refine().predict(X), expected)
 
 
-@pytest.mark.parametrize("target", TARGETS[:-1])
-@with_and_without_rows
-def test_the_short_way_for_one_task_equals_the_long_one(target, keep_rows, monkeypatch):
-    world = World(target, tasks=9)
-    (X, y), (more, z) = world.draw(), world.draw(3)
-    model, more = world.new(keep_rows=keep_rows, auto_refine=False).fit(X, y), more + (more.columns == "week")
-    twin = copy.deepcopy(model)
-    for one in (model, twin):
-        for t in (0, 8, 0):
-            one.partial_fit(more[more.task == t].assign(task=t + 1), z[more.task == t], decay=0.95)
-        for row, value in zip(more.to_dict("records"), z):
-            one.learn_one(row, value)
-        monkeypatch.setattr(single, "serves", lambda _: False)
-    assert model._state.single and not twin._state.single
-    same(world.output(model, more), world.output(twin, more), 1e-9)
-    same(model.recent_error_, twin.recent_error_, 1e-9)
-
-
 def test_a_new_task_moves_its_levels_to_their_joint_posterior():
     world = World(groups=("week",))
     (X, y), (more, z) = world.draw(), world.draw(60)
@@ -203,20 +186,15 @@ def test_a_new_task_moves_its_levels_to_their_joint_posterior():
 
 @for_targets
 def test_a_long_task_reads_few_rows_and_stays_near_its_refit(target, monkeypatch):
-    world, read, keep = World(target, tasks=9), [], long_tasks.LongTasks.keep
+    world, read = World(target, tasks=9), []
     model, (X, y) = world.new(auto_refine=False).fit(*world.draw(60)), world.draw(1150)
     X, y = X[X.task == 0], y[X.task == 0]
     exact = copy.deepcopy(model.partial_fit(X[:1000], y[:1000]))
-
-    def counting(self, fits):
-        read.append(self.store.extents[self.slots.item(), 1] - self.skipped.item())
-        keep(self, fits)
-
-    monkeypatch.setattr(long_tasks.LongTasks, "keep", counting)
-    for one in (model, exact):
-        for row, value in zip(X[1000:].to_dict("records"), y[1000:]):
-            one.learn_one(row, value)
-        monkeypatch.setattr(long_tasks, "names", lambda plan: [])
+    monkeypatch.setattr(exact._state.plan.keeping, "digests", lambda *_: [])
+    for row, value in zip(X[1000:].to_dict("records"), y[1000:]):
+        exact.learn_one(row, value)
+        state = model.learn_one(row, value)._state
+        read.append(state.store.extents[0, 1] - state.stepper.ledger[0, SKIPPED])
     assert len(read) == 150 and np.median(read) == 1 and max(read) > 1000
     near, far = world.output(model, X), world.output(exact, X)
     assert np.sqrt(np.mean((near - far) ** 2)) < 0.01 * np.std(far)

@@ -13,8 +13,9 @@ import ellafast
 from ellafast import ELLAClassifier, ELLARegressor
 from ellafast._ella.model import EllaModel
 from ellafast._facade import persistent
-from ellafast._mixed import learn, long_tasks, single, single_predict
+from ellafast._mixed import learn, single_predict, step
 from ellafast._mixed.kernels.forecasts import WIDENING
+from ellafast._mixed.kernels.step import SKIPPED
 from ellafast._mixed.schedule import Schedule
 from tests.drift import World, coverage, flagged, outcomes
 from tests.models import same
@@ -214,23 +215,29 @@ def test_settings_that_change_between_events():
     same(model.fit(X, y, task).predict_one(X.iloc[0].to_dict(), 0), model.predict(X[:1], 0)[0], 1e-12)
 
 
+def in_stages(model):
+    stepper = model._state.stepper = step.Stepper(model._state)
+    assert stepper.whole_step
+    stepper.whole_step = stepper.restore = None
+    return model
+
+
 @pytest.mark.parametrize("keep_rows", [True, False])
 @pytest.mark.parametrize("loss", LOSSES[:4])
-def test_the_single_step_equals_the_general_one(loss, keep_rows, monkeypatch):
+def test_a_step_in_one_call_equals_one_in_stages(loss, keep_rows):
     X, y, task = table(loss, 70)
     model = new(loss, keep_rows=keep_rows, auto_refine=False).fit(X[:160], y[:160], task[:160])
     calls = [(1, 0, 1.0), (3, 1, 0.7), (2, "new", 1.0), (300, 2, 1.0), (1, 2, 1.0), (2, 2, 0.99), (1, 2, 0.0)]
+    calls += [(300, 2, 1.0), (6, [2, 0, "newer", 0, 2, 3], 0.9)]
 
     def stream(model):
         for rows, task, decay in calls:
             weights = None if rows == 1 else np.linspace(0.5, 2, rows)
             model.partial_fit(X[-rows:], y[-rows:], task, sample_weight=weights, decay=decay)
-        return model._state.single, model._export()[1]
+        return model._export()[1]
 
-    quick, arrays = stream(copy.deepcopy(model))
-    monkeypatch.setattr(single, "serves", lambda model: False)
-    none, expected = stream(model)
-    assert quick is not None and none is None and arrays.keys() == expected.keys()
+    arrays, expected = stream(copy.deepcopy(model)), stream(in_stages(model))
+    assert arrays.keys() == expected.keys()
     for name, array in arrays.items():
         np.testing.assert_allclose(array, expected[name], rtol=1e-7, atol=1e-9, err_msg=name)
 
@@ -277,18 +284,13 @@ def with_a_long_task(loss, rows=2000):
 
 @pytest.mark.parametrize(("loss", "decay"), [("two", 1.0), ("poisson", 1.0), ("three", 1.0), ("two", 0.999)])
 def test_a_long_task_reads_few_rows_and_stays_near_its_refit(loss, decay, monkeypatch):
-    (model, world), read, keep = with_a_long_task(loss), [], long_tasks.LongTasks.keep
+    (model, world), read = with_a_long_task(loss), []
     exact, (X, y, _) = copy.deepcopy(model), world.rows(300)
-
-    def counting(self, fits):
-        read.append(self.store.extents[0, 1] - self.skipped.item())
-        keep(self, fits)
-
-    monkeypatch.setattr(long_tasks.LongTasks, "keep", counting)
     for event in zip(X, y):
-        model.learn_one(*event, 0, decay=decay)
+        state = model.learn_one(*event, 0, decay=decay)._state
+        read.append(state.store.extents[0, 1] - state.stepper.ledger[0, SKIPPED])
     assert len(read) == 300 and np.median(read) == 1 and max(read) > 2000 and np.mean(read) < 30
-    monkeypatch.setattr(long_tasks, "names", lambda plan: [])
+    monkeypatch.setattr(exact._state.plan.keeping, "digests", lambda *_: [])
     weights = decay ** np.arange(300.0)[::-1]
     exact.partial_fit(X, y, 0, sample_weight=weights, decay=decay**300)
     same(output(model, X, 0), output(exact, X, 0), 5e-3 if loss == "three" else 2e-3)
@@ -360,7 +362,7 @@ def test_a_reader_is_answered_while_another_thread_works(name, tmp_path, monkeyp
         "fit": (learn, "calibrated", lambda: model.fit(*rows)),
         "refine": (learn, "calibrated", model.refine),
         "calibrating step": (learn, "calibrated", lambda: model.partial_fit(*rows)),
-        "long step": (learn, "step_many", lambda: model.partial_fit(*rows)),
+        "long step": (step, "_finish", lambda: model.partial_fit(*rows)),
         "forget": (learn, "calibrated", lambda: model.forget(3)),
         "save": (persistent, "write_file", lambda: model.save(tmp_path / "model")),
     }[name]
@@ -465,7 +467,7 @@ def test_predict_one_keeps_no_stale_coefficients(monkeypatch):
 
 
 @pytest.mark.parametrize("loss", ["squared_error", "poisson", "two"])
-def test_the_single_step_equals_the_general_one_beside_trees(loss, monkeypatch):
+def test_a_step_in_one_call_equals_one_in_stages_beside_trees(loss):
     pytest.importorskip("lightgbm")
     rng, task = np.random.default_rng(0), np.arange(3600) % 30
     X = np.c_[rng.normal(size=(3600, 2)), rng.normal(size=30)[task]]
@@ -480,9 +482,8 @@ def test_the_single_step_equals_the_general_one_beside_trees(loss, monkeypatch):
             model.partial_fit(X[-rows:], y[-rows:], own)
         return [model.predict_one(X[0], own) for own in (0, "new", "unseen")], model._export()[1]
 
-    said, arrays = stream(copy.deepcopy(model))
-    monkeypatch.setattr(single, "serves", lambda model: False)
-    expected, others = stream(model)
+    model._state.needs_follows = True
+    (said, arrays), (expected, others) = stream(copy.deepcopy(model)), stream(in_stages(model))
     assert said == pytest.approx(expected)
     for name, array in arrays.items():
         np.testing.assert_allclose(array, others[name], rtol=1e-7, atol=1e-9, err_msg=name)

@@ -40,7 +40,7 @@ def _lay_out(shard: Shard, plan: DataPlan, bends: Bends, codes: np.ndarray) -> t
     curved, store = bend.with_bends(_rows_of(shard, plan), bends, codes[shard.slots], 1)
     new = curved.shard(store, np.arange(len(store), dtype=np.int64))
     new.slots = shard.slots
-    return new, {name: store.table(name) for name in curved.widths if name not in curved.stand_ins}
+    return new, {name: store.table(name) for name in curved.widths if name not in curved.keeping.lasting}
 
 
 def bent(draft: Draft, remote: RemoteShards, options: Options) -> tuple[Draft, RemoteShards]:

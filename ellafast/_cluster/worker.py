@@ -16,8 +16,6 @@ from .._input.schema import Schema
 from .._input.survey import Finding, first_findings
 from .._input.table import read_table
 from .._input.weights import WeightSurvey
-from .._mixed import learn
-from .._mixed.rebuild import Draft
 from .._mixed.shards import Shard
 from .._mixed.task_data import DataPlan
 from .._mixed.terms.term import learning
@@ -97,10 +95,10 @@ def summarize(partition: Any, reader: Reader) -> Summaries | None:
     """What can be merged: moments, ranges and amounts, and the levels."""
     if (design := reader.design(partition)) is None:
         return None
-    draft = Draft(reader.plan, 0, reader.plan.new_store(with_rows=False), reader.plan.new_terms())
-    learn.add_rows(draft, design, 1.0, 1)
+    store, terms = reader.plan.new_store(with_rows=False), reader.plan.new_terms()
+    reader.plan.take_in(store, design, terms)
     weights = [] if reader.sample_weight is None else [WeightSurvey.of(design, reader.plan.family.name)]
-    return _summaries(draft.data, weights, draft.terms)
+    return _summaries(store, weights, terms)
 
 
 def merge(plan: DataPlan, *parts: Summaries | None) -> Summaries | None:
@@ -124,8 +122,8 @@ def load_shard(partition: Any, reader: Reader, index: TaskIndex, terms: dict[str
     """A partition of whole tasks, which have their slots from `index`. The terms know all their levels already."""
     if (design := reader.design(partition)) is None:
         return None
-    draft = Draft(reader.plan, 0, reader.plan.new_store(), terms)
-    shard = reader.plan.shard(draft.data, learn.add_rows(draft, design, 1.0, 1))
+    store = reader.plan.new_store()
+    shard = reader.plan.shard(store, reader.plan.take_in(store, design, terms))
     shard.slots = index.find_keys(design.groups.keys)
     return shard
 

@@ -10,7 +10,6 @@ from .._linalg.sums import sums_shapes
 from .._store.index import TaskIndex
 from .._store.layout import SavedArrays
 from .._store.records import KIND, MOMENTS, WEIGHT
-from . import long_tasks
 from .curves import Curves
 from .families import FAMILIES
 from .kernels.forecasts import ERROR_SUMS
@@ -31,7 +30,7 @@ def export(model: MixedModel) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         arrays[f"effects{h}/lift"], arrays[f"effects{h}/skew"] = prior.skew.lift, np.array(prior.skew[3:])
     details = {"family": model.family.name, "keep_rows": model.plan.keep_rows, "seed": model.seed}
     arrays |= model.store.export() | ({} if model.plan.curves is None else model.plan.curves.export())
-    arrays = long_tasks.packed(model.plan, arrays)
+    arrays = model.plan.keeping.export(arrays)
     if any(model.plan.extras.values()):
         rows, d = arrays["rows"], model.plan.d
         arrays["rows"] = np.hstack([rows[:, : d - 1], rows[:, -2:]])
@@ -68,8 +67,9 @@ def _restore_prior(plan: DataPlan, scaling: Scaling, h: int, saved: SavedArrays)
     skew = Skew(0.0, 0.0, NO_NUMBERS)
     if f"{own}skew" in saved:  # from format 3 on
         skew = Skew(0.0, 0.0, saved.take(f"{own}lift", (None,)), *saved.take(f"{own}skew", (4,)).tolist())
-    fields = dict(zip(_NUMBERS, numbers), skew=skew)
-    prior = Prior(plan.family.traits, scaling, plan.labels[h], basis, ridge, psi, covariance, **fields)
+    prior = Prior._make(
+        [plan.family.traits, scaling, plan.labels[h], basis, ridge, psi, covariance, *numbers[:4], skew, *numbers[4:]]
+    )
     positive = (
         (ridge > 0).all()
         and np.array_equal(np.sign(psi), np.append(~plan.shared_features(), True))
@@ -113,7 +113,7 @@ def restore(schema: Schema, classes: Any, index: TaskIndex, details: dict[str, A
         saved.put("tasks/errors", np.zeros((len(index.ids), ERROR_SUMS)))
     store.replace(errors=np.zeros((0, ERROR_SUMS)))
     store.restore(index, saved)
-    long_tasks.restore(plan, store, saved)
+    plan.keeping.restore(store, saved)
     for name, term in (terms := plan.new_terms()).items():
         term.restore(details, saved, store, plan.at[name], plan.d)
     store.shared = np.zeros(shared_layout(priors).size)

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._input.schema import Schema, Source
 from .._store.layout import SavedArrays
-from .families import Family
+from .families import Family, LogLink
 from .kernels.curves import evaluate_curves
 
 KNOTS = 8  # the two ends, and evenly spaced quantiles between
@@ -30,12 +30,12 @@ class Curves(NamedTuple):
         Under a log link, a slope that suits the bulk of a column explodes in a long tail. Such a column bends on a
         scale like the logarithm's, which replaces it.
         """
-        parts, sources, has_log_link = [NO_CURVES], schema.sources(), family.positive_only and not family.traits.blurs
+        parts, sources = [NO_CURVES], schema.sources()
         for a, source in enumerate(sources):
             gaps = source._replace(kind="gap")
             present = features[:, sources.index(gaps)] == 0 if gaps in sources else slice(None)
             if source.kind == "number" and len(np.unique(x := features[present, a])) >= _LEAST_VALUES:
-                is_long = has_log_link and np.abs(x - x.mean()).max() > _LONG_TAIL * x.std()
+                is_long = isinstance(family, LogLink) and np.abs(x - x.mean()).max() > _LONG_TAIL * x.std()
                 knots, values = (_log_bends if is_long else _bends)(x, weights[present])
                 own = np.full(len(values), source.column, np.int64)
                 parts.append(cls(own, np.tile(knots, (len(own), 1)), values, np.arange(len(own)) < is_long))

@@ -67,7 +67,7 @@ def _counted(model: MixedModel) -> np.ndarray:
 
 def _kept_rows(model: MixedModel, most: int) -> np.ndarray:
     """Positions in the arena. There are none where only some rows are kept, which would be the latest."""
-    if not model.store.has_rows or model.plan.stand_ins:
+    if not model.store.has_rows or model.plan.keeping.drops_rows:
         return np.zeros(0, np.int64)
     extents = model.store.table("extents")[_counted(model)]
     ends = np.cumsum(extents[:, COUNT])
@@ -188,7 +188,7 @@ def effects(model: MixedModel, c: int, slots: list[int], label: int, threads: in
                 if (home := int(model.store.table("homes")[slot, g])) > 0:
                     placed[:, g] = home - 1
             table = Table(features, None, [_as_groups(*pair) for pair in zip(keys, placed.T)], NO_NUMBERS)
-            scores = score_rows(model, table, np.array([slot], np.int64), model.family.traits.blurs, threads)
+            scores = score_rows(model, table, np.array([slot], np.int64), False, threads)
             expected = model.family.expected(scores)
             expected = expected[:, label] if expected.ndim == 2 else expected
             predictions[t, part] = np.average(expected.reshape(count, rows), axis=1, weights=sample.weights)

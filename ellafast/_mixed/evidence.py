@@ -10,15 +10,15 @@ from .._linalg.dense import unpack
 from .._runtime.memory import own_scratch
 from .families import Family
 from .kernels import noise, reduce, skew
-from .kernels.layout import DOF, LEFT, RATE, RSS, SHRINK, SIZE, TELLING, THETA, Prior
+from .kernels.layout import GAIN, LEFT, SIZE, TELLING, THETA, Prior
 from .kernels.posterior import LEAST_PSI
 from .kernels.varimax import rotate_basis
-from .prior import solve_basis, solver_sizes, with_components
+from .prior import with_components
 from .scaling import NOTHING, mixed, unmixed
 from .shards import PassTotals
+from .task_effects import solve_basis, solver_sizes
 
 FEW_TASKS = 64  # up to here the uncertainty of m and L is worth a second sweep in each pass
-_RATE_POWERS = np.linspace(0, 1, 6)
 _WORTH = 2e-3  # degrees of freedom saved for each row, which is about the share of the loss
 _SCEPTICISM = 20.0
 _BALANCED = 0.02  # of the standard deviation of the total
@@ -89,7 +89,8 @@ def rebalance(prior: Prior, found: PassTotals) -> Prior:
 
 
 def is_balanced(found: PassTotals) -> bool:
-    return abs(found.states[:, LEFT].sum()) < _BALANCED * math.sqrt(found.states[:, SIZE] @ found.noises)
+    left, size, gain = found.states[:, [LEFT, SIZE, GAIN]].T
+    return abs(gain @ left) < _BALANCED * math.sqrt((gain * gain * size) @ found.noises)
 
 
 def for_newcomers(prior: Prior, found: PassTotals) -> Prior:
@@ -109,10 +110,7 @@ def update_variances(prior: Prior, family: Family, found: PassTotals, taken: flo
         coupling = coupling if family.first_coupling else 0.0
     typical, trust, dof = prior.typical_noise, prior.trust, prior.pooled_dof
     if family.has_noise:
-        states = found.states
-        if prior.traits.variance_slope:
-            (prior, factors), states = _with_rate_power(prior, states), states.copy()
-            states[:, RSS] /= factors
+        prior, states = family.renew_parameters(prior, found.states)
         rss, dof, middle, trust = unchecked(noise.weigh_noises)(states, found.noises, prior, own_scratch(256))
         pooled = family.pool_noise(rss, dof, typical)
         trust = trust and min(max(trust, prior.skew.least_trust), noise.MAX_TRUST)
@@ -120,21 +118,6 @@ def update_variances(prior: Prior, family: Family, found: PassTotals, taken: flo
             middle = min(max(middle, pooled * math.exp(-1 / trust)), pooled)
         typical, trust = max(middle or pooled, prior.traits.least_noise), trust or noise.MAX_TRUST
     return prior._replace(psi=psi, typical_noise=typical, trust=trust, coupling=coupling, pooled_dof=dof)
-
-
-def _with_rate_power(prior: Prior, states: np.ndarray) -> tuple[Prior, np.ndarray]:
-    """Whether larger counts are also more dispersed, as under a negative binomial. Gives each task's factor too."""
-    rss, dof, logs = states[:, RSS], states[:, DOF], np.log(np.maximum(states[:, RATE], 1e-100))
-    middle = (states[:, TELLING] * dof) @ logs / (states[:, TELLING] @ dof + 1e-100)
-    factors = np.exp(np.clip(_RATE_POWERS[:, None] * (logs - middle), -50, 50))
-    noises = np.maximum(
-        factors * ((rss / factors) @ states[:, TELLING] / (states[:, TELLING] @ dof + 1e-100))[:, None], 1.0
-    )
-    # A lucky large count raises both a task's rate and its residuals. Only rates that stand on their own are evidence.
-    worth = prior.skew.telling * states[:, TELLING] * (1 - states[:, SHRINK].mean()) ** 2
-    best = np.argmin((dof * np.log(noises) + rss / noises) @ worth + 6 * np.sqrt(_RATE_POWERS))
-    prior = prior._replace(typical_rate=float(np.exp(middle)), rate_power=float(_RATE_POWERS[best]))
-    return prior, np.maximum(factors[best], 1 / prior.typical_noise) if best else factors[0]
 
 
 def start_basis(prior: Prior, family: Family, states: np.ndarray, most: int) -> Prior:

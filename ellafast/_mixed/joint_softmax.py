@@ -14,7 +14,8 @@ from .kernels.class_rows import add_derivatives, score_posteriors
 from .kernels.layout import SCALARS, TAU, Prior, curvature_columns
 from .model import MixedModel
 from .scaling import unmixed
-from .shards import LocalShards, Shard, flattenings, log_totals
+from .settle import attached_shard
+from .shards import log_totals
 
 _ROUNDS = 10  # m is by then within a small part of its standard error
 _HASTE = 1.6  # the spread and m lead each other up a little in each round, so the spread's steps are longer by this
@@ -25,14 +26,6 @@ _LONGEST_STEP = 1.0  # of standardised coefficients, over which a quadratic stil
 _MOST_SIGNS = 16  # beyond this, a class moves in step with a few of its many rivals, and the work stays linear
 _LIFT = 1e-6  # on a curvature, for directions that a task's rows say nothing about
 _CELLS = 1 << 20  # of the tasks' matrices, worked on at once
-
-
-def attached_shard(model: MixedModel, slots: np.ndarray) -> Shard:
-    """These tasks, with what the other terms add to their rows."""
-    shard = model.plan.shard(model.store, slots)
-    for name, term in model.terms.items():
-        term.attach(LocalShards([shard], 1), model.plan.at[name], model.store, model.scaling)
-    return shard
 
 
 def likelihoods(summaries: np.ndarray, prior: Prior) -> np.ndarray:
@@ -78,7 +71,10 @@ class _Tasks:
         own = np.stack([likelihoods(model.summaries(h)[slots], prior) for h, prior in enumerate(model.priors)], axis=1)
         H, means = own[..., :-1], np.array([prior.basis[0] for prior in model.priors])
         kept = np.linalg.inv(np.eye(model.plan.d) + H @ spreads)
-        pulls, blurred = _times(kept, own[..., -1] - _times(H, means)), flattenings(_mean_squares(H, spreads @ kept))
+        pulls, blurred = (
+            _times(kept, own[..., -1] - _times(H, means)),
+            model.family.flattening(_mean_squares(H, spreads @ kept)),
+        )
         self.model, self.slots, self.thetas = model, slots, means + _times(spreads, pulls)
         self.G = self.sharp = _split(H / blurred[..., None, None])  # with calibration's flattening undone
         self.targets = pulls + _times(self.G, blurred[..., None] * self.thetas)
@@ -92,7 +88,7 @@ class _Tasks:
     def advance(self, means: np.ndarray, spreads: np.ndarray) -> tuple[np.ndarray, ...]:
         """Expand afresh. Returns the gradients in m, and their summed curvature with the shift known and unknown."""
         pulls, _, covariances = self.posteriors(means, spreads)
-        if self.model.plan.stand_ins:
+        if self.model.plan.keeping.drops_rows:
             self._flatten(covariances)
         else:
             self.thetas = self.thetas + _short(means + _times(spreads, pulls) - self.thetas)
@@ -105,11 +101,11 @@ class _Tasks:
         sizes = np.abs(self.sharp[..., -1, -1]) + _LIFT
         # A pair of classes has twice the variance of one. Among more rivals, it flattens the chances less.
         blurs = 4 * (sizes**2 * _mean_squares(self.sharp, covariances)).sum(axis=1) / sizes.sum(axis=1) ** 2
-        self.G = flattenings(blurs)[:, None, None, None] * self.sharp
+        self.G = self.model.family.flattening(blurs)[:, None, None, None] * self.sharp
 
     def _expand(self, covariances: np.ndarray) -> None:
         model, scaling, (count, classes, d) = self.model, self.model.scaling, self.thetas.shape
-        shard = attached_shard(model, self.slots)
+        shard = attached_shard(model, model.store, self.slots)
         rows, starts, to_prior = shard.data.rows, shard.data.starts, unmixed(np.eye(d), scaling).T
         Z = np.column_stack([(rows[:, : d - 1] - scaling.centre[:-1]) * scaling.scale[:-1], np.ones(len(rows))])
         Z, scores, sums = Z @ to_prior, np.empty((classes, 2, len(rows))), np.zeros((classes, count, d + 1, d))

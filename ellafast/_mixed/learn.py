@@ -8,37 +8,30 @@ from .._input.checks import NO_INTEGERS
 from .._input.design import Design
 from .._jit import clock as phase
 from .._jit.clock import python_lap
-from .._store.records import HEADER, WEIGHT
+from .._store.records import WEIGHT
 from .._store.tasks import TaskStore
-from . import single, sorted_stream, track_record
+from . import sorted_stream, track_record
+from .kernels.forecasts import Forecasts
 from .model import MixedModel
 from .nonlinear.bend import bent
 from .options import Options
 from .rebuild import Draft, calibrated
-from .schedule import CalibrationDue
-from .step import step_many, sum_afresh, warn_of_wild, weights_of, withdraw_from_terms
+from .schedule import SEEN
+from .settle import withdraw_from_terms
+from .step import CalibrationDue, Stepper
 from .task_data import DataPlan
-from .terms.term import STRONG_DECAY
 from .widen import widened
+from .wild_warnings import warn_of_wild
 
 _MOST_VACANT = 0.25  # slots for each task: closing them then adds a constant to the cost of each forget
-
-
-def add_rows(draft: Draft, design: Design, decay: float, threads: int) -> np.ndarray:
-    """Returns the tasks' slots."""
-    slots = draft.data.admit(design.groups.ids, design.groups.keys)
-    draft.plan.take_in(draft.data, design, slots, decay, threads, draft.terms)
-    return slots
 
 
 def _calibrate(draft: Draft, options: Options, design: Design | None = None, decay: float = 1.0) -> MixedModel:
     python_lap(options.clock, phase.CHECKS)
     was_wild, slots = draft.data.table("wild").nonzero()[0], NO_INTEGERS
     if design is not None:
-        slots, draft = (
-            add_rows(draft, design, decay, options.threads),
-            draft._replace(seen=draft.seen + weights_of(design).sum()),
-        )
+        slots = draft.plan.take_in(draft.data, design, draft.terms, decay, options.threads)
+        draft = draft._replace(seen=draft.seen + (design.weights.sum() if len(design.weights) else len(design.y)))
     python_lap(options.clock, phase.FIT)
     if draft.plan.curves is not None and draft.has_all_rows:
         draft = bent(draft, options)
@@ -50,7 +43,7 @@ def _calibrate(draft: Draft, options: Options, design: Design | None = None, dec
 
 
 def _draft(model: MixedModel, plan: DataPlan, data: TaskStore) -> Draft:
-    seen, has_all_rows = model.schedule.seen, not (plan.stand_ins and len(model.store))
+    seen, has_all_rows = model.schedule.counters.item(SEEN), not (plan.keeping.drops_rows and len(model.store))
     return Draft(plan.renewed(), model.seed, data, model.copied_terms(plan), seen, has_all_rows)
 
 
@@ -73,7 +66,8 @@ def refine(model: MixedModel, options: Options) -> MixedModel:
 
 def partial_fit(model: MixedModel, plan: DataPlan, design: Design, decay: float, options: Options) -> MixedModel:
     """One ELLA step in place, or a calibration of a copy. `plan` may have more features or names than the model's."""
-    run = options.exclusively(_watch_classes, model, design) if plan.stand_ins and plan.family.of_classes else None
+    may_be_sorted = plan.keeping.drops_rows and plan.family.of_classes
+    run = options.exclusively(sorted_stream.watch, model, design) if may_be_sorted else None
     same_features = plan is model.plan or plan.schema.sources() == model.schema.sources()
     if same_features:
         try:
@@ -85,55 +79,46 @@ def partial_fit(model: MixedModel, plan: DataPlan, design: Design, decay: float,
             return copy
         except CalibrationDue:
             pass
-    foreseen = options.exclusively(track_record.foresee, model, plan.schema, design)
+    forecasts = options.exclusively(_foresee, model, plan, design)
     data = model.store.copy([*model.plan.widths, "errors"])
     errors = data.table("errors").copy()
     data = data if same_features else widened(data, model.plan, plan)
     new = _calibrate(_draft(model, plan, data), options, design, decay)
     track_record.carry_over(model, errors, new)
-    track_record.record(new, foreseen[0], foreseen[1], new.store.index.find_keys(design.groups.keys))
+    track_record.record(model, forecasts, design, new)
     new.views["schedule/run"][:] = 0.0 if run is None else run
     return new
 
 
-def _watch_classes(model: MixedModel, design: Design) -> np.ndarray:
-    run, slots = model.views["schedule/run"].copy(), model.store.index.find_keys(design.groups.keys)
-    earlier = np.zeros((len(slots), 3))
-    earlier[slots >= 0] = model.store.table("records")[
-        np.ix_(slots[slots >= 0], np.array([WEIGHT, HEADER + model.plan.d - 1, -1]))
-    ]
-    sorted_stream.watch(run, design.y, np.diff(design.groups.starts), earlier)
-    return run
-
-
 def _step(model: MixedModel, design: Design, decay: float, options: Options, run: np.ndarray | None) -> None:
-    # While every y is zero the rate has no unit, and a stand-in for the first event would be expanded far too low.
-    if model.family.has_grain and not model.scaling.centre[-1] and design.y.any():
-        raise CalibrationDue
-    is_single = len(design.groups.ids) == 1 and not len(design.groups.order)
-    if is_single and (decay > STRONG_DECAY or not model.learners) and (model.single or single.serves(model)):
-        model.single = model.single or single.learner_of(model)
-        slots, has_wild, newly_wild = model.single.step(design, decay, options)
-    else:
-        slots, has_wild, newly_wild = step_many(model, design, decay, options)
-    if has_wild:
-        warn_of_wild(model, newly_wild, design, slots)
+    if model.stepper is None:
+        model.stepper = Stepper(model)
+    model.stepper.step(model, design, decay, options)
     if run is not None:
         model.views["schedule/run"][:] = run
-    if model.plan.stand_ins:
-        model.store.drop_rows(model.store.index.find_keys(design.groups.keys))
+
+
+def _foresee(model: MixedModel, plan: DataPlan, design: Design) -> Forecasts:
+    """For rows that may have more features than the model."""
+    now, slots = (
+        {source: a for a, source in enumerate(plan.schema.sources())},
+        model.store.index.find_keys(design.groups.keys),
+    )
+    if len(now) > model.schema.features:
+        design = design._replace(X=design.X.take([now[source] for source in model.schema.sources()], axis=1))
+    parts = model.plan.read_terms(model.terms, design, model.store, slots, admits=False)
+    return track_record.foresee(model, design, slots, parts)
 
 
 def _withdraw(model: MixedModel, slot: int) -> None:
-    summaries = [model.summaries(h)[slot : slot + 1].copy() for h in range(len(model.effects))]
+    summaries = [model.summaries(h)[slot].copy() for h in range(len(model.effects))]
     is_tame = not model.store.table("wild")[slot, 0]
     model.store.open_slots(slots := np.array([slot], np.int64))
     if not withdraw_from_terms(model, slots, 0.0):
         raise CalibrationDue
     model.store.vacate(slot)
-    for h, (effects, own) in enumerate(zip(model.effects, summaries) if is_tame else ()):
-        if effects.exchange(own, own[:0]):
-            sum_afresh(effects, h, model.store)
+    for effects, own in zip(model.effects, summaries) if is_tame else ():
+        effects.withdraw(own, model.store)
         effects.solve()
 
 

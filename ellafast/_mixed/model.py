@@ -7,8 +7,9 @@ import numpy as np
 
 from .._store.layout import Layout
 from .._store.tasks import TaskStore
-from . import schedule, sorted_stream
+from . import schedule
 from .kernels.layout import Fences, Prior
+from .prior import as_certain
 from .task_data import DataPlan
 from .task_effects import TaskEffects, changing_shapes
 from .terms.term import Term, learning
@@ -20,7 +21,7 @@ def shared_layout(priors: list[Prior]) -> Layout:
 
 @functools.lru_cache(64)
 def _layout(*bases: tuple[int, int]) -> Layout:
-    shapes = {f"schedule/{name}": shape for name, shape in (schedule.SHAPES | sorted_stream.SHAPES).items()}
+    shapes = {f"schedule/{name}": shape for name, shape in schedule.SHAPES.items()}
     shapes["errors"] = (3,)
     for h, (rows, d) in enumerate(bases):
         shapes |= {f"effects{h}/{name}": shape for name, shape in changing_shapes(d, rows - 1).items()}
@@ -44,18 +45,16 @@ class MixedModel:
         self.plan, self.seed, self.store, self.fences = plan, seed, store, fences
         self.schema, self.classes, self.family = plan.schema, plan.classes, plan.family
         self.terms, self.scaling = terms, priors[0].scaling
-        self.learners = learning(terms)
+        self.learners, self.needs_follows = learning(terms), any(term.needs_follows for term in terms.values())
         for term in terms.values():
             term.join(terms)
         self.views = shared_layout(priors).views(store.shared)
         self.schedule, self.errors = schedule.Schedule(store.shared), self.views["errors"]
-        self.effects = [TaskEffects(prior, _under(f"effects{h}/", self.views)) for h, prior in enumerate(priors)]
-        self.single: Any = None  # what `learn` keeps for steps of one task
+        self.effects = [TaskEffects(h, prior, _under(f"effects{h}/", self.views)) for h, prior in enumerate(priors)]
+        self.priors = [effects.prior for effects in self.effects]
+        self.certain_priors = list(map(as_certain, self.priors))
+        self.stepper: Any = None  # made by the first step
         self.work = max((effects.work for effects in self.effects), key=len)
-
-    @property
-    def priors(self) -> list[Prior]:
-        return [effects.prior for effects in self.effects]
 
     def summaries(self, h: int) -> np.ndarray:
         return self.store.table(f"summaries{h}")
@@ -75,6 +74,6 @@ class MixedModel:
         return MixedModel(plan or self.plan, self.seed, store, self.priors, self.fences, self.copied_terms(plan))
 
     def sum_afresh(self) -> None:
-        for h, effects in enumerate(self.effects):
-            effects.sum_afresh(self.summaries(h), self.tame())
+        for effects in self.effects:
+            effects.sum_afresh(self.store)
             effects.solve()

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from .kernels.level_tables import ROWS
+from .kernels.noise import MAX_TRUST
 from .model import MixedModel
 from .population_mean import Mean, find_means, level_doubt
-from .prior import MAX_TRUST
 from .report import MixedReport
 from .scaling import in_user_units, unmixed
 
@@ -86,10 +86,12 @@ def population_table(model: MixedModel, h: int, coverage: float) -> dict[str, An
         noise = prior.typical_noise * model.scaling.noise_unit * loudness
     levels: Any = model.terms.get("levels")
     others = np.sqrt([*(levels.variances[h, g] for g in range(len(schema.groups))), noise])
-    names = ["intercept", *report.feature_names(), *(f"group[{schema.name(c)}]" for c in schema.groups), "noise"]
-    columns = {"estimate": estimate, "se": se, "lower": estimate - reach, "upper": estimate + reach}
-    columns = {name: np.append(values, np.full(len(others), np.nan)) for name, values in columns.items()}
-    return {"term": names, **columns, "sd": np.append(sd, others)}
+    own = model.family.parameters(prior._replace(typical_noise=noise))
+    names = ["intercept", *report.feature_names(), *(f"group[{schema.name(c)}]" for c in schema.groups), "noise", *own]
+    columns = {"estimate": estimate, "se": se, "lower": estimate - reach, "upper": estimate + reach, "sd": sd}
+    table = {name: np.append(values, np.full(len(names) - len(values), np.nan)) for name, values in columns.items()}
+    table["sd"][len(sd) : len(sd) + len(others)], table["estimate"][len(names) - len(own) :] = others, [*own.values()]
+    return {"term": names, **table}
 
 
 def group_table(model: MixedModel, g: int, h: int, coverage: float) -> dict[str, Any]:
@@ -97,8 +99,6 @@ def group_table(model: MixedModel, g: int, h: int, coverage: float) -> dict[str,
     rows, ids = levels.tables[g][:, ROWS], levels.stores[g].index.ids
     present = np.flatnonzero(rows)
     effect, se = (values[present] for values in levels.posteriors(g, h))
-    reach, table = (
-        se * ndtri((1 + coverage) / 2),
-        {"level": [ids[at] for at in present], "rows": rows[present].astype(np.int64)},
-    )
-    return table | {"effect": effect, "se": se, "lower": effect - reach, "upper": effect + reach}
+    reach = se * ndtri((1 + coverage) / 2)
+    table = {"level": [ids[at] for at in present], "rows": rows[present].astype(np.int64), "effect": effect, "se": se}
+    return table | {"lower": effect - reach, "upper": effect + reach}

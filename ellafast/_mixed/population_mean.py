@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import step
-from .joint_softmax import attached_shard, fit_jointly, likelihoods
+from .joint_softmax import fit_jointly, likelihoods
 from .kernels.layout import RATE, Prior
 from .kernels.level_tables import ROOM
 from .kernels.read import inform_population
 from .kernels.sweep import ADVANCE
 from .model import MixedModel
 from .scaling import unmixed
+from .settle import attached_shard, settled_shard
 from .shards import LocalShards
 from .terms.level_fit import added_doubt, system_of_all_rows
 from .terms.levels import Levels
@@ -49,7 +49,7 @@ def _weighed_evenly(model: MixedModel, tame: np.ndarray) -> tuple[Prior, np.ndar
 
     Where y is skewed, a task's noise rises with its coefficients, so weights from it would favour the low ones.
     """
-    prior, shard = model.effects[0].for_learning, attached_shard(model, tame)
+    prior, shard = model.certain_priors[0], attached_shard(model, model.store, tame)
     noise, psi = prior.typical_noise * prior.skew.loudness, prior.psi * prior.skew.loudness**prior.coupling
     prior = prior._replace(typical_noise=noise, psi=psi, trust=_FULL_TRUST, coupling=0.0)
     prior = prior._replace(skew=prior.skew._replace(tilt=0.0))
@@ -62,7 +62,7 @@ def _weighed_evenly(model: MixedModel, tame: np.ndarray) -> tuple[Prior, np.ndar
 
 
 def _of_tasks(model: MixedModel, h: int, tame: np.ndarray) -> Mean:
-    prior, summaries, d, count = model.effects[h].for_learning, model.summaries(h)[tame], model.plan.d, len(tame)
+    prior, summaries, d, count = model.certain_priors[h], model.summaries(h)[tame], model.plan.d, len(tame)
     if count == 1:  # the task is the population, so nothing lies between them
         own = likelihoods(summaries, prior)[0]
         return _unshrunk(prior, np.zeros(d), own[:, :d], own[None, :, d], np.zeros((d, d)))
@@ -72,7 +72,7 @@ def _of_tasks(model: MixedModel, h: int, tame: np.ndarray) -> Mean:
     records, work = model.store.table("records")[tame], model.effects[h].work
     inform_population(records, summaries, prior, precision, pulls, excess, work)
     # Under a log link a task's mode is the log of its mean rate, which is above its mean log rate.
-    pulls -= prior.traits.variance_slope * excess / max(count, 1)
+    pulls -= prior.traits.mode_bias * excess / max(count, 1)
     return _unshrunk(prior, prior.basis[0], precision, pulls, _roots(prior).T @ _roots(prior))
 
 
@@ -83,20 +83,20 @@ def find_means(model: MixedModel) -> list[Mean]:
     if not (model.family.couples_classes and len(tame)):
         return apart
     joint = map(_unshrunk, model.priors, *fit_jointly(model, tame, [*map(_roots, model.priors)]))
-    left = _LEFT_WITHOUT if model.plan.stand_ins else _LEFT_WITH_ROWS
+    left = _LEFT_WITHOUT if model.plan.keeping.drops_rows else _LEFT_WITH_ROWS
     return [mean._replace(bias=left * (mean.estimate - own.estimate)) for mean, own in zip(joint, apart)]
 
 
 def level_doubt(model: MixedModel, h: int) -> tuple[np.ndarray, float]:
     """What the levels' uncertainty adds to the covariance of m, and the degrees of freedom behind that."""
-    prior, levels, tame = model.effects[h].for_learning, model.terms.get("levels"), np.flatnonzero(model.tame())
+    prior, levels, tame = model.certain_priors[h], model.terms.get("levels"), np.flatnonzero(model.tame())
     doubt = np.zeros((model.plan.d,) * 2)
     if not isinstance(levels, Levels) or not len(tame):
         return doubt, np.inf
     counts = np.array([max(np.count_nonzero(table[:, ROOM + 2 * h]), 1) for table in levels.tables])
     on_mean = levels.variances[h] / model.scaling.unit**2 / counts
-    if not model.plan.stand_ins:
-        shards = LocalShards([step.settled_shard(model, model.store, tame)], 1)
+    if not model.plan.keeping.drops_rows:
+        shards = LocalShards([settled_shard(model, model.store, tame)], 1)
         doubt = added_doubt(levels, system_of_all_rows(levels, shards, model.plan.at["levels"]), h, prior)
     elif len(levels.doubt):
         doubt = levels.doubt[h].reshape(doubt.shape)

@@ -1,74 +1,65 @@
-"""The posterior of rows' scores."""
+"""The posterior of rows' scores: the tasks' own part, and each term's."""
+
+import functools
+from collections.abc import Sequence
 
 import numpy as np
 
-from .._input.checks import NO_INTEGERS, NO_NUMBERS, check_finite
+from .._input.checks import NO_INTEGERS, NO_NUMBERS
 from .._input.ids import Groups, group_codes
 from .._input.schema import Table
-from .._runtime.errors import warn
 from .._runtime.threads import chunks, run_all
 from .families import Posteriors
-from .kernels.layout import FREEDOM, NOISE, Prior
-from .kernels.read import RowGroups, RowScores, predict_scores
+from .kernels.read import IS_KNOWN, ITS_FREEDOM, ITS_NOISE, TOLD, RowGroups, RowScores, predict_scores
 from .model import MixedModel
-from .terms.term import Query
-from .wild import first_cell
+from .terms.term import Part
+from .wild_warnings import warn_of_query
 
 
-def score_rows(
-    model: MixedModel, table: Table, slots: np.ndarray, in_full: bool, threads: int, checks: bool = True
-) -> list[Posteriors]:
+def _score_run(
+    model: MixedModel, h: int, X: np.ndarray, groups: RowGroups, out: RowScores, run: slice, work: np.ndarray
+) -> bool:
+    own, out = (groups.slots[run], groups.starts[run.start :], *groups[2:]), (*out[:3], out.tasks[run])
+    return predict_scores(X, own, model.summaries(h), model.priors[h], model.fences, out, work)
+
+
+def score_groups(
+    model: MixedModel, X: np.ndarray, groups: RowGroups, parts: Sequence[Part], in_full: bool, threads: int = 1
+) -> tuple[list[RowScores], bool]:
+    """Standardised, for each linear model; and whether all features lie within the fences."""
+    d, runs, outs, within = model.plan.d, [slice(0, len(groups.slots))], [], True
+    if threads > 1 or len(groups.slots) * d * d > 1e5:  # a run is also how long an interrupt may have to wait
+        runs = chunks((d + 8.0) * (20 * d + np.diff(groups.starts) * (d if in_full else 4)))
+    sizes = len(X), len(X) * in_full, len(X) * model.needs_follows, (len(groups.slots) * in_full, TOLD)
+    for h in range(len(model.priors)):
+        outs.append(out := RowScores._make(map(np.zeros, sizes)))
+        within &= all(run_all(functools.partial(_score_run, model, h, X, groups, out), runs, threads, model.work))
+        for part in parts:
+            part.add_to(out, model.scaling.unit, h)
+    return outs, within
+
+
+def score_rows(model: MixedModel, table: Table, slots: np.ndarray, in_full: bool, threads: int) -> list[Posteriors]:
     """One result a linear model. `slots` has one entry a row, or one for all; -1 is a task never seen."""
-    X, scaling, d = model.plan.features(table.features), model.scaling, model.plan.d
-    if len(slots) == 1:
-        starts, order, parts = np.array([0, len(X)], np.int64), NO_INTEGERS, [slice(0, 1)]
-    else:
+    X, (origin, unit, noise_unit), tasks = model.plan.features(table.features), model.scaling[3:], slots
+    starts, order, in_full = np.array([0, len(X)], np.int64), NO_INTEGERS, in_full or model.family.needs_variances
+    if len(slots) > 1:
         firsts, starts, order = group_codes(slots)
-        slots, parts = slots[firsts], chunks((d + 8.0) * (20 * d + np.diff(starts) * (d if in_full else 4)))
-    groups, needs_follows = (
-        Groups([], slots.tolist() if in_full else [], starts, order),
-        any(term.needs_follows for term in model.terms.values()),
+        tasks = slots[firsts]
+    parts = [term.read(table.features, table.groupings, slots, model.store, threads) for term in model.terms.values()]
+    outs, within = score_groups(model, X, RowGroups(tasks, starts, order), parts, in_full, threads)
+    if not within:
+        warn_of_query(model, X, np.broadcast_to(slots, len(X)))
+    exposures, groups = table.exposures if len(table.exposures) else 1.0, Groups([], [], starts, order)
+    if not in_full:
+        return [Posteriors(origin + unit * out.means, NO_NUMBERS, exposures) for out in outs]
+    unseen = functools.reduce(
+        np.logical_or, [part.unseen for part in parts], groups.spread(outs[0].tasks[:, IS_KNOWN] == 0)
     )
-    exposures, scores, follows = table.exposures if len(table.exposures) else 1.0, [], []
-    for h, effects in enumerate(model.effects):
-        out = RowScores(np.empty(len(X)), np.empty(len(X) * in_full), np.empty(len(X) * needs_follows))
-
-        def score(part: slice, work: np.ndarray, h: int = h, out: RowScores = out) -> bool:
-            own = RowGroups(slots[part], starts[part.start :], order)
-            return predict_scores(X, own, model.summaries(h), model.effects[h].prior, model.fences, out, work)
-
-        if not all(run_all(score, parts, threads, model.work)) and h == 0 and checks:
-            _report_outside(model, X, groups.spread(slots))
-        rest = [NO_NUMBERS] * 4
-        if in_full:
-            rest = [
-                scaling.unit**2 * out.variances,
-                groups.spread(slots < 0),
-                *_noises(effects.prior, model.summaries(h), slots),
-            ]
-        scores.append(
-            Posteriors(scaling.origin + scaling.unit * out.means, exposures, groups, scaling.noise_unit, *rest)
+    rest = groups._replace(keys=tasks.tolist()), unseen, noise_unit
+    return [
+        Posteriors(
+            origin + unit * means, unit**2 * variances, exposures, *rest, told[:, ITS_NOISE], told[:, ITS_FREEDOM]
         )
-        follows.append(out.follows)
-    for term in model.terms.values():
-        scores = term.add_to(scores, Query(table, groups.spread(slots), model.store, follows, threads))
-    return scores
-
-
-def _noises(prior: Prior, summaries: np.ndarray, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each task's noise, and the degrees of freedom behind it."""
-    known, noises, freedom = (
-        slots >= 0,
-        np.full(len(slots), prior.typical_noise * prior.skew.loudness),
-        np.zeros(len(slots)),
-    )
-    noises[known], freedom[known] = summaries[slots[known], NOISE], summaries[slots[known], FREEDOM]
-    return noises, np.maximum(np.minimum(freedom + prior.trust / 2, prior.pooled_dof + 1), 2)
-
-
-def _report_outside(model: MixedModel, X: np.ndarray, slots: np.ndarray) -> None:
-    check_finite(X[:, : model.schema.features], "X", names := model.schema.source_names(), advice=True)
-    if cell := first_cell(X, model.fences):
-        row, a = cell
-        task = f"task {model.store.index.ids[slots[row]]!r}" if slots[row] >= 0 else "a task never seen"
-        warn(f"X, row {row}, column {names[a]!r} is {X[cell]:g}, far outside all that was learned, for {task}")
+        for means, variances, _, told in outs
+    ]

@@ -1,19 +1,10 @@
 """Making and changing a `Prior`, whose fields are described with the kernels' other arguments."""
 
-import functools
-import math
-from collections.abc import Callable
-
 import numpy as np
 
-from .._jit.kernel import unchecked
-from .._linalg import cholesky
-from .._linalg.solvers import fastest_solver, find_solver, task_work_size
-from .._runtime.memory import scratch
 from .families import Family
-from .kernels.layout import Prior, Scaling, Skew
+from .kernels.layout import NOTHING, Prior, Scaling, Skew
 from .kernels.noise import MAX_TRUST
-from .scaling import NOTHING
 
 _RARE_RIDGE = 100.0  # a priori, a rare feature moves the score of its rows by a fifth of a unit
 
@@ -48,42 +39,3 @@ def with_rare_held(prior: Prior, first: Prior) -> Prior:
 def as_certain(prior: Prior) -> Prior:
     """With the basis taken as known."""
     return prior._replace(basis_covariance=NOTHING) if len(prior.basis_covariance) else prior
-
-
-@functools.cache
-def solver_sizes(d: int, rows: int) -> tuple[int, int]:
-    """For a basis of so many rows: the solver's memory, and scratch for it and for a task."""
-    solver = find_solver(fastest_solver(d, rows))
-    return solver.memory_size(d, rows), solver.work_size(d, rows) + task_work_size(d, rows)
-
-
-@functools.cache
-def _solve_for(d: int, rows: int) -> Callable[..., bool]:
-    return unchecked(find_solver(fastest_solver(d, rows)).solve)
-
-
-def solve_basis(
-    prior: Prior, blocks: np.ndarray, b: np.ndarray, basis: np.ndarray, memory: np.ndarray, work: np.ndarray
-) -> None:
-    """Set `basis`, which is also where conjugate gradients start."""
-    rows, d = basis.shape
-    if rows == 1 or 0.0 not in prior.psi.tolist():
-        solved = _solve_for(d, rows)(blocks, b, prior.ridge, basis, memory, work)
-    else:  # a block against m is then no longer symmetric, so the free entries get a system of their own
-        varies = prior.psi > 0
-        A, free = (
-            np.zeros((rows * d, rows * d)),
-            np.flatnonzero(np.vstack([np.ones(d, bool), np.tile(varies, (rows - 1, 1))])),
-        )
-        cholesky.assemble(blocks, rows, d, A)
-        A = A[np.ix_(free, free)]
-        A.flat[:: len(A) + 1] += prior.ridge.flat[free]
-        packed, solution = A.T[np.tril_indices(len(A))][None], np.empty((1, len(A)))
-        scratch_space = scratch(cholesky.work_size(len(A), 1))
-        solved = cholesky.solve_cholesky(
-            packed, b.flat[free][None], np.zeros_like(solution), solution, memory, scratch_space
-        )
-        basis[:] = 0.0
-        basis.flat[free] = solution
-    if not (solved and math.isfinite(np.vdot(basis, basis))):
-        raise ValueError("the basis overflows: rescale the data or the weights")

@@ -12,17 +12,17 @@ from .._runtime.status import NOT_FINITE
 from .._store.records import ROWS, WEIGHT
 from .._store.rows import COUNT
 from .._store.tasks import TaskStore
-from . import calibrate, long_tasks, wild
+from . import calibrate, wild
 from .families import Target
 from .kernels.forecasts import ERROR_SUMS
-from .kernels.layout import Fences, Prior, Skew, summary_width
+from .kernels.layout import NOISE, SURPRISE, Fences, Prior, Skew, summary_width
 from .kernels.ranges import EXPOSURE, GRAIN, pooled_grain
 from .kernels.screen import CENTRE, LOWEST, POOLED, SPREAD, WITHIN, pool_columns
 from .model import MixedModel, shared_layout
 from .options import Options
 from .prior import as_certain, first_prior
 from .scaling import find_scaling, with_mixing
-from .schedule import signs_of
+from .schedule import SIGN_RANGE
 from .shards import Overflow, Shard, Shards
 from .task_data import DataPlan
 from .task_effects import numbers_needed
@@ -48,7 +48,7 @@ def check_plan(plan: DataPlan, max_components: int) -> None:
 
 def _target(plan: DataPlan, store: TaskStore, tame: np.ndarray, weight: float, pooled: np.ndarray) -> Target:
     grain, exposure = 1.0, 1.0
-    if plan.family.has_grain:
+    if plan.family.has_amounts:
         amounts = store.table("amounts")[tame]
         grains = np.sort(amounts[amounts[:, GRAIN] > 0, GRAIN])
         # The finest few are left out, lest one task in other units take the floor from under all dispersions.
@@ -87,17 +87,22 @@ def _fit_everyone(
     plan: DataPlan, store: TaskStore, shards: Shards, priors: list[Prior], is_fresh: np.ndarray, tick: calibrate.Tick
 ) -> np.ndarray:
     """Give the store new summaries and stand-ins. Returns the tasks' signs."""
-    count, signs = len(store), np.empty((len(store), 2))
+    count, signs, lasting = len(store), np.zeros((len(store), 2)), plan.keeping.lasting
     for h, prior in enumerate(priors):
         store.replace(**{f"summaries{h}": zeros((count, summary_width(plan.d, len(prior.basis) - 1)))})
-    store.replace(**{name: store.table(name).copy() for name in plan.stand_ins})
+    store.replace(**{name: store.table(name).copy() for name in lasting})
     for slots, fits in zip(shards.slots, shards.map(Shard.finish, list(map(as_certain, priors)))):
-        plan.keep_fits(store, slots, fits, is_fresh[slots])
-        signs[slots] = signs_of(fits, priors)
+        for h, (fit, prior) in enumerate(zip(fits, priors)):
+            store.table(f"summaries{h}")[slots] = fit.summaries
+            signs[slots] += np.column_stack(
+                [fit.states[:, SURPRISE], np.log(fit.summaries[:, NOISE] / prior.typical_noise)]
+            )
+        for name, fit in zip(lasting, fits):
+            store.table(name)[slots[is_fresh[slots]]] = fit.stand_ins[is_fresh[slots]]
         tick(len(slots) / count)
-    if plan.stand_ins:
-        store.take_rows(np.zeros((0, store.arena.array.shape[1])), np.zeros(count, np.int64))
-    return signs
+    if plan.keeping.drops_rows:
+        store.take_rows(np.zeros((0, plan.row_width)), np.zeros(count, np.int64))
+    return (signs / len(priors)).clip(*SIGN_RANGE)
 
 
 def calibrated(draft: Draft, options: Options, remote: Shards | None = None) -> MixedModel:
@@ -106,8 +111,7 @@ def calibrated(draft: Draft, options: Options, remote: Shards | None = None) -> 
     check_plan(plan, options.max_components)
     count, weights = len(store), store.table("records")[:, WEIGHT]
     priors, fences, tame = screen(plan, store)
-    digests = long_tasks.names(plan)
-    store.tables = {name: table for name, table in store.tables.items() if name not in digests}
+    store.tables = {name: table for name, table in store.tables.items() if name not in plan.keeping.passing}
     store.replace(errors=zeros((count, ERROR_SUMS)))
     store.replace(wild=1.0 * ~tame[:, None], **{name: store.table(name).copy() for name in plan.term_tables})
     everyone = sample = remote or plan.shards(store, np.arange(count, dtype=np.int64), options.threads)
@@ -151,7 +155,7 @@ def calibrated(draft: Draft, options: Options, remote: Shards | None = None) -> 
     model = MixedModel(plan, draft.seed, store, priors, fences, terms)
     for effects, prior in zip(model.effects, priors):
         effects.basis[:] = prior.basis  # where conjugate gradients start
-    growth_due = min([1.0, *(term.growth_due() for term in terms.values() if not plan.stand_ins)])
+    growth_due = min([1.0, *(term.growth_due() for term in terms.values() if not plan.keeping.drops_rows)])
     model.schedule.restart(draft.seen, count, weights.sum(), tame @ signs / np.count_nonzero(tame), growth_due)
     model.sum_afresh()
     return model

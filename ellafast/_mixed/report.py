@@ -7,12 +7,12 @@ import numpy as np
 from .._facade.learned import CandidateFit, CoefficientReport, Learned
 from .._input.checks import NO_NUMBERS
 from .._input.design import Design
-from . import learn, step, track_record
+from . import track_record
 from .kernels.layout import curvature_columns
 from .kernels.read import describe_tasks
 from .model import MixedModel
-from .rebuild import Draft
 from .scaling import NOTHING, in_user_units, pooled_moments, unmixed
+from .settle import settle
 
 
 class _Tasks(NamedTuple):
@@ -150,9 +150,8 @@ class MixedReport(Learned):
 
     def try_out(self, design: Design) -> list[CandidateFit]:
         model, found = self.model, []
-        draft = Draft(model.plan, model.seed, model.plan.new_store(), model.copied_terms())
-        slots = learn.add_rows(draft, design, 1.0, 1)
-        parts = [fits for _, fits in step.settle(model.with_terms(draft.terms), draft.data, slots, 1)]
+        store, terms = model.plan.new_store(), model.copied_terms()
+        parts = settle(model.with_terms(terms), store, model.plan.take_in(store, design, terms))
         for h, effects in enumerate(model.effects):
             summaries = np.vstack([fits[h].summaries for fits in parts])
             tasks, curvatures = self._describe(h, True, summaries), summaries[:, curvature_columns(effects.d)]

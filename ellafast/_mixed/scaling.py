@@ -7,10 +7,9 @@ import numpy as np
 from .._linalg.dense import unpack
 from .._store.records import HEADER, WEIGHT
 from .kernels.collinear import own_parts
-from .kernels.layout import CONSTANT, Scaling
+from .kernels.layout import CONSTANT, NOTHING, Scaling
 from .kernels.screen import CENTRE
 
-NOTHING = np.zeros((0, 0))
 _COLLINEAR = 1e-3  # a feature with less of its variance to itself is replaced by that part
 _RARE_ROWS, _RARE_REACH = 50.0, 6.0  # a rare feature is constant but for so few rows, so many standard deviations out
 _EVEN_STEP = 2.0  # standard deviations between the two values of a feature that has both as often

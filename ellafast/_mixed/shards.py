@@ -23,9 +23,9 @@ from .kernels.layout import (
     stand_in_width,
     summary_width,
 )
-from .kernels.reduce import add_tasks
 from .kernels.rows import Linearised, linearise, row_derivatives, score_class, subtract_rivals
 from .kernels.stand_ins import shift_stand_ins
+from .kernels.sums import add_tasks
 from .kernels.sweep import ADVANCE, ENCODE, RESUME, SETTLE, START, WIDEST_ABREAST, abreast_size, sweep_abreast, sweeping
 from .scaling import NOTHING, unmixed
 
@@ -57,11 +57,6 @@ class Offsets(NamedTuple):
 
 
 _NO_OFFSETS = Offsets(NO_NUMBERS)
-
-
-def flattenings(variances: np.ndarray) -> np.ndarray:
-    """The kernels' `flattening`, for an array."""
-    return 1 / np.sqrt(1 + np.pi * variances / 8)
 
 
 def log_totals(scores: np.ndarray) -> np.ndarray:
@@ -132,9 +127,9 @@ class Shard:
 
     def _rescore(self, h: int, scaling: Scaling) -> None:
         if len(self.scores):
-            scores, rows, starts = self.scores.copy(), self.data.rows, self.data.starts
+            scores, data = self.scores.copy(), self.data._replace(offsets=self._summed(h).scores)
             work = own_scratch(len(scaling.centre) + 8)
-            unchecked(score_class)(rows, starts, scaling, self.states[h], self._summed(h).scores, scores[h], work)
+            unchecked(score_class)(data, self.family.traits, scaling, self.states[h], scores[h], work)
             self.scores = scores
 
     def couple(self, scaling: Scaling) -> None:
@@ -152,7 +147,7 @@ class Shard:
         scores, spent, shifts = self._summed(h)
         if len(self.scores):
             scores = scores.copy() if len(scores) else np.zeros(len(data.rows))
-            subtract_rivals(self.scores, h, data.starts, self.states[h], scores)
+            subtract_rivals(self.scores, h, data.starts, self.family.traits, self.states[h], scores)
         if len(shifts):
             data = data._replace(stand_ins=data.stand_ins.copy())
             shift_stand_ins(data.stand_ins, shifts)
@@ -170,7 +165,7 @@ class Shard:
             or unchecked(sweep_abreast)(mode, data, prior, fits, clock, own_scratch(abreast_size(d, k))) >= 0
         ):
             fits = self._new_fits(h, mode, d, k) if is_narrow else fits
-            sweep = unchecked(sweeping(self.family.on_rows if has_rows else self.family.on_moments))
+            sweep = unchecked(sweeping(self.family.likelihood(has_rows)))
             work = own_scratch(task_work_size(d, k)) if work is None else work
             if (failed := sweep(mode, data, prior, fits, clock, work)) >= 0:
                 raise Overflow(int(self.slots[failed]))

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from .._input.checks import NO_INTEGERS, NO_NUMBERS
+from .._input.checks import NO_INTEGERS
 from .._input.one_row import ONE_ROW, RowReader
 from .._jit.kernel import unchecked
 from .families import Posteriors
-from .kernels import single
-from .kernels.read import RowScores, predict_scores
+from .kernels import kept
+from .kernels.layout import NOTHING
+from .kernels.read import RowGroups, RowScores, predict_scores
 from .model import MixedModel
 
 _KEPT_NUMBERS = 1 << 15  # of tasks' θ, between changes of the model
@@ -24,26 +25,24 @@ class SinglePredictor:
         self.store, self.plan, self.fences, self.work = model.store, model.plan, model.fences, model.work
         self.origin, self.unit, self.family = model.scaling.origin, model.scaling.unit, model.family
         self.terms, self.slots = list(model.terms.values()), np.zeros(1, np.int64)
-        self.means, self.variances, follows = np.zeros((3, len(model.effects), 1))
-        outs = map(RowScores, self.means, self.variances, follows if self.terms else [NO_NUMBERS] * len(follows))
-        self.heads = [(h, f"summaries{h}", prior, out) for h, (prior, out) in enumerate(zip(model.priors, outs))]
+        self.groups, self.heads = RowGroups(self.slots, ONE_ROW, NO_INTEGERS), []
+        for h, effects in enumerate(model.effects):
+            out = RowScores(np.zeros(1), np.zeros(1), np.zeros(1 if model.needs_follows else 0), NOTHING)
+            self.heads.append((h, effects.name, effects.prior, out))
 
     def expected(self, row: RowReader, slot: int) -> Any:
         """None if the row leaves the fences."""
-        store, X, kernel = self.store, self.plan.features(row.X), unchecked(predict_scores)
-        self.slots[0], groups = slot, (self.slots, ONE_ROW, NO_INTEGERS)
-        parts = [term.read_task(row.X, row.groupings, self.slots, store) for term in self.terms]
+        store, X, kernel, self.slots[0] = self.store, self.plan.features(row.X), unchecked(predict_scores), slot
+        parts = [term.read(row.X, row.groupings, self.slots, store) for term in self.terms]
         for h, summaries, prior, out in self.heads:
-            if not kernel(X, groups, store.tables[summaries].array, prior, self.fences, out, self.work):
+            if not kernel(X, self.groups, store.tables[summaries].array, prior, self.fences, out, self.work):
                 return None
             for part in parts:
-                part.add_to(out, 1, self.unit, h)
+                part.add_to(out, self.unit, h)
         if len(self.heads) == 1:
-            score = self.origin + self.unit * self.means.item()
-            return self.family.expected_one(score, self.variances.item(), row.exposure)
-        unused: Any = None
-        scores = [Posteriors(out.means, 1.0, unused, 1.0, out.variances, *[unused] * 3) for *_, out in self.heads]
-        return self.family.expected(scores)[0].tolist()
+            score = self.origin + self.unit * out.means.item()
+            return self.family.expected_one(score, out.variances.item(), row.exposure)
+        return self.family.expected([Posteriors(out.means, out.variances) for *_, out in self.heads])[0].tolist()
 
 
 class _PlainPredictor(SinglePredictor):
@@ -52,10 +51,10 @@ class _PlainPredictor(SinglePredictor):
     def __init__(self, model: MixedModel) -> None:
         super().__init__(model)
         d, scaling, self.prior = self.plan.d, model.scaling, model.priors[0]
-        self.kept = np.zeros((single.KEPT_FROM + 2 ** (_KEPT_NUMBERS // (d + 2) or 1).bit_length(), d + 2))
-        self.kept[: single.KEPT_FROM, :d] = scaling.centre, scaling.scale, self.fences.low, self.fences.high
+        self.kept = np.zeros((kept.KEPT_FROM + 2 ** (_KEPT_NUMBERS // (d + 2) or 1).bit_length(), d + 2))
+        self.kept[: kept.KEPT_FROM, :d] = scaling.centre, scaling.scale, self.fences.low, self.fences.high
         self.kept[0, d:] = self.origin, self.unit
-        self.as_kept, self.anew = unchecked(single.score_kept), unchecked(single.score_anew)
+        self.as_kept, self.anew = unchecked(kept.score_kept), unchecked(kept.score_anew)
 
     def expected(self, row: RowReader, slot: int) -> Any:
         stamp = self.store.changes + 1
@@ -66,4 +65,4 @@ class _PlainPredictor(SinglePredictor):
 
 
 def predictor_of(model: MixedModel) -> SinglePredictor:
-    return (SinglePredictor if model.terms or model.family.traits.blurs else _PlainPredictor)(model)
+    return (SinglePredictor if model.terms or model.family.needs_variances else _PlainPredictor)(model)

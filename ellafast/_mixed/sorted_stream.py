@@ -4,15 +4,25 @@ import math
 
 import numpy as np
 
+from .._input.design import Design
 from .._runtime.errors import warn
+from .._store.records import HEADER, WEIGHT
+from .model import MixedModel
 
-# The class of the latest rows, their number, and how unlikely they were.
-SHAPES: dict[str, tuple[int, ...]] = {"run": (3,)}
 _LEAST_ROWS, _UNLIKELY = 20, 40.0
 _ADVICE = "With keep_rows=False, a stream that is sorted by class gives a poor model: shuffle it, or set keep_rows=True"
 
 
-def watch(run: np.ndarray, y: np.ndarray, added: np.ndarray, earlier: np.ndarray) -> None:
+def watch(model: MixedModel, design: Design) -> np.ndarray:
+    """Returns the run after this call: the class of the latest rows, their number, and how unlikely they were."""
+    run, slots = model.views["schedule/run"].copy(), model.store.index.find_keys(design.groups.keys)
+    earlier = np.zeros((len(slots), 3))
+    earlier[slots >= 0] = model.store.table("records")[slots[slots >= 0, None], [WEIGHT, HEADER + model.plan.d - 1, -1]]
+    _extend(run, design.y, np.diff(design.groups.starts), earlier)
+    return run
+
+
+def _extend(run: np.ndarray, y: np.ndarray, added: np.ndarray, earlier: np.ndarray) -> None:
     """`added` is the call's rows for each task, and `earlier` the weight, mean and variance of its earlier labels."""
     label, (weights, means, variances) = y[0], earlier.T
     is_mixed = (y != label).any()

@@ -1,152 +1,155 @@
-"""The streaming step: a call's rows go into the model in place, under the priors as they stand."""
+"""The streaming step from outside: a call's rows go into the model in place. Its kernels tell how."""
 
 import functools
-from collections.abc import Iterable
 
 import numpy as np
 
-from .._input.checks import NO_INTEGERS
+from .._input.checks import NO_NUMBERS
 from .._input.design import Design, raise_for
 from .._jit import clock as phase
 from .._jit.clock import python_lap
+from .._jit.kernel import unchecked
+from .._runtime.memory import scratch
 from .._runtime.status import NOT_FINITE
 from .._store.records import WEIGHT
+from .._store.rows import COUNT
 from .._store.tasks import TaskStore
-from . import long_tasks, track_record, wild
-from .kernels.layout import TaskFits
-from .long_tasks import LongTasks
+from . import track_record
+from .kernels import step as kernels
+from .kernels.forecasts import Forecasts
+from .kernels.layout import NOTHING
+from .kernels.read import RowScores
+from .kernels.step import ADDED, DIGESTS, FADED, FAILED, IS_WILD, SKIPPED, WAS_WILD
+from .kernels.sweep import sweeping
 from .model import MixedModel
 from .options import Options
-from .schedule import signs_of
-from .shards import LocalShards, Overflow, Shard
-from .task_effects import TaskEffects
-from .terms.term import STRONG_DECAY, Leaving, News
+from .settle import settle, withdraw_from_terms
+from .terms.term import STRONG_DECAY, News
+from .wild_warnings import warn_of_wild
+
+_FEW = 32  # tasks; more are worth Python's time, to go abreast or on threads
+_FORECAST_INSIDE = 256  # rows that the kernel has room for
+_NOT_MADE = Forecasts(RowScores(NO_NUMBERS, NO_NUMBERS, NO_NUMBERS, NOTHING), NOTHING)
+_JOURNALED = "records", "ranges", "wild", "errors", "summaries0"
 
 
-def weights_of(design: Design) -> np.ndarray:
-    """Of each task's rows in a call."""
-    starts, order, weights = design.groups.starts, design.groups.order, design.weights
-    if not len(weights):
-        return starts[1:] - starts[:-1]
-    return np.add.reduceat(weights[order] if len(order) else weights, starts[:-1])
+class CalibrationDue(Exception):
+    """Undoes a step."""
 
 
-def warn_of_wild(
-    model: MixedModel, newly: np.ndarray, design: Design | None = None, slots: np.ndarray = NO_INTEGERS
-) -> None:
-    """Of the first wild value in a call's rows, whose tasks have these slots; or else of a `newly` wild task."""
-    ids, names, marks = model.store.index.ids, model.schema.source_names(), model.store.table("wild")[:, 0]
-    for t in np.flatnonzero(marks[slots]).tolist():
-        if design is not None and (
-            found := wild.find_in_rows(model.plan.features(design.X), design.y, design.groups, t, model.fences, names)
-        ):
-            return wild.warn_of_task(ids[slots[t]], *found, int((newly != slots[t]).sum()))
-    if len(newly):
-        found = wild.find_in_range(model.store.table("ranges")[newly[0]], model.fences, names)
-        wild.warn_of_task(ids[newly[0]], *found, len(newly) - 1)
+def _restore(journal: kernels.Journal, store: TaskStore, change: int) -> None:
+    (made_for, slot), at = journal.marks.tolist(), len(store.shared)
+    if made_for == change:  # or else the kernel never began
+        store.shared[...] = journal.backup[:at]
+        for table in map(store.table, _JOURNALED) if slot < len(store) else ():
+            table[slot], at = journal.backup[at : at + table.shape[1]], at + table.shape[1]
 
 
-def sum_afresh(effects: TaskEffects, h: int, store: TaskStore) -> None:
-    effects.sum_afresh(store.filled(f"summaries{h}"), store.filled("wild")[:, 0] == 0)
+class Stepper:
+    """What a model's steps can work out once. Its buffers make it no more thread-safe than the model."""
+
+    def __init__(self, model: MixedModel) -> None:
+        store, family, keeping = model.store, model.family, model.plan.keeping
+        self.slot, self.ledger = np.zeros(1, np.int64), np.zeros((_FEW, kernels.FACTS))
+        size = len(store.shared) + sum(store.table(name).shape[1] for name in _JOURNALED)
+        self.journal = kernels.Journal(store.shared, np.empty(size), np.zeros(2, np.int64))
+        self.restore = None if keeping.has_rows else functools.partial(_restore, self.journal)
+        self.work, self.whole_step = scratch(len(model.work) + 2 * size + 3 * _FORECAST_INSIDE), None
+        if len(model.effects) == 1 and not model.learners:
+            sweep = sweeping(family.likelihood(keeping.has_rows))
+            self.whole_step = unchecked(kernels.stepping(track_record.judge_of(family), sweep))
+        # While every y is zero a rate has no unit, and a stand-in for the first event would be expanded far too low.
+        self.awaits_event = family.has_amounts and not model.scaling.centre[-1]
+
+    def step(self, model: MixedModel, design: Design, decay: float, options: Options) -> None:
+        """Inside the store's `atomically`."""
+        if self.awaits_event and design.y.any():
+            raise CalibrationDue
+        store, plan, (ids, keys, starts, _), change = model.store, model.plan, design.groups, 0
+        if len(ids) == 1:
+            slots, self.slot[0] = self.slot, store.open_one(ids[0], keys[0], self.restore, not self.restore)
+            change = store.changes if self.restore else 0
+        else:
+            slots = store.open_many(ids, keys)
+        parts = plan.read_terms(model.terms, design, store, slots) if model.terms else ()
+        whole_step, forecasts = self.whole_step if len(ids) <= _FEW else None, _NOT_MADE
+        if parts or not whole_step or len(design.y) > _FORECAST_INSIDE:
+            forecasts = track_record.foresee(model, design, slots, parts)
+        if decay <= STRONG_DECAY and model.learners:
+            withdraw_from_terms(model, slots[store.table("records")[slots, WEIGHT] > 0], decay)
+            plan.fade_unkept(model.terms, design, store, slots, decay)
+        digests = plan.keeping.digests(store, slots, starts) if store.has_rows else ()
+        ledger = self.ledger if len(ids) <= _FEW else np.empty((len(ids), kernels.FACTS))
+        call, tables = plan.arrival(store, design, [part.columns for part in parts] if parts else (), slots, decay)
+        step = call, tables, ledger, model.fences, model.schedule.counters, store.count, options.auto_refine
+        record = store.tables["errors"].array, model.errors
+        if whole_step:
+            offsets = np.empty(store.extents[slots, COUNT].max() + len(design.y)) if parts else NO_NUMBERS
+            columns, undo = (plan.exposure_at, offsets), (self.journal, change)
+            left = whole_step(
+                step, _head(model, 0, digests), record, forecasts, columns, undo, options.clock, self.work
+            )
+        else:
+            left = _in_stages(model, kernels.Step(*step), digests, (forecasts, record), options)
+        if left:
+            _finish(model, left, design, slots, ledger[: len(ids)], options.clock)
+        if store.has_rows:
+            plan.keeping.finish_step(store, slots)
 
 
-def settled_shard(
+def _head(model: MixedModel, h: int, digests: list[np.ndarray] | tuple[()]) -> tuple[object, ...]:
+    effects, own = model.effects[h], digests[h] if digests else NOTHING
+    return effects.prior, effects.sums, model.store.tables[effects.name].array, own, model.plan.keeping.least_rows
+
+
+def _in_stages(
     model: MixedModel,
-    store: TaskStore,
-    slots: np.ndarray,
-    clock: np.ndarray = NO_INTEGERS,
-    long: LongTasks | None = None,
-) -> Shard:
-    """Tasks of a store, fitted under the model as it stands. The fits are in its notes."""
-    shard = model.plan.shard(store, slots, long.skipped if long else None)
-    shard.stand_ins, priors = long.stand_ins if long else shard.stand_ins, [own.for_learning for own in model.effects]
-    for name, term in model.terms.items():
-        term.attach(LocalShards([shard], 1), model.plan.at[name], store, model.scaling)
-    if model.family.couples_classes and store is model.store:  # classes settle slowly, so start where they were
-        shard.start_from(priors, [effects.thetas(model.summaries(h)[slots]) for h, effects in enumerate(model.effects)])
-    shard.notes = {"fits": shard.settle(priors, model.work, clock)}
-    return shard
-
-
-def settle(
-    model: MixedModel,
-    store: TaskStore,
-    slots: np.ndarray,
-    threads: int,
-    clock: np.ndarray = NO_INTEGERS,
-    news: News | None = None,
-    long: LongTasks | None = None,
-) -> Iterable[tuple[np.ndarray, list[TaskFits]]]:
-    """Fit tasks of a store under the model's priors. Given the `news`, other terms learn from them too."""
-    priors = [effects.for_learning for effects in model.effects]
-    try:
-        if len(slots) > 1 and not (model.terms or model.family.couples_classes or long):
-            shards = model.plan.shards(store, slots, threads)
-            fits = list(shards.map(Shard.settle, priors, None, clock if len(shards.slots) == 1 else NO_INTEGERS))
-            return zip(shards.slots, fits)
-        shard = settled_shard(model, store, slots, clock, long)
-        if news is not None:
-            news = news._replace(has_all_rows=not (model.plan.stand_ins or (long and long.skipped.any())))
-            for name, term in model.learners.items():
-                term.follow(shard, model.plan.at[name], store, priors, news)
-        if long:
-            long.keep(shard.notes["fits"])
-        return [(slots, shard.notes["fits"])]
-    except Overflow as error:
-        raise_for(NOT_FINITE, store.index.ids[error.args[0]], {})
-
-
-def withdraw_from_terms(model: MixedModel, slots: np.ndarray, decay: float) -> bool:
-    """Before the kept rows of these open tasks decay. Returns what `LearningTerm.withdraw` does."""
-    store, plan = model.store, model.plan
-    if plan.stand_ins or not (len(slots) and model.learners):
-        return True
-    tame, priors = slots[store.table("wild")[slots, 0] == 0], [effects.for_learning for effects in model.effects]
-    settled = functools.partial(settled_shard, model, store, tame) if len(tame) else None
-    leaving = Leaving(slots, plan.shard(store, slots).data.rows, settled, decay)
-    are_out = [term.withdraw(leaving, plan.at[name], store, priors) for name, term in model.learners.items()]
-    long_tasks.drop_digests(plan, store, slots)
-    return all(are_out)
-
-
-def step_many(model: MixedModel, design: Design, decay: float, options: Options) -> tuple[np.ndarray, bool, np.ndarray]:
-    """Returns the tasks' slots, whether any is wild, and the slots of those that were not before."""
-    store, plan, schedule, clock, earlier = model.store, model.plan, model.schedule, options.clock, len(model.store)
-    foreseen, rows = track_record.foresee(model, model.schema, design), np.diff(design.groups.starts)
-    slots, added = store.open_many(design.groups.ids, design.groups.keys), weights_of(design)
-    schedule.note_growth(float(added.sum()), store.count, options.auto_refine)
+    step: kernels.Step,
+    digests: list[np.ndarray] | tuple[()],
+    judged: tuple[Forecasts, tuple[np.ndarray, np.ndarray]],
+    options: Options,
+) -> int:
+    """`whole_step`, with the fit made here."""
+    (call, tables, ledger, *_), (forecasts, record), prior, clock = step, judged, model.effects[0].prior, options.clock
+    *_, starts, slots, _, decay = call
     python_lap(clock, phase.CHECKS)
-    marks = store.table("wild")[:, 0]
-    was_tame = marks[slots] == 0
-    faded = (1 - decay) * store.table("records")[slots, WEIGHT].sum() / added.sum() if STRONG_DECAY < decay < 1 else 0
-    if recounts := decay <= STRONG_DECAY:
-        withdraw_from_terms(model, slots[slots < earlier], decay)
-    strain = plan.take_in(store, design, slots, decay, options.threads, model.terms, (model.scaling, model.fences))
-    is_tame = marks[slots] == 0
-    newly_wild = slots[was_tame & ~is_tame]
-    schedule.note_strain(strain, len(newly_wild), options.auto_refine)
-    track_record.record(model, *foreseen, slots)
+    if refusal := unchecked(kernels.open_step)(step, prior, model.work):
+        return refusal
+    unchecked(track_record.judge_of(model.family))(call, forecasts, prior, tables[2], record, model.work)
+    heads, ledger = [_head(model, h, digests) for h in range(len(model.effects))], ledger[: len(slots)]
+    for head in heads if digests else ():
+        unchecked(kernels.recall)(step, head)
+    totals, news, left, first = ledger.sum(axis=0).tolist(), None, 0, 0
+    skipped = ledger[:, SKIPPED].astype(np.int64) if totals[DIGESTS] else None
+    if model.learners:
+        faded = totals[FADED] / totals[ADDED] if decay > STRONG_DECAY else 0.0
+        has_all_rows = not (model.plan.keeping.drops_rows or totals[SKIPPED])
+        news = News(starts[1:] - starts[:-1], ledger[:, IS_WILD] == 0, decay <= STRONG_DECAY, faded, has_all_rows)
+    runs = settle(model, model.store, slots, options.threads, skipped, clock, news)
     python_lap(clock, phase.FIT)
-    worn, signs, counted, at = set(), [], was_tame & (slots < earlier), 0
-    news = News(rows, is_tame, recounts, float(faded)) if model.learners else None
-    long = LongTasks(plan, store, slots, rows, added, decay) if LongTasks.are_among(plan, store, slots) else None
-    for part, fits in settle(model, store, slots, options.threads, clock, news, long):
-        python_lap(clock, phase.FIT)
-        own, at = slice(at, at + len(part)), at + len(part)
-        for h, (effects, fit) in enumerate(zip(model.effects, fits)):
-            if effects.exchange(model.summaries(h)[part[counted[own]]], fit.summaries[is_tame[own]]):
-                worn.add(h)
-        plan.keep_fits(store, part, fits)
-        signs.append(signs_of(fits, model.priors))
-    novelty = is_tame * added / store.table("records")[slots, WEIGHT]
-    schedule.note_signs(np.concatenate(signs), novelty, options.auto_refine)
-    may_wait = len(design.y) == 1 and was_tame[0] and is_tame[0] and not worn
-    if may_wait and not schedule.note_unsolved(float(added[0] * (1 + faded))):
-        return slots, not is_tame.all(), newly_wild
-    for h, effects in enumerate(model.effects):
-        if h in worn:
-            sum_afresh(effects, h, store)
-        python_lap(clock, phase.ACCUMULATE)
+    for fits in runs:
+        for head, own in zip(heads, fits):
+            left |= unchecked(kernels.commit)(step, head, first, own, 1 / len(heads))
+        first += len(fits[0].states)
+    python_lap(clock, phase.ACCUMULATE)
+    return unchecked(kernels.close_step)(step, left)
+
+
+def _finish(
+    model: MixedModel, left: int, design: Design, slots: np.ndarray, ledger: np.ndarray, clock: np.ndarray
+) -> None:
+    """Do what the kernels have left."""
+    if left == kernels.CALIBRATE:
+        raise CalibrationDue
+    if left == kernels.REFUSE:
+        model.plan.refuse(design, int(ledger[:, FAILED].argmax()))
+    if left == kernels.OVERFLOW:
+        raise_for(NOT_FINITE, design.groups.ids[ledger[:, FAILED].argmax()], {})
+    for effects in model.effects:
+        if left & kernels.SUM_AFRESH:
+            effects.sum_afresh(model.store)
         effects.solve()
+    if len(clock):
         python_lap(clock, phase.SOLVE)
-    return slots, not is_tame.all(), newly_wild
+    if left & kernels.WARN:
+        warn_of_wild(model, slots[ledger[:, IS_WILD] > ledger[:, WAS_WILD]], design, slots)

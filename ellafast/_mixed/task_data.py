@@ -1,6 +1,7 @@
-"""What an estimator keeps of each task's rows: its moments and, where those do not suffice, the rows or a stand-in."""
+"""The plan of a model's store: its tables and the columns of its rows, and how they are filled and read."""
 
 import itertools
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -19,21 +20,20 @@ from .._store.rows import COUNT, START, compact_rows
 from .._store.tasks import TaskStore
 from .curves import Curves
 from .families import FAMILIES, Family
-from .kernels.layout import Fences, Scaling, TaskData, TaskFits, stand_in_width
+from .keeping import Keeping, Rows, StandIns
+from .kernels.intake import take_in
+from .kernels.layout import NOTHING, TaskData
 from .kernels.ranges import merge_amounts
 from .kernels.stand_ins import fade_stand_ins
-from .kernels.stream import Arrivals, Stored, Tables, take_in
-from .scaling import NOTHING, plain_scaling
 from .shards import LocalShards, Shard
 from .terms.levels import Levels
-from .terms.term import STRONG_DECAY, Term, learning
+from .terms.term import STRONG_DECAY, Part, Term, learning
 from .terms.trees import Trees
-from .wild import open_fences
+
+_TERMS: dict[str, Any] = {"levels": Levels, "trees": Trees}  # each under the name of its columns
 
 
 class DataPlan:
-    """Which tables a model's store has for its tasks' data, and how they are filled and read."""
-
     def __init__(
         self, schema: Schema, classes: np.ndarray | None, family: Family, keep_rows: bool, curves: Curves | None = None
     ) -> None:
@@ -44,20 +44,19 @@ class DataPlan:
         # The class that each linear model scores.
         self.labels = [1.0] if classes is None or len(classes) == 2 else [*map(float, range(len(classes)))]
         self.groupings = len(schema.groups) + len(schema.wide)
-        self.needs_rows = family.on_moments is None or self.groupings > 0 or curves is not None
+        needs_rows = family.on_moments is None or self.groupings > 0 or curves is not None
+        self.keeping = (Keeping if not needs_rows else Rows if keep_rows else StandIns)(self.d, len(self.labels))
         # A stored row is the features, these columns, the target and the weight.
         self.extras = {"exposure": int(schema.exposure is not None), "levels": self.groupings}
         self.extras["trees"] = 0 if curves is None else len(self.labels)
         self.at = dict(zip(self.extras, itertools.accumulate(self.extras.values(), initial=self.d - 1)))
         self.row_width = self.d + 1 + sum(self.extras.values())
         self.exposure_at = self.at["exposure"] if self.extras["exposure"] else -1
-        self.stand_ins = [f"stand_ins{h}" for h in range(len(self.labels))] if self.needs_rows and not keep_rows else []
         self.widths = {"records": record_width(self.d - 1), "ranges": 2 * self.d, "wild": 1}
-        self.widths |= {"amounts": 2} if family.has_grain else {}
+        self.widths |= {"amounts": 2} if family.has_amounts else {}
         self.term_tables = {"homes": self.groupings + len(self.labels)} if self.groupings else {}
         self.term_tables |= {} if curves is None else {"tree_codes": 1}
-        self.widths |= self.term_tables
-        self.widths |= dict.fromkeys(self.stand_ins, stand_in_width(self.d - 1))
+        self.widths |= self.term_tables | dict.fromkeys(self.keeping.lasting, self.keeping.width)
 
     def with_schema(self, schema: Schema) -> "DataPlan":
         return DataPlan(schema, self.classes, self.family, self.keep_rows, self.curves)
@@ -87,76 +86,85 @@ class DataPlan:
             if not weights.any():
                 raise ValueError(f"X, column {schema.name(schema.exposure or 0)!r}: every exposure is zero")
         design = gather_rows(table.features, y, weights, table.task, schema.source_names() if len(weights) else None)
-        return (
-            design._replace(groupings=table.groupings, exposures=exposures)
-            if table.groupings or len(exposures)
-            else design
-        )
+        has_more = table.groupings or len(exposures)
+        return design._replace(groupings=table.groupings, exposures=exposures) if has_more else design
 
     def renewed(self) -> "DataPlan":
         """For a calibration, which makes a softmax of an old file's classes if it has their rows."""
-        if len(self.labels) == 1 or self.family.couples_classes or self.stand_ins:
+        if len(self.labels) == 1 or self.family.couples_classes or self.keeping.drops_rows:
             return self
         return DataPlan(self.schema, self.classes, FAMILIES["softmax"], self.keep_rows)
 
     def new_store(self, with_rows: bool = True) -> TaskStore:
-        return TaskStore(NO_NUMBERS, self.widths, self.row_width if self.needs_rows and with_rows else None)
+        return TaskStore(NO_NUMBERS, self.widths, self.row_width if self.keeping.has_rows and with_rows else None)
 
     def new_terms(self) -> dict[str, Term]:
-        """Each under the name of its columns."""
-        kinds: dict[str, Any] = {"levels": Levels, "trees": Trees}
-        return {name: kind.empty(self.schema, len(self.labels)) for name, kind in kinds.items() if self.extras[name]}
+        return {name: kind.empty(self.schema, len(self.labels)) for name, kind in _TERMS.items() if self.extras[name]}
 
-    def take_in(
-        self,
-        store: TaskStore,
-        design: Design,
-        slots: np.ndarray,
-        decay: float,
-        threads: int,
-        terms: dict[str, Term],
-        against: tuple[Scaling, Fences] | None = None,
-    ) -> float:
-        """Add rows to these open tasks. Returns how far they strain the scaling that they are held `against`."""
-        for term in learning(terms).values() if self.stand_ins and decay <= STRONG_DECAY else ():
+    def read_terms(
+        self, terms: dict[str, Term], design: Design, store: TaskStore, slots: np.ndarray, admits: bool = True
+    ) -> list[Part]:
+        """Their parts in a call's rows, whose tasks have these slots."""
+        (_, _, starts, order), tasks = design.groups, slots
+        if len(slots) > 1 and terms:
+            tasks = np.full(len(design.y), -1, np.int64)  # a row of no weight is in no group
+            tasks[order if len(order) else slice(None)] = np.repeat(slots, np.diff(starts))
+        for term in learning(terms).values() if admits else ():
+            term.admit(design, store)
+        return [term.read(design.X, design.groupings, tasks, store) for term in terms.values()]
+
+    def fade_unkept(
+        self, terms: dict[str, Term], design: Design, store: TaskStore, slots: np.ndarray, decay: float
+    ) -> None:
+        for term in learning(terms).values() if self.keeping.drops_rows and decay <= STRONG_DECAY else ():
             term.fade_unkept(design, store, slots, decay)
-        extras = [design.exposures[:, None]] if len(design.exposures) else []
-        extras += [term.columns(design, store, slots) for term in terms.values()]
-        return self.store_rows(
-            store, design._replace(X=self.features(design.X)), extras, slots, decay, threads, against
+
+    def arrival(
+        self, store: TaskStore, design: Design, columns: Sequence[np.ndarray], slots: np.ndarray, decay: float
+    ) -> tuple[Any, Any]:
+        """Make room for open tasks' rows, with the terms' `columns`. Returns the fields of `Call` and `Tables`."""
+        (X, y, weights, groups, _, exposures), tables = design, store.tables
+        stored = X = X if self.curves is None and X.shape[1] == self.d - 1 else self.features(X)
+        if len(exposures) or columns:
+            stored = np.concatenate([X, *[exposures[:, None]] * (len(exposures) > 0), *columns], axis=1)
+        places = store.place_many(slots, groups, decay) if store.has_rows else NO_INTEGERS
+        call = (X, y, weights, groups.order), stored, exposures, groups.starts, slots, places, decay
+        amounts, extents = tables["amounts"].array if "amounts" in tables else NOTHING, store.extents
+        return call, (
+            tables["records"].array,
+            tables["ranges"].array,
+            tables["wild"].array,
+            amounts,
+            store.arena.array,
+            extents,
         )
 
-    def store_rows(
-        self,
-        store: TaskStore,
-        design: Design,
-        extras: list[np.ndarray],
-        slots: np.ndarray,
-        decay: float,
-        threads: int,
-        against: tuple[Scaling, Fences] | None = None,
-    ) -> float:
-        """`take_in`, for a design with all features, whose other columns are at hand."""
-        starts, places, batch = design.groups.starts, store.place_many(slots, design.groups, decay), design.batch
-        own = (store.tables[name].array if name in self.widths else NOTHING for name in Tables._fields[:4])
-        tables, zero = Tables._make([*own, store.arena.array, store.extents]), np.zeros(self.d)
-        scaling, fences = against or (plain_scaling(zero, zero), open_fences(zero))
-        stored = Stored(np.hstack([design.X, *extras]) if extras else design.X, self.exposure_at)
+    def take_in(
+        self, store: TaskStore, design: Design, terms: dict[str, Term], decay: float = 1.0, threads: int = 1
+    ) -> np.ndarray:
+        """Add rows to a store that nobody else sees yet, with no fit. Returns their tasks' slots."""
+        slots = store.admit(design.groups.ids, design.groups.keys)
+        parts = self.read_terms(terms, design, store, slots)
+        self.fade_unkept(terms, design, store, slots, decay)
+        self.store_rows(store, design, [part.columns for part in parts], slots, decay, threads)
+        return slots
 
-        def take_part(part: slice, work: np.ndarray) -> float:
-            arrivals = Arrivals(starts[part.start :], slots[part], places[part], decay, self.family.traits.is_quadratic)
-            t, strain = take_in(batch, stored, arrivals, tables, scaling, fences, work)
-            if t >= 0:
+    def store_rows(
+        self, store: TaskStore, design: Design, columns: list[np.ndarray], slots: np.ndarray, decay: float, threads: int
+    ) -> None:
+        """`take_in`, where the terms' columns are at hand."""
+        (*rows, starts, _, places, _), tables = self.arrival(store, design, columns, slots, decay)
+
+        def take_part(part: slice, work: np.ndarray) -> None:
+            if (t := take_in((*rows, starts[part.start :], slots[part], places[part], decay), tables, work)) >= 0:
                 self.refuse(design, part.start + t)
-            return strain
 
         parts, each = [slice(0, len(slots))], (self.d + 4) ** 2
         if len(slots) > 1 and (len(design.y) + 20 * len(slots)) * each >= CHUNK_EFFORT:
             parts = chunks((np.diff(starts) + 20.0) * each)
-        strain = max(run_all(take_part, parts, threads, own_scratch(task_work_size(self.d, 0))))
-        for name in self.stand_ins if decay != 1.0 else ():
-            store.table(name)[slots] *= fade_stand_ins(self.d, decay)
-        return strain
+        run_all(take_part, parts, threads, own_scratch(task_work_size(self.d, 0)))
+        for name in self.keeping.lasting:
+            fade_stand_ins(store.table(name), slots, self.d - 1, decay)
 
     def refuse(self, design: Design, t: int) -> NoReturn:
         """For a task that could not be taken in."""
@@ -173,18 +181,11 @@ class DataPlan:
         ranges[known] = np.hstack(
             [np.minimum(lows, ranges[known, : self.d]), np.maximum(highs, ranges[known, self.d :])]
         )
-        if self.family.has_grain:
+        if self.family.has_amounts:
             merge_amounts(store.table("amounts"), slots, np.array(tables["amounts"]))
 
-    def keep_fits(self, store: TaskStore, slots: np.ndarray, fits: list[TaskFits], fresh: Any = slice(None)) -> None:
-        """Write the summaries of these tasks, and the stand-ins of the `fresh` ones."""
-        for h, fit in enumerate(fits):
-            store.table(f"summaries{h}")[slots] = fit.summaries
-        for name, fit in zip(self.stand_ins, fits):
-            store.table(name)[slots[fresh]] = fit.stand_ins[fresh]
-
     def shard(self, store: TaskStore, slots: np.ndarray, skipped: np.ndarray | None = None) -> Shard:
-        """On views of the store, where the tasks already stand side by side. Each may have its first rows `skipped`."""
+        """On views of the store, where the tasks stand side by side. In a step, digests may cover `skipped` rows."""
         together = len(slots) == 1 or (slots[1:] - slots[:-1] == 1).all()
         own = slice(slots[0], slots[-1] + 1) if together else slots
         rows, starts = NOTHING, NO_INTEGERS
@@ -199,12 +200,16 @@ class DataPlan:
                 rows = zeros((int(starts[-1]), rows.shape[1]))
                 compact_rows(store.arena.array, extents, rows)
         data = TaskData(store.table("records")[own], rows, starts, NOTHING, NO_NUMBERS, NO_NUMBERS, self.exposure_at)
-        return Shard(self.family, slots, data, [store.table(name)[own] for name in self.stand_ins])
+        return Shard(self.family, slots, data, self.keeping.stand_ins(store, own, skipped is not None))
 
-    def shards(self, store: TaskStore, slots: np.ndarray, threads: int) -> LocalShards:
+    def shards(
+        self, store: TaskStore, slots: np.ndarray, threads: int, skipped: np.ndarray | None = None
+    ) -> LocalShards:
         if not store.has_rows and len(slots) * (self.d + 8.0) ** 2 * 6 * self.d < CHUNK_EFFORT:
             return LocalShards([self.shard(store, slots)], threads)
         rows = store.extents[slots, COUNT] if store.has_rows else np.zeros(len(slots))
         effort = (self.d + 8.0) ** 2 * (6 * self.d + 2 * rows)
-        # A shard has its own copy of A, which is worth making only for several tasks.
-        return LocalShards([self.shard(store, slots[part]) for part in chunks(np.minimum(effort, 5e6))], threads)
+        parts = chunks(np.minimum(effort, CHUNK_EFFORT / 4))  # a shard's own copy of A pays only for several tasks
+        return LocalShards(
+            [self.shard(store, slots[p], None if skipped is None else skipped[p]) for p in parts], threads
+        )

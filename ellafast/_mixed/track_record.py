@@ -1,16 +1,16 @@
 """How the predictions of a stream's rows have fared, each made before its row was learned."""
 
+import functools
 import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy.special import logit
 
-from .._input.checks import NO_NUMBERS
+from .._input.checks import NO_INTEGERS
 from .._input.design import Design
-from .._input.schema import Schema, Table
-from .._runtime.memory import scratch
 from .._store.records import ROWS, WEIGHT
-from .families import Posteriors
+from .families import Family, Posteriors
 from .kernels.forecasts import (
     CERTAIN,
     CHANCE,
@@ -18,48 +18,44 @@ from .kernels.forecasts import (
     ERROR,
     EXCESS,
     EXCESS_VARIANCE,
+    JUDGED,
     WIDENING,
     Forecasts,
-    Judged,
     judging,
 )
+from .kernels.layout import NOTHING
+from .kernels.read import RowGroups
 from .model import MixedModel
-from .predict import score_rows
+from .predict import score_groups
+from .terms.term import Part
 
 _ERRORS, _MARGIN = 2.5, 7.0  # a drifting task's excess is this many standard errors, and this much for their skew
 
 
-def foresee(model: MixedModel, schema: Schema, design: Design) -> tuple[Forecasts, Judged]:
-    """Predict a call's rows, whose `schema` may have more features than the model's. The slots are yet to be set."""
-    X, groups, slots = design.X, design.groups, model.store.index.find_keys(design.groups.keys)
-    if schema.features > model.schema.features:
-        now = {source: a for a, source in enumerate(schema.sources())}
-        X = X.take([now[source] for source in model.schema.sources()], axis=1)
-    rows, each = groups.order if len(groups.order) else slice(None), np.full(len(X), -1, np.int64)
-    each[rows] = np.repeat(slots, np.diff(groups.starts))
-    firsts = groups.order[groups.starts[:-1]] if len(groups.order) else groups.starts[:-1]
+@functools.cache
+def judge_of(family: Family) -> Callable[..., None]:
+    return judging(family.link, family.row_spread)
+
+
+def foresee(model: MixedModel, design: Design, slots: np.ndarray, parts: Sequence[Part]) -> Forecasts:
+    """Predict a call's rows, whose tasks have these slots."""
+    groups = RowGroups(slots, design.groups.starts, design.groups.order, JUDGED)
+    outs, _ = score_groups(model, model.plan.features(design.X), groups, parts, True)
+    if len(outs) == 1:
+        return Forecasts(outs[0], NOTHING)
     with np.errstate(all="ignore"):  # values that are not finite are refused as the rows are taken in
-        scores = score_rows(model, Table(X, None, list(design.groupings), design.exposures), each, True, 1, False)
-        own = scores[0]
-        forecasts = Forecasts(
-            0.0, 1.0, own.means, own.variances, design.y, design.weights, design.exposures, NO_NUMBERS
-        )
-        if len(scores) > 1:  # what can drift is whether the likeliest class comes true
-            chances = np.clip(model.family.expected(scores), 1e-15, 1 - 1e-15)
-            forecasts = forecasts._replace(
-                means=logit(chances.max(axis=1)),
-                variances=np.zeros(len(X)),
-                targets=1.0 * (chances.argmax(axis=1) == design.y),
-                losses=-np.log(chances[np.arange(len(X)), design.y.astype(np.intp)]),
-            )
-    noises, freedom = (own.groups.spread(values)[firsts] for values in (own.noises, own.freedom))
-    return forecasts, Judged(slots, groups.starts, groups.order, noises, freedom * (slots >= 0), own.noise_unit)
+        chances = np.clip(model.family.expected([Posteriors(*out[:2]) for out in outs]), 1e-15, 1 - 1e-15)
+        # What can drift is whether the likeliest class comes true.
+        own = outs[0]._replace(means=logit(chances.max(axis=1)), variances=np.zeros(len(chances)))
+        losses = -np.log(chances[np.arange(len(chances)), design.y.astype(np.intp)])
+    return Forecasts(own, np.array([chances.argmax(axis=1) == design.y, losses]))
 
 
-def record(model: MixedModel, forecasts: Forecasts, tasks: Judged, slots: np.ndarray) -> None:
-    """Once the rows are in."""
-    wild, errors, family = model.store.table("wild"), model.store.table("errors"), model.family
-    judging(family.link)(forecasts, tasks._replace(slots=slots), family.traits, wild, errors, model.errors, scratch(64))
+def record(old: MixedModel, forecasts: Forecasts, design: Design, new: MixedModel) -> None:
+    """In a newly calibrated model that has the rows, how the old one foresaw them."""
+    slots, tables = new.store.index.find_keys(design.groups.keys), (new.store.table("errors"), new.errors)
+    call = design.batch, NOTHING, design.exposures, design.groups.starts, slots, NO_INTEGERS, 1.0
+    judge_of(new.family)(call, forecasts, old.priors[0], new.store.table("wild"), tables, new.work)
 
 
 def carry_over(old: MixedModel, errors: np.ndarray, new: MixedModel) -> None:

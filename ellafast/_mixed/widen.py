@@ -38,7 +38,7 @@ def widened(store: TaskStore, old: DataPlan, new: DataPlan) -> TaskStore:
         name: [np.arange(new.widths[name])] for name in ("wild", "amounts", *new.term_tables) if name in new.widths
     }
     frame = [np.array([0]), 1 + moved, 1 + features + moved]
-    places |= {name: [*frame, 1 + 2 * features + quadratic] for name in new.stand_ins}
+    places |= {name: [*frame, 1 + 2 * features + quadratic] for name in new.keeping.lasting}
     wider = new.new_store()
     wider.index = TaskIndex(list(store.index.ids))
     wider.replace(**{name: _spread(store.table(name), width, *places[name]) for name, width in new.widths.items()})
@@ -56,7 +56,7 @@ def widened(store: TaskStore, old: DataPlan, new: DataPlan) -> TaskStore:
 def _set_constant(store: TaskStore, plan: DataPlan, a: int, value: float) -> None:
     """Give a new feature this value, in place of zero, in all rows so far."""
     store.table("records")[:, HEADER + a] = store.table("ranges")[:, a] = store.table("ranges")[:, plan.d + a] = value
-    for name in plan.stand_ins:
+    for name in plan.keeping.lasting:
         store.table(name)[:, 1 + a] = value  # its centre
     if store.has_rows:
         store.arena.array[:, a] = value
@@ -96,7 +96,7 @@ def _move_gaps(store: TaskStore, plan: DataPlan, a: int, gap: int, old: float, n
         inner = np.where(end == old, old + side * np.minimum(side * mean + _REACH * spread, 0.0), end)
         end[has_gaps] = np.where(has_values, outer(inner, new), new)[has_gaps]
     _add_multiple(records[:, HEADER:], d, a, gap, np.full(len(records), new - old))
-    for table in map(store.table, plan.stand_ins):
+    for table in map(store.table, plan.keeping.lasting):
         centres, scales = table[:, 1:d], table[:, d : 2 * d - 1]
         scales[(scales[:, a] == 0) & (scales[:, gap] > 0), a] = 1 / abs(new - old)  # constant so far, so any will do
         factors = (new - old) * scales[:, a] / np.where(scales[:, gap] > 0, scales[:, gap], np.inf)

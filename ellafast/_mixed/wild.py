@@ -4,24 +4,14 @@ Tasks are ranked by how far they reach from the centre, in each column and to ea
 in that ranking which neither a fixed factor nor the column's own tail can explain.
 """
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 
-from .._input.ids import Groups
-from .._runtime.errors import warn
 from .._store.records import HEADER, ROWS
 from .kernels.layout import Fences
-from .kernels.screen import FARTHEST, TAIL, limit_reaches
+from .kernels.screen import FARTHEST, TAIL, limit_reaches, most_wild
 
 _LEAST_LONE_GAP = 20.0
 _LEAST_ROWS = 20
-
-
-def most_wild(tasks: int) -> int:
-    """More than this are a population of their own."""
-    return max(1, tasks // 10)
 
 
 def open_fences(slack: np.ndarray) -> Fences:
@@ -112,36 +102,3 @@ def find_fences(records: np.ndarray, ranges: np.ndarray) -> tuple[np.ndarray, np
     if 1 < count <= 2 * TAIL and records[:, ROWS].max() > 3:
         limits = np.minimum(limits, _lone_limits(records, ranges, centre))
     return np.maximum(centre - limits[:size], -FARTHEST), np.minimum(centre + limits[size:], FARTHEST)
-
-
-def first_cell(X: np.ndarray, fences: Fences, rows: Any = slice(None)) -> tuple[int, int] | None:
-    """The position among `rows` and the feature of the first wild value."""
-    outside = (X[rows] < fences.low[:-1]) | (X[rows] > fences.high[:-1])
-    return divmod(int(outside.argmax()), X.shape[1]) if outside.any() else None
-
-
-def warn_of_task(task: Any, place: str, value: float, others: int) -> None:
-    more = f" So do {others:,} more tasks." if others else ""
-    warn(
-        f"task {task!r} holds a value far outside all others: {place} is {value:g}.{more} Such a task is marked odd "
-        "and does not move the others. If it is a mistake, forget the task or send its rows again with decay=0"
-    )
-
-
-def find_in_rows(
-    X: np.ndarray, y: np.ndarray, groups: Groups, t: int, fences: Fences, names: Sequence[Any]
-) -> tuple[str, float] | None:
-    """The place and value of the first wild one among task t's rows of a call."""
-    rows = groups.rows_of(t)
-    if cell := first_cell(X, fences, rows):
-        return f"X, row {rows[cell[0]]}, column {names[cell[1]]!r}", X[rows[cell[0]], cell[1]]
-    outside = rows[(y[rows] < fences.low[-1]) | (y[rows] > fences.high[-1])]
-    return (f"y, row {outside[0]}", y[outside[0]]) if len(outside) else None
-
-
-def find_in_range(span: np.ndarray, fences: Fences, names: Sequence[Any]) -> tuple[str, float]:
-    """The same for a task whose rows are not at hand."""
-    size = len(fences.low)
-    a = int(((span[:size] < fences.low) | (span[size:] > fences.high)).argmax())
-    place = f"column {names[a]!r}" if a < len(names) else "y"
-    return f"{place} in one of its rows", span[a] if span[a] < fences.low[a] else span[size + a]

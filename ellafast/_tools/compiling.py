@@ -16,9 +16,10 @@ from .._ella.kernels.logistic import summarize_logistic
 from .._jit.kernel import Kernel
 from .._linalg.solvers import find_solver
 from .._mixed.families import FAMILIES
-from .._mixed.kernels.forecasts import judging
 from .._mixed.kernels.rows import row_derivatives
+from .._mixed.kernels.step import stepping
 from .._mixed.kernels.sweep import sweeping
+from .._mixed.track_record import judge_of
 
 _PACKAGE = __name__.rsplit(".", 2)[0]
 _SKIPPED = ("__main__", "dask", "_cluster", "plot", "_tools.figures")  # they need extras, and call no kernel themselves
@@ -60,8 +61,11 @@ def _makes_kernels(code: CodeType) -> bool:
 def _variants() -> Iterator[Any]:
     """The entries that are picked or made for a family, a learner or a solver."""
     for family in FAMILIES.values():
-        yield from (sweeping(likelihood) for likelihood in (family.on_rows, family.on_moments) if likelihood)
-        yield from (judging(family.link), row_derivatives(family.link))
+        for sweep in {
+            sweeping(likelihood) for likelihood in (family.likelihood(True), family.on_moments) if likelihood
+        }:
+            yield from (sweep, stepping(judge_of(family), sweep))
+        yield from (judge_of(family), row_derivatives(family.link))
     yield from (find_solver(name).solve for name in ("cholesky", "cg"))
     yield from map(step.summarizing_stage, (summarize_linear, summarize_logistic))
     for solver in ("cholesky", "cg", "eigen"):

@@ -124,7 +124,8 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
         family = FAMILIES["softmax"] if classes is not None and len(classes) > 2 else self._family()
         if schema.exposure is not None and not family.takes_exposure:
             name = schema.name(schema.exposure)
-            raise ValueError(f"exposure_column={name!r} needs loss='poisson' or loss='binomial', not {family.name!r}")
+            losses = " or ".join(f"loss={loss!r}" for loss, other in FAMILIES.items() if other.takes_exposure)
+            raise ValueError(f"exposure_column={name!r} needs {losses}, not {family.name!r}")
         plan = DataPlan(
             schema,
             classes,
@@ -293,7 +294,7 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
             if self.unknown_task == "error":
                 raise UnknownTaskError(message)
             warn(f"{message}: using the population's model")
-        return score_rows(model, table, slots, in_full or model.family.traits.blurs, count_threads(self.n_jobs)), model
+        return score_rows(model, table, slots, in_full, count_threads(self.n_jobs)), model
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -3,10 +3,11 @@
 from .binomial import Binomial
 from .family import Family, Posteriors, Target
 from .gaussian import Gaussian
+from .log_link import LogLink
 from .logistic import Logistic, Softmax
 from .poisson import Poisson
 
-__all__ = ["FAMILIES", "Family", "Posteriors", "Target"]
+__all__ = ["FAMILIES", "Family", "LogLink", "Posteriors", "Target"]
 
 FAMILIES: dict[str, Family] = {
     family.name: family for family in (Gaussian(), Poisson(), Binomial(), Logistic(), Softmax())

@@ -10,10 +10,8 @@ from ..._jit.elementary import log1p
 from ..._jit.kernel import Matrix, MatrixIn, Vector, VectorIn, kernel
 from ..._jit.simd import LANES, load_first, splat, store_first, total, where_less
 from ..._linalg.glm import sigmoid_parts
-from ..kernels.laplace import from_rows
-from ..kernels.layout import Traits
 from .family import Family, Posteriors
-from .logistic import log_odds
+from .logistic import SIGMOID, log_odds
 
 _MOST_SUMMED = 2000  # trials; past this, the successes are as good as continuous
 
@@ -48,15 +46,10 @@ def _sum_to_quantiles(shapes: MatrixIn, tail: float, out: Matrix) -> None:
             out[r, side] = k
 
 
-def _chances(scores: Posteriors) -> np.ndarray:
-    return expit(scores.means / np.sqrt(1 + np.pi * scores.variances / 8))
-
-
 class Binomial(Family):
     name = "binomial"
-    traits = Traits(1.0, math.inf, 0.03, 0.0, 0.16, is_quadratic=False, blurs=True)
-    link = staticmethod(binomial_link)
-    on_rows = from_rows(binomial_link, log_odds)
+    traits = SIGMOID._replace(most_noise=math.inf, kurtosis=1.0, least_variance=0.03)
+    link, first_level = staticmethod(binomial_link), staticmethod(log_odds)
     positive_only = takes_exposure = True
 
     def check_target(self, y: np.ndarray, exposures: np.ndarray, column: Any) -> None:
@@ -68,12 +61,23 @@ class Binomial(Family):
             )
             raise ValueError(f"y, row {row} has more successes ({y[row]:g}) than trials: {trials}")
 
+    def variance(self, means: np.ndarray, exposures: Any) -> np.ndarray:
+        return means * (1 - means / exposures)
+
+    def draw(self, rng: np.random.Generator, means: np.ndarray, exposures: Any, noises: Any) -> np.ndarray:
+        size = 1 / np.clip((noises - 1) / np.maximum(exposures - 1, 1), 1e-9, 0.99) - 1
+        chances = np.clip(means / exposures, 1e-12, 1 - 1e-12)
+        return rng.binomial(np.rint(exposures).astype(np.int64), rng.beta(chances * size, (1 - chances) * size)) * 1.0
+
+    def _chances(self, scores: Posteriors) -> np.ndarray:
+        return expit(scores.means * self.flattening(scores.variances))
+
     def expected(self, scores: list[Posteriors]) -> np.ndarray:
-        return scores[0].exposures * _chances(scores[0])
+        return scores[0].exposures * self._chances(scores[0])
 
     def interval(self, scores: Posteriors, coverage: float) -> np.ndarray:
         """Beta-binomial, with the variance that the dispersion and the score's uncertainty give."""
-        chances, tail = np.clip(_chances(scores), 1e-12, 1 - 1e-12), (1 - coverage) / 2
+        chances, tail = np.clip(self._chances(scores), 1e-12, 1 - 1e-12), (1 - coverage) / 2
         trials, doubt = np.broadcast_to(scores.exposures, chances.shape), scores.variances * chances * (1 - chances)
         between = (scores.groups.spread(scores.noises) - 1) / np.maximum(trials - 1, 1) + doubt / (1 + 1.6 * doubt)
         between, out = np.clip(between, 1e-9, 0.99), np.empty((len(trials), 2))

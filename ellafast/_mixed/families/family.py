@@ -5,22 +5,23 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from ..._input.ids import Groups
-from ..kernels.layout import Scaling, Traits
+from ..._input.checks import NO_NUMBERS
+from ..kernels.laplace import canonical_spread, from_rows
+from ..kernels.layout import Prior, Scaling, Traits, flattening
 from ..kernels.likelihood import Likelihood
 
 
 class Posteriors(NamedTuple):
-    """Of rows' scores, in the user's units. If only means were asked for, the arrays from `variances` on are empty."""
+    """Of rows' scores, in the user's units. If only means were asked for, just `means` and `exposures` are set."""
 
     means: np.ndarray
-    exposures: np.ndarray | float
-    groups: Groups  # whose keys are the tasks' slots
-    noise_unit: float  # for counts, their grain
     variances: np.ndarray
-    unseen: np.ndarray  # whether the row's task or one of its levels is new
-    noises: np.ndarray  # one a group, in that unit: the variance of y, or for counts its dispersion
-    freedom: np.ndarray  # one a group: the degrees of freedom behind that noise
+    exposures: np.ndarray | float = 1.0
+    groups: Any = None  # the rows' `Groups`, whose keys are the tasks' slots
+    unseen: np.ndarray = NO_NUMBERS  # whether the row's task or one of its levels is new
+    noise_unit: float = 1.0  # for counts, their grain
+    noises: np.ndarray = NO_NUMBERS  # one a group, in that unit
+    freedom: np.ndarray = NO_NUMBERS  # one a group: the degrees of freedom behind that noise
 
 
 class Target(NamedTuple):
@@ -29,19 +30,25 @@ class Target(NamedTuple):
     weight: float
     mean: float
     within: float  # its variance within tasks
-    grain: float  # these two only if the family `has_grain`
+    grain: float  # these two only if the family `has_amounts`
     exposure: float  # the mean
 
 
 class Family(abc.ABC):
+    """The mean of y is a function of the score, and its variance is the task's noise times a function of that mean."""
+
     name: ClassVar[str]  # the `loss`, and the name in a file
     traits: ClassVar[Traits]
-    link: ClassVar[Any]  # as `_linalg.glm` describes it
-    on_rows: ClassVar[Likelihood]
+
+    # Kernels. The link need not be the canonical one, so its curvature need not be the variance.
+    link: ClassVar[Any]  # the loss and its two derivatives in the score, as `_linalg.glm` describes it
+    row_spread: ClassVar[Any] = staticmethod(canonical_spread)
+    first_level: ClassVar[Any]  # about the best intercept, from the slope and expected curvature at a score of zero
     on_moments: ClassVar[Likelihood | None] = None  # where a task's moments say all that its rows do
+
     of_classes: ClassVar[bool] = False
-    has_grain: ClassVar[bool] = False  # whether y comes in units, which tasks must then keep track of
     couples_classes: ClassVar[bool] = False  # whether each class's linear model sees the others as an offset
+    has_amounts: ClassVar[bool] = False  # whether tasks must keep track of the unit of y, and of their exposure
     takes_exposure: ClassVar[bool] = False
     positive_only: ClassVar[bool] = False
 
@@ -52,6 +59,19 @@ class Family(abc.ABC):
     @property
     def has_noise(self) -> bool:
         return self.traits.least_noise < self.traits.most_noise
+
+    @property
+    def needs_variances(self) -> bool:
+        """Of the scores, for the mean of y."""
+        return self.traits.blur > 0
+
+    def flattening(self, variances: Any) -> Any:
+        """The kernel of that name, for an array."""
+        return flattening.py_func(self.traits, variances)  # type: ignore[attr-defined]
+
+    def likelihood(self, has_rows: bool) -> Likelihood:
+        on_rows = has_rows or self.on_moments is None
+        return from_rows(self.link, self.first_level, self.row_spread) if on_rows else self.on_moments
 
     def check_target(self, y: np.ndarray, exposures: np.ndarray, column: Any) -> None:
         """Refuse values that this loss cannot take. Whether they are finite is left to the kernels.
@@ -66,9 +86,25 @@ class Family(abc.ABC):
         """With the origin and unit of a score and the unit of the noise; and the noise to start from."""
         return scaling, 1.0
 
+    def renew_parameters(self, prior: Prior, states: np.ndarray) -> tuple[Prior, np.ndarray]:
+        """Learn the family's own, in each pass. Returns the states too, with the residuals that are left for noise."""
+        return prior, states
+
     def pool_noise(self, rss: float, dof: float, earlier: float) -> float:
-        """The noise of all tasks together. It is never steadier than the family's own variance."""
-        return max((rss + earlier) / (dof + 1), 1.0)
+        """The noise of all tasks together."""
+        return max((rss + earlier) / (dof + 1), self.traits.least_noise)
+
+    def parameters(self, prior: Prior) -> dict[str, float]:
+        """Rows for `population_table`. The prior's typical noise is here the mean over tasks."""
+        return {}
+
+    def variance(self, means: np.ndarray, exposures: Any) -> Any:
+        """Of y at these means, at a noise of one."""
+        raise NotImplementedError(f"loss={self.name!r} has no noise")
+
+    @abc.abstractmethod
+    def draw(self, rng: np.random.Generator, means: np.ndarray, exposures: Any, noises: Any) -> np.ndarray:
+        """A y for each row of `expected`, with `noises` times the `variance`."""
 
     @abc.abstractmethod
     def expected(self, scores: list[Posteriors]) -> np.ndarray:
@@ -76,9 +112,7 @@ class Family(abc.ABC):
 
     def expected_one(self, mean: float, variance: float, exposure: float) -> Any:
         """`expected` for one row of one linear model, in Python's numbers."""
-        rest: list[Any] = [None] * 3
-        scores = Posteriors(np.array([mean]), exposure, rest[0], 1.0, np.array([variance]), *rest)
-        return self.expected([scores])[0].tolist()
+        return self.expected([Posteriors(np.array([mean]), np.array([variance]), exposure)])[0].tolist()
 
     def interval(self, scores: Posteriors, coverage: float) -> np.ndarray:
         """Bounds for a new observation, as (rows, 2)."""

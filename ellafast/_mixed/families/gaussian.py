@@ -1,13 +1,13 @@
 """Squared error."""
 
 import math
+from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
 
 from ..._jit.kernel import Vector, VectorIn, kernel
 from ..kernels.exact import FROM_MOMENTS
-from ..kernels.laplace import from_rows
 from ..kernels.layout import Scaling, Traits
 from .family import Family, Posteriors, Target
 
@@ -31,9 +31,8 @@ def _no_level(slope: float, curvature: float) -> float:
 
 class Gaussian(Family):
     name = "squared_error"
-    traits = Traits(_LEAST_NOISE, math.inf, 0.0, 0.0, 0.01, is_quadratic=True, blurs=False)
-    link = staticmethod(identity_link)
-    on_rows, on_moments = from_rows(identity_link, _no_level), FROM_MOMENTS
+    traits = Traits(_LEAST_NOISE, is_quadratic=True, longest_step=math.inf, is_discrete=False)
+    link, first_level, on_moments = staticmethod(identity_link), staticmethod(_no_level), FROM_MOMENTS
     # Counted both in ψ and in a new L, the scatter would starve weak components. Other families' ψ is still growing.
     first_coupling, psi_kept = 0.5, 0.25
 
@@ -46,6 +45,12 @@ class Gaussian(Family):
         # Holds the noise off zero while the rows can be interpolated, yet fades with it, so it sets no floor.
         nudge = 0.1 * earlier
         return (rss + nudge) / (dof + 2 * nudge)
+
+    def variance(self, means: np.ndarray, exposures: Any) -> float:
+        return 1.0
+
+    def draw(self, rng: np.random.Generator, means: np.ndarray, exposures: Any, noises: Any) -> np.ndarray:
+        return rng.normal(means, np.sqrt(noises))
 
     def expected(self, scores: list[Posteriors]) -> np.ndarray:
         return scores[0].means

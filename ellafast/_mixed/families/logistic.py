@@ -1,15 +1,18 @@
 """Classes."""
 
 import math
+from typing import Any
 
 import numpy as np
 from scipy.special import log_expit
 
 from ..._jit.kernel import kernel
 from ..._linalg.glm import logistic_link
-from ..kernels.laplace import from_rows
 from ..kernels.layout import Traits
 from .family import Family, Posteriors
+
+# The blur is that of the probit approximation to a sigmoid.
+SIGMOID = Traits(1.0, 1.0, intercept_ridge=0.16, blur=math.pi / 8)
 
 
 @kernel
@@ -26,21 +29,24 @@ def softmax(scores: np.ndarray) -> np.ndarray:
 
 class Logistic(Family):
     name = "logistic"
-    traits = Traits(1.0, 1.0, 0.0, 0.0, 0.16, is_quadratic=False, blurs=True)
-    link = staticmethod(logistic_link)
-    on_rows = from_rows(logistic_link, log_odds)
+    traits = SIGMOID
+    link, first_level = staticmethod(logistic_link), staticmethod(log_odds)
     of_classes = True
 
     def decisions(self, scores: list[Posteriors]) -> np.ndarray:
-        """Scores as (rows, classes). The probit approximation averages over a task's posterior."""
-        odds = [score.means / np.sqrt(1 + np.pi * score.variances / 8) for score in scores]
+        """Scores as (rows, classes), averaged over each task's posterior."""
+        odds = [score.means * self.flattening(score.variances) for score in scores]
         return np.column_stack(odds if len(odds) > 1 else [-odds[0], odds[0]])
 
     def expected(self, scores: list[Posteriors]) -> np.ndarray:
         return softmax(log_expit(self.decisions(scores)))
 
+    def draw(self, rng: np.random.Generator, means: np.ndarray, exposures: Any, noises: Any) -> np.ndarray:
+        """The positions of classes."""
+        return rng.multinomial(1, means).argmax(axis=1).astype(float)
+
     def expected_one(self, mean: float, variance: float, exposure: float) -> list[float]:
-        odds = math.exp(-abs(mean) / math.sqrt(1 + math.pi * variance / 8))
+        odds = math.exp(-abs(mean) * self.flattening(variance))
         likely, unlikely = 1 / (1 + odds), odds / (1 + odds)
         return [unlikely, likely] if mean > 0 else [likely, unlikely]
 

@@ -4,15 +4,18 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaincinv, ndtri
+from scipy.special import gammaincinv, kl_div, ndtri
 from scipy.stats import nbinom
 
 from ..._jit.elementary import exp
 from ..._jit.kernel import Vector, VectorIn, kernel
 from ..._jit.simd import LANES, load_first, splat, store_first, total
-from ..kernels.laplace import from_rows
-from ..kernels.layout import Scaling, Traits
-from .family import Family, Posteriors, Target
+from ..kernels.layout import DOF, RATE, RSS, SHRINK, TELLING, Prior, Scaling, Traits
+from .family import Posteriors, Target
+from .log_link import LogLink, rates
+
+_POWERS = np.linspace(0, 1, 6)  # of the rate, that the dispersion may grow with
+_COST = 6 * np.sqrt(_POWERS)  # the deviance that each must save
 
 
 @kernel
@@ -28,39 +31,42 @@ def log_link(label: float, scores: Vector, targets: VectorIn, exposures: VectorI
     return total(loss)
 
 
-@kernel
-def _log_ratio(slope: float, curvature: float) -> float:
-    """Of the events seen to those expected."""
-    return math.log((max(curvature - slope, 0.0) + 0.5) / (curvature + 0.5))
-
-
-def _rate(scores: np.ndarray) -> np.ndarray:
-    return np.exp(np.clip(scores, -230, 100))
-
-
-class Poisson(Family):
+class Poisson(LogLink):
     name = "poisson"
-    traits = Traits(1.0, math.inf, 0.03, 1.0, 0.01, is_quadratic=False, blurs=False)
+    traits = Traits(1.0, kurtosis=1.0, least_variance=0.03, variance_slope=1.0, mode_bias=1.0)
     link = staticmethod(log_link)
-    on_rows = from_rows(log_link, _log_ratio)
-    positive_only = takes_exposure = has_grain = True
 
     def with_units(self, scaling: Scaling, target: Target) -> tuple[Scaling, float]:
         """Nothing depends on the unit of y or of the exposure: one event is the grain, and a score of zero the mean."""
-        spread = target.within / target.mean if target.mean else 0.0
+        spread = target.within / self.variance(target.mean, 1.0) if target.mean else 0.0
         grain = max(target.grain, 1e-6 * (spread or target.mean)) or 1.0
         origin = math.log((target.mean + 0.5 * grain / target.weight) / target.exposure)
         # A dispersion that starts too low lets the slopes chase single rows, and is then confirmed by them.
         return scaling._replace(origin=origin, noise_unit=grain), max(spread / grain, 1.0)
 
-    def check_target(self, y: np.ndarray, exposures: np.ndarray, column: Any) -> None:
-        super().check_target(y, exposures, column)
-        if len(exposures) and (impossible := (exposures == 0) & (y > 0)).any():
-            row = int(impossible.argmax())
-            raise ValueError(f"X, row {row}, column {column!r}: the exposure is zero, but y is {y[row]:g}")
+    def renew_parameters(self, prior: Prior, states: np.ndarray) -> tuple[Prior, np.ndarray]:
+        """Whether larger counts are also more dispersed, as under a negative binomial."""
+        (rss, dof, telling), logs = states[:, [RSS, DOF, TELLING]].T, np.log(np.maximum(states[:, RATE], 1e-100))
+        shares = telling / (telling @ dof + 1e-100)
+        middle = (shares * dof) @ logs
+        factors = np.exp(np.clip(_POWERS[:, None] * (logs - middle), -50, 50))
+        noises = np.maximum(factors * ((rss / factors) @ shares)[:, None], 1.0)
+        # A lucky large count raises both a task's rate and its residuals. Only rates that stand alone are evidence.
+        worth = prior.skew.telling * telling * (1 - states[:, SHRINK].mean()) ** 2
+        if best := np.argmin((dof * np.log(noises) + rss / noises) @ worth + _COST):
+            states = states.copy()
+            states[:, RSS] /= np.maximum(factors[best], 1 / prior.typical_noise)
+        return prior._replace(typical_rate=float(np.exp(middle)), rate_power=float(_POWERS[best])), states
 
-    def expected(self, scores: list[Posteriors]) -> np.ndarray:
-        return scores[0].exposures * _rate(scores[0].means)
+    def variance(self, means: Any, exposures: Any) -> Any:
+        return means
+
+    def draw(self, rng: np.random.Generator, means: np.ndarray, exposures: Any, noises: Any) -> np.ndarray:
+        excess = np.maximum(noises - 1, 1e-9)
+        return rng.poisson(rng.gamma(means / excess, excess)).astype(float)
+
+    def surprises(self, y: np.ndarray, means: np.ndarray) -> np.ndarray:
+        return kl_div(y, means)
 
     def interval(self, scores: Posteriors, coverage: float) -> np.ndarray:
         """Negative binomial: given its counts, a task's rate is nearly gamma, with shape 1 / variance."""
@@ -71,9 +77,7 @@ class Poisson(Family):
         clipped = np.clip(prior, 1e-8, 1.0)
         logs[unseen] += ndtri(tails) * np.sqrt(prior) - np.log(clipped * gammaincinv(1 / clipped, tails))
         variances[unseen] = clipped
-        means, dispersions = (
-            np.maximum(_rate(logs) * np.reshape(scores.exposures, (-1, 1)) / scores.noise_unit, 1e-100),
-            scores.groups.spread(scores.noises)[:, None],
-        )
+        means = np.maximum(rates(logs) * np.reshape(scores.exposures, (-1, 1)) / scores.noise_unit, 1e-100)
+        dispersions = scores.groups.spread(scores.noises)[:, None]
         excess = np.maximum(dispersions - 1 + means * variances, 1e-6)  # variance over mean, less one
         return scores.noise_unit * nbinom.ppf(tails, means / excess, 1 / (1 + excess))

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..._input.batch import row_at
-from ..._jit.kernel import IntegersIn, Matrix, MatrixIn, Vector, VectorIn, kernel
-from ..._jit.workspace import take
+from ..._jit.kernel import Matrix, MatrixIn, Vector, kernel
+from ..._jit.workspace import take_matrix
 from ..._linalg.glm import Link
-from .laplace import flattening
-from .layout import Traits
+from .intake import Call
+from .layout import Prior, flattening
+from .read import IS_KNOWN, ITS_FREEDOM, ITS_NOISE, RowScores
 
 # Fading sums, a row a task. ERROR is squared, or a log loss. EXCESS is the deviance less its expectation.
 COUNTED, ERROR, EXCESS, EXCESS_VARIANCE = range(ERROR_SUMS := 4)
@@ -27,66 +28,50 @@ _DRIFTING_MISSES = 0.085  # not a tenth, since an interval is often for rows fur
 
 
 class Forecasts(NamedTuple):
-    """A row's score has the mean `origin + unit * means[i]`. The arrays after `targets` may be empty."""
+    """Of a call's rows, made before they were learned."""
 
-    origin: float
-    unit: float
-    means: VectorIn
-    variances: VectorIn
-    targets: VectorIn
-    weights: VectorIn
-    exposures: VectorIn
-    losses: VectorIn  # in place of the link's
+    scores: RowScores
+    verdicts: MatrixIn  # empty, or two rows in place of y and the link's loss
 
 
-class Judged(NamedTuple):
-    """Task t has the rows `starts[t]` to `starts[t + 1]` in `order`."""
-
-    slots: IntegersIn
-    starts: IntegersIn
-    order: IntegersIn
-    noises: VectorIn
-    freedom: VectorIn  # behind each noise; zero for a task never seen
-    noise_unit: float
+class Record(NamedTuple):
+    tasks: Matrix
+    overall: Vector
 
 
 @functools.cache
-def judging(link: Link) -> Callable[..., None]:
+def judging(link: Link, row_spread: Callable[..., tuple[float, float]]) -> Callable[..., None]:
     @kernel
-    def judge(
-        forecasts: Forecasts,
-        tasks: Judged,
-        traits: Traits,
-        wild: MatrixIn,
-        errors: Matrix,
-        overall: Vector,
-        work: Vector,
-    ) -> None:
-        origin, unit, means, variances, targets, weights, exposures, losses = forecasts
+    def judge(call: Call, forecasts: Forecasts, prior: Prior, wild: MatrixIn, record: Record, work: Vector) -> None:
+        """The forecasts were made under this prior."""
+        (_, y, weights, order), (scores, verdicts), (errors, overall) = call.batch, forecasts, record
+        traits, (origin, unit, noise_unit), targets = (
+            prior.traits,
+            prior.scaling[3:],
+            verdicts[0] if len(verdicts) else y,
+        )
         of_classes, counted, summed = traits.least_noise == traits.most_noise, 0.0, 0.0
-        slope, work = take(work, 1)
-        curvature, work = take(work, 1)
-        exposure, work = take(work, 1)
-        for t in range(len(tasks.slots)):
-            own, last, noise = errors[tasks.slots[t]], tasks.starts[t + 1], tasks.noises[t] * tasks.noise_unit
-            first, is_tame = max(tasks.starts[t], last - JUDGED), wild[tasks.slots[t], 0] == 0.0
+        cells, work = take_matrix(work, 3, 1)
+        for t in range(len(call.slots)):
+            own, last, noise = errors[call.slots[t]], call.starts[t + 1], scores.tasks[t, ITS_NOISE] * noise_unit
+            first, is_tame = max(call.starts[t], last - JUDGED), wild[call.slots[t], 0] == 0.0
             for position in range(first, last):
-                i = row_at(tasks.order, position)
-                weight, doubt = weights[i] if len(weights) else 1.0, unit * unit * variances[i]
-                score = (origin + unit * means[i]) * (flattening(doubt) if traits.blurs else 1.0)
-                slope[0], curvature[0], exposure[0] = score, 1.0, exposures[i] if len(exposures) else 1.0
-                loss = link(1.0, slope, targets[i : i + 1], exposure, curvature)
-                miss, bend = slope[0], max(curvature[0], 1e-100)
-                variance = noise * bend + bend * bend * doubt
+                i = row_at(order, position)
+                weight, doubt = weights[i] if len(weights) else 1.0, unit * unit * scores.variances[i]
+                score = (origin + unit * scores.means[i]) * flattening(traits, doubt)
+                cells[0, 0], cells[1, 0], cells[2, 0] = score, call.exposures[i] if len(call.exposures) else 1.0, 1.0
+                loss = link(1.0, cells[0], targets[i : i + 1], cells[1], cells[2])
+                bend, gain = row_spread(score, cells[1, 0], 1.0, max(cells[2, 0], 1e-100))
+                miss, variance = gain * cells[0, 0], gain * gain * (noise * bend + bend * bend * doubt)
                 if of_classes:
-                    error = losses[i] if len(losses) else loss
+                    error = verdicts[1, i] if len(verdicts) else loss
                     excess, spread = min(2.0 * miss * score, _MOST_SQUARE), 4.0 * bend * score * score
                 else:
                     error = min(miss * miss, 1e200)
                     excess = min(error / variance, _MOST_SQUARE) - 1.0
-                    spread = 2.0 if traits.is_quadratic else 2.0 + min(noise / bend, _MOST_SQUARE)
+                    spread = 2.0 + min(traits.kurtosis * noise / bend, _MOST_SQUARE)
                 # Rows that were predicted together share the error of one estimate, and so are fewer witnesses.
-                shared = bend * bend * doubt / variance
+                shared = bend * doubt / (noise + bend * doubt)
                 say = min(weight, 1.0) / (1.0 + (last - first - 1) * shared * shared)
                 kept = math.exp(-weight / TASK_MEMORY)
                 own[COUNTED], own[ERROR] = kept * own[COUNTED] + weight, kept * own[ERROR] + weight * error
@@ -94,12 +79,12 @@ def judging(link: Link) -> Callable[..., None]:
                 own[EXCESS_VARIANCE] = kept * kept * own[EXCESS_VARIANCE] + say * spread * min(weight, 1.0)
                 if is_tame:
                     counted, summed = counted + weight, summed + weight * error
-                if is_tame and tasks.freedom[t] > 0.0 and not of_classes:
-                    beyond = max(abs(miss) - (0.0 if traits.is_quadratic else 0.5 * tasks.noise_unit), 0.0) ** 2
-                    bound = _NORMAL_SQUARE * (1.0 + 2.0 / tasks.freedom[t]) * variance * math.exp(overall[WIDENING])
+                if is_tame and scores.tasks[t, IS_KNOWN] and not of_classes:
+                    beyond = max(abs(miss) - 0.5 * noise_unit * traits.is_discrete, 0.0) ** 2
+                    bound = (1.0 + 2.0 / scores.tasks[t, ITS_FREEDOM]) * variance * math.exp(overall[WIDENING])
                     allowed = _DRIFTING_MISSES if overall[WIDENING] > CERTAIN else 0.1
-                    step = _STEP * min(_MOST_SAY / (last - first), 1.0) * ((beyond > bound) - allowed)
-                    overall[WIDENING] = min(max(overall[WIDENING] + step, -0.7 if traits.is_quadratic else -0.1), 20.0)
+                    step = _STEP * min(_MOST_SAY / (last - first), 1.0) * ((beyond > _NORMAL_SQUARE * bound) - allowed)
+                    overall[WIDENING] = min(max(overall[WIDENING] + step, -0.1 if traits.is_discrete else -0.7), 20.0)
         kept = math.exp(-counted / MEMORY)
         overall[COUNTED], overall[ERROR] = kept * overall[COUNTED] + counted, kept * overall[ERROR] + summed
 

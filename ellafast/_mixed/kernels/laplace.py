@@ -9,15 +9,9 @@ from ..._jit.workspace import take, take_matrix
 from ..._linalg.dense import BLOCK, add_scaled, copy, dot, multiply_packed, triangle
 from ..._linalg.glm import Link, RowReading, expansion, score_block, take_block
 from ..._store.records import WEIGHT
-from .layout import BLUR, LEVER, MEAN, RATE, RSS, TELLING, THETA, Prior, TaskData
+from .layout import BLUR, GAIN, LEVER, MEAN, RATE, RSS, TELLING, THETA, Prior, TaskData, flattening
 from .likelihood import Expansion, Likelihood, Task, clear_state
 from .stand_ins import read_stand_in
-
-
-@inline_kernel
-def flattening(variance: float) -> float:
-    """The sigmoid averaged over N(f, variance) is about the sigmoid of this times f."""
-    return 1.0 / math.sqrt(1.0 + math.pi * variance / 8.0)
 
 
 @kernel
@@ -31,7 +25,9 @@ def read_task(data: TaskData, t: int, prior: Prior, theta: VectorIn, blur: float
         raw[a] = scaling.unit * theta[a]
     raw[p] += scaling.origin
     offsets = data.offsets[data.starts[t] : data.starts[t + 1]]
-    return RowReading(p, data.exposure_at, prior.label, flattening(blur), scaling.centre, scaling.scale, offsets)
+    return RowReading(
+        p, data.exposure_at, prior.label, flattening(prior.traits, blur), scaling.centre, scaling.scale, offsets
+    )
 
 
 def _task_loss(expand_rows: Callable[..., float]) -> Callable[..., float]:
@@ -67,10 +63,16 @@ def _task_loss(expand_rows: Callable[..., float]) -> Callable[..., float]:
     return loss_of
 
 
-def _row_sums(link: Link) -> Callable[..., tuple[float, float, float]]:
+@inline_kernel
+def canonical_spread(score: float, exposure: float, weight: float, curvature: float) -> tuple[float, float]:
+    """A row's expected curvature, and what turns its slope into its residual."""
+    return curvature, 1.0
+
+
+def _row_sums(link: Link, row_spread: Callable[..., tuple[float, float]]) -> Callable[..., tuple[float, float, float]]:
     @kernel
     def sum_rows(
-        data: TaskData, t: int, prior: Prior, state: VectorIn, sway: float, work: Vector
+        data: TaskData, t: int, prior: Prior, state: Vector, sway: float, work: Vector
     ) -> tuple[float, float, float]:
         """Over a task's rows, the loss's slope and curvature in units of the typical noise, and Pearson's squares.
 
@@ -79,19 +81,21 @@ def _row_sums(link: Link) -> Callable[..., tuple[float, float, float]]:
         """
         rows, unit = data.rows[data.starts[t] : data.starts[t + 1]], prior.scaling.noise_unit * prior.typical_noise
         raw, work = take(work, len(state) - THETA)
+        scores, work = take(work, BLOCK)
         reading = read_task(data, t, prior, state[THETA:], state[BLUR], raw)
         block, work = take_block(work, reading.features)
-        slope = curvature = pearson = 0.0
+        slope = curvature = gained = pearson = 0.0
         for start in range(0, len(rows), BLOCK):
             count = score_block(rows, start, reading, raw, block)
+            copy(block.slopes[:count], scores)
             link(prior.label, block.slopes[:count], block.targets, block.exposures, block.curvatures)
             for r in range(count):
                 weight, own_slope = rows[start + r, rows.shape[1] - 1], block.slopes[r]
-                slope, curvature = slope + own_slope, curvature + block.curvatures[r]
-                variance = block.curvatures[r] * (
-                    math.exp(min(max(sway * own_slope / weight, -2.0), 2.0)) if sway else 1.0
-                )
+                variance, gain = row_spread(scores[r], block.exposures[r], weight, block.curvatures[r])
+                slope, curvature, gained = slope + own_slope, curvature + variance, gained + gain * variance
+                variance *= math.exp(min(max(sway * own_slope / weight, -2.0), 2.0)) if sway else 1.0
                 pearson += own_slope * (own_slope / max(variance, prior.traits.least_variance * unit * weight, 1e-300))
+        state[GAIN] = gained / curvature if curvature else state[GAIN]
         return slope / unit, curvature / unit, pearson / prior.scaling.noise_unit
 
     return sum_rows
@@ -102,17 +106,20 @@ def _note_variance(task: Task, target: VectorIn, prior: Prior) -> None:
     """The mean of the rows' variances, at the task's own level. Before the state moves to `target`."""
     (record, state, (H, h)), p = task, len(target) - 1
     last, weight = H[triangle(p) :], record[WEIGHT]
-    if prior.traits.blurs:  # past even odds, the variance falls again
+    if prior.traits.blur:  # past even odds, the variance falls again
         state[LEVER] = -math.tanh(0.5 * target[p]) / weight
     state[MEAN] = last[p] / weight + state[LEVER] * (h[p] - dot(state[THETA:], last))
-    if prior.traits.variance_slope:  # the squares of sparse counts have a long tail
-        state[RATE], state[TELLING] = last[p] / weight, last[p] / (last[p] + 0.5 * weight * prior.typical_noise)
+    if prior.traits.kurtosis and not prior.traits.blur:  # the squares of sparse counts, or of amounts, have a long tail
+        state[RATE] = last[p] / weight
+        state[TELLING] = last[p] / (last[p] + 0.5 * prior.traits.kurtosis * weight * prior.typical_noise)
 
 
 @functools.cache
-def from_rows(link: Link, first_level: Callable[[float, float], float]) -> Likelihood:
-    """`first_level(slope, curvature)` is about the best intercept, given the loss's derivatives at a score of zero."""
-    loss_of, sum_rows = _task_loss(expansion(link)), _row_sums(link)
+def from_rows(
+    link: Link, first_level: Callable[..., float], row_spread: Callable[..., tuple[float, float]]
+) -> Likelihood:
+    """Of the kernels that `Family` describes."""
+    loss_of, sum_rows = _task_loss(expansion(link)), _row_sums(link, row_spread)
 
     @kernel
     def start(data: TaskData, t: int, prior: Prior, task: Task, work: Vector) -> None:
@@ -168,10 +175,10 @@ def from_rows(link: Link, first_level: Callable[[float, float], float]) -> Likel
             earlier = data.stand_ins[t, 0] / prior.scaling.noise_unit if len(data.stand_ins) else 0.0
             sway = traits.variance_slope * variance / (noise * prior.scaling.noise_unit)
             state[RSS] = sum_rows(data, t, prior, state, sway, work)[2] + earlier
-        if traits.blurs:
+        if traits.blur:
             # A new blur must not move the fitted probabilities, or one-class tasks oscillate.
             for a in range(d):
-                theta[a] *= flattening(state[BLUR]) / flattening(variance)
+                theta[a] *= flattening(traits, state[BLUR]) / flattening(traits, variance)
             state[BLUR] = variance
         add_scaled(-1.0, theta, before)
         multiply_packed(H, before, pull)

@@ -1,24 +1,40 @@
 """The arguments of the mixed model's kernels."""
 
+import math
 from typing import NamedTuple
+
+import numpy as np
 
 from ..._jit.kernel import IntegersIn, Matrix, MatrixIn, Numbers, Vector, VectorIn, inline_kernel
 from ..._jit.workspace import cut
 from ..._linalg.dense import triangle
 
+NOTHING = np.zeros((0, 0))
 CONSTANT = 1e-14  # a column whose spread is under this fraction of its mean varies by rounding alone
 
 
 class Traits(NamedTuple):
-    """What the kernels know of a family, beside its link."""
+    """What the kernels know of a family, beside its link. A row's variance is its noise times its family's own."""
 
-    least_noise: float  # for counts, the noise is a dispersion
-    most_noise: float
-    least_variance: float  # of one row, over the typical noise: keeps one event at a tiny rate from counting for all
-    variance_slope: float  # of the log of that variance against the score, where it is steep
-    intercept_ridge: float
-    is_quadratic: bool
-    blurs: bool  # whether the link is a sigmoid that is averaged over the posterior
+    least_noise: float
+    most_noise: float = math.inf
+    intercept_ridge: float = 0.01
+    is_quadratic: bool = False  # then y is standardised, and one Newton step is exact
+    longest_step: float = 2.0  # that a term's Newton step may move a standardised score by
+    is_discrete: bool = True
+    blur: float = 0.0  # averaged over N(score, v), the mean is that at score / √(1 + blur · v)
+    kurtosis: float = 0.0  # the excess of one row's, over its noise per unit of curvature
+    least_variance: float = (
+        0.0  # of one row, over the typical noise: keeps one event at a tiny rate from counting for all
+    )
+    variance_slope: float = 0.0  # of the log of that variance against the score, where it is steep
+    mode_bias: float = 0.0  # a score's mode lies above its mean by this times half its variance
+
+
+@inline_kernel
+def flattening(traits: Traits, variance: float) -> float:
+    """What a score is multiplied by, to average the mean of y over its doubt."""
+    return 1.0 / (1.0 + traits.blur * variance) ** 0.5
 
 
 class Scaling(NamedTuple):
@@ -104,7 +120,8 @@ class TaskFits(NamedTuple):
 # - LEFT is the sum of its residuals, and SIZE the curvature in its intercept.
 # - MEAN is that of its y, or for counts of their variance. The fitted one is less by LEVER times LEFT.
 # - SHRINK is how far its fitted mean follows the population's.
-RSS, DOF, BLUR, STUCK, SURPRISE, TELLING, RATE, LEFT, SIZE, MEAN, LEVER, SHRINK = range(THETA := 12)
+# - GAIN turns a residual of the score's equation into one of y. It is 1 under a canonical link.
+RSS, DOF, BLUR, STUCK, SURPRISE, TELLING, RATE, LEFT, SIZE, MEAN, LEVER, SHRINK, GAIN = range(THETA := 13)
 
 # A task's summary is all that prediction and A and b need: three scalars and then a `Summary`.
 NOISE, TAU, FREEDOM = range(3)

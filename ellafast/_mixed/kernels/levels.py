@@ -3,7 +3,6 @@
 `codes` has a column for each grouping: the level's position in the vectors here, or -1 for none.
 """
 
-import math
 from typing import NamedTuple
 
 from ..._jit.interrupt import CHECK_EVERY, check_interrupt
@@ -15,7 +14,6 @@ from .level_tables import EFFECT, ROOM, ROWS, WEIGHT, home_of
 from .posterior import find_posterior, follow_intercept, take_posterior
 from .rows import Linearised, standardise
 
-LONGEST_STEP = 2.0  # of a score, where the loss is no quadratic
 TOLERANCE, MOST_ITERATIONS = 0.03, 12  # of conjugate gradients in a Newton step
 
 # The rows of a search by conjugate gradients. Each is a change of m and then of the levels.
@@ -211,7 +209,7 @@ def step_levels(
     table: Matrix,
     h: int,
     variances: VectorIn,
-    is_quadratic: bool,
+    reach: float,
     states: Matrix,
     work: Vector,
 ) -> float:
@@ -246,7 +244,7 @@ def step_levels(
         multiply_levels(loss, levels.codes, scaling, search[DIRECTION], search[IMAGE], moves, work)
         if 100 * d * len(loss.rows) > CHECK_EVERY:
             check_interrupt()
-    longest, reach = largest(step), math.inf if is_quadratic else LONGEST_STEP
+    longest = largest(step)
     for i in range(count):
         step[d + i] = min(max(step[d + i], -reach), reach)
         table[levels.keys[i], EFFECT + 2 * h] += unit * step[d + i]

@@ -7,7 +7,7 @@ from ..._jit.kernel import Numbers, kernel
 from ..._jit.simd import where_less
 from ..._linalg.lanes import fill
 from ..._store.records import HEADER, WEIGHT
-from .layout import CONSTANT, LEVER, MEAN, STUCK, TELLING, THETA, Prior, TaskData
+from .layout import CONSTANT, GAIN, LEVER, MEAN, STUCK, TELLING, THETA, Prior, TaskData
 
 _STUCK_FROM = 5.0  # rows; fewer often agree by chance
 
@@ -40,7 +40,7 @@ def clear_state(data: TaskData, t: int, prior: Prior, task: Task, work: Numbers)
     record, state, _ = task
     mean, variance = record[HEADER + len(state) - THETA - 1], record[len(record) - 1]  # of y
     fill(state, 0.0)
-    state[TELLING], state[LEVER] = 1.0, 1.0 / record[WEIGHT]
+    state[TELLING], state[GAIN], state[LEVER] = 1.0, 1.0, 1.0 / record[WEIGHT]
     if prior.traits.is_quadratic:
         is_constant = where_less((CONSTANT * mean) * (CONSTANT * mean), variance, 0.0, 1.0)
         state[STUCK] = where_less(record[WEIGHT], _STUCK_FROM, 0.0, is_constant)

@@ -132,7 +132,7 @@ def find_mean(own: Numbers, prior: Prior, post: Posterior, work: Numbers) -> Non
 
 @kernel
 def find_evidence(
-    own: Numbers, prior: Prior, post: Posterior, informed: Numbers, work: Numbers
+    own: Numbers, prior: Prior, post: Posterior, doubts: bool, informed: Numbers, work: Numbers
 ) -> tuple[Number, Number]:
     """After `find_mean`, set the share of each ε's prior variance that the rows removed.
 
@@ -151,7 +151,9 @@ def find_evidence(
             informed[a] -= LD[i, a] * LW[i, a]
     for a in range(d):
         expected += max(informed[a], 0.0 - informed[a])
-    if len(prior.basis_covariance):  # as in REML: what was spent on m and L cannot also vouch for ψ or the noise
+    if doubts and len(
+        prior.basis_covariance
+    ):  # as in REML: what was spent on m and L cannot also vouch for ψ or the noise
         product, work = take_matrix(work, d, d)
         seen, work = take_matrix(work, k, d)
         multiply(LD.T, LW, product)

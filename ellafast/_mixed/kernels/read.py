@@ -9,22 +9,48 @@ from ..._jit.workspace import flat, take, take_matrix
 from ..._linalg.dense import add_scaled, copy, dot, fill, multiply_vector, padded, triangle
 from ..._linalg.factor import factor_packed, solve_factored
 from ..._store.records import fields
-from .layout import TAU, Fences, Prior, open_summary
-from .posterior import find_doubt, find_posterior, follow_intercept, take_posterior
+from .layout import FREEDOM, NOISE, TAU, Fences, Prior, open_summary
+from .posterior import (
+    Posterior,
+    add_covariance,
+    find_doubt,
+    find_mean,
+    find_posterior,
+    follow_intercept,
+    take_posterior,
+)
+
+# What `predict_scores` tells of each task: its noise, the degrees of freedom behind that, and whether it is known.
+ITS_NOISE, ITS_FREEDOM, IS_KNOWN = range(TOLD := 3)
 
 
 class RowGroups(NamedTuple):
     slots: IntegersIn
     starts: IntegersIn
     order: IntegersIn
+    most: int = 1 << 62  # only so many of a task's last rows are scored
 
 
 class RowScores(NamedTuple):
-    """One number a row. The last two may be empty."""
+    """Standardised, one a row. All but the first may be empty."""
 
     means: Vector
     variances: Vector
     follows: Vector  # how far the mean follows a rise in the population's intercept
+    tasks: Matrix  # a row a task
+
+
+@kernel
+def find_task(slot: int, summaries: Matrix, unseen: Vector, prior: Prior, post: Posterior, work: Vector) -> bool:
+    """`find_mean`. False for a task with no rows yet, whose summary is then set in `unseen`."""
+    is_known = slot >= 0 and summaries[slot, TAU] > 0.0
+    if not is_known:
+        fill(unseen, 0.0)
+        unseen[NOISE], unseen[TAU] = prior.typical_noise * prior.skew.loudness, prior.skew.loudness**prior.coupling
+    find_mean(summaries[slot] if is_known else unseen, prior, post, work)
+    if not is_known:
+        add_scaled(1.0, prior.skew.lift, post.theta)
+    return is_known
 
 
 @kernel
@@ -32,24 +58,28 @@ def predict_scores(
     X: MatrixIn, groups: RowGroups, summaries: Matrix, prior: Prior, fences: Fences, out: RowScores, work: Vector
 ) -> bool:
     """The posterior of each row's score. False if X leaves the fences."""
-    slots, starts, order = groups
+    slots, starts, order, most = groups
     centre, scale, d = prior.scaling.centre, prior.scaling.scale, len(prior.psi)
     post, work = take_posterior(work, d, len(prior.basis) - 1)
     unseen, work = take(work, summaries.shape[1])
     z, work = take(work, d)
     pull, work = take(work, d)
     follow, work = take(work, d)
-    fill(unseen, 0.0)
-    unseen[TAU], z[d - 1], within = prior.skew.loudness**prior.coupling, 1.0, True
+    z[d - 1], within, has_doubts = 1.0, True, len(out.variances) + len(out.follows) > 0
     for t in range(len(slots)):
-        own = summaries[slots[t]] if slots[t] >= 0 else unseen
-        is_few = 4 * (starts[t + 1] - starts[t]) <= d + 2 and len(out.variances) + len(out.follows) > 0
-        find_posterior(own, prior, post, len(out.variances) + len(out.follows) > 0 and not is_few, work)
-        if slots[t] < 0:
-            add_scaled(1.0, prior.skew.lift, post.theta)
+        is_known, first = (
+            find_task(slots[t], summaries, unseen, prior, post, work),
+            max(starts[t], starts[t + 1] - most),
+        )
+        own, is_few = summaries[slots[t]] if is_known else unseen, has_doubts and 4 * (starts[t + 1] - first) <= d + 2
+        if len(out.tasks):
+            out.tasks[t, ITS_NOISE], out.tasks[t, IS_KNOWN] = own[NOISE], is_known
+            out.tasks[t, ITS_FREEDOM] = max(min(own[FREEDOM] + prior.trust / 2.0, prior.pooled_dof + 1.0), 2.0)
+        if has_doubts and not is_few:
+            add_covariance(own, prior, post, work)
         if len(out.follows) and not is_few:
             follow_intercept(own, prior, post, follow, work)
-        for position in range(starts[t], starts[t + 1]):
+        for position in range(first, starts[t + 1]):
             i = row_at(order, position)
             for a in range(d - 1):
                 z[a] = (X[i, a] - centre[a]) * scale[a]

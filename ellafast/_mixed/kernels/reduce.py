@@ -1,4 +1,4 @@
-"""The sums of one pass over tasks, and the parts of the prior that follow from them."""
+"""The parts of the prior that follow from one pass over the tasks."""
 
 import math
 from typing import NamedTuple
@@ -7,15 +7,14 @@ from ..._jit.elementary import log
 from ..._jit.kernel import Matrix, MatrixIn, Vector, VectorIn, kernel
 from ..._jit.simd import LANES, gather, load_first, splat, total, where_less
 from ..._jit.workspace import flat, take, take_lanes, take_matrix
-from ..._linalg.dense import add_product, add_scaled, dot, fill, multiply_packed, triangle, unpack
+from ..._linalg.dense import add_scaled, dot, fill, multiply_packed, triangle, unpack
 from ..._linalg.factor import invert
-from .layout import DOF, SCALARS, Prior
+from .layout import DOF, Prior
 from .posterior import LEAST_PSI
 
 MIN_SIGNAL = 0.01  # a component stays while its signal-to-noise ratio in the average task exceeds this
 _MOST_PSI = 25.0
 _NEGLIGIBLE = 0.04
-_TASKS_AT_A_TIME = 32
 
 
 class Evidence(NamedTuple):
@@ -24,25 +23,6 @@ class Evidence(NamedTuple):
     states: MatrixIn
     noises: VectorIn
     private: MatrixIn  # `TaskFits.evidence`
-
-
-@kernel
-def add_tasks(summaries: Matrix, blocks: Matrix, b: Matrix, moments: Vector, work: Vector) -> None:
-    """Add many tasks to A and b as matrix products, and their codes' packed second moments to `moments`."""
-    rows, d = b.shape
-    codes = SCALARS + d + triangle(d)
-    own, work = take_matrix(work, _TASKS_AT_A_TIME, len(blocks))
-    for first in range(0, len(summaries), _TASKS_AT_A_TIME):
-        part = summaries[first : first + _TASKS_AT_A_TIME]
-        for i in range(rows):
-            for j in range(i + 1):
-                pair, summed = triangle(i) + j, 0.0
-                for t in range(len(part)):
-                    own[t, pair] = part[t, codes + i] * part[t, codes + j] + part[t, codes + rows + pair]
-                    summed += own[t, pair]
-                moments[pair] += summed
-        add_product(blocks, 1.0, own[: len(part)].T, part[:, SCALARS + d : codes], False)
-        add_product(b, 1.0, part[:, codes : codes + rows].T, part[:, SCALARS : SCALARS + d], False)
 
 
 @kernel

@@ -12,8 +12,8 @@ from ..._jit.simd import LANES, load_first, splat, store_first
 from ..._jit.workspace import flat, take
 from ..._linalg.dense import BLOCK, add_scaled, copy, dot, fill
 from ..._linalg.glm import Link, score_block, take_block
-from .laplace import flattening, read_task
-from .layout import BLUR, NOISE, SIZE, THETA, Prior, Scaling, TaskData
+from .laplace import read_task
+from .layout import BLUR, NOISE, SIZE, THETA, Prior, Scaling, TaskData, Traits, flattening
 from .posterior import find_posterior, follow_intercept, take_posterior
 from .skew import tilted_by
 
@@ -52,24 +52,24 @@ def add_scores(
 
 
 @kernel
-def score_class(
-    rows: MatrixIn, starts: IntegersIn, scaling: Scaling, states: MatrixIn, offsets: VectorIn, out: Vector, work: Vector
-) -> None:
-    """One class's scores in a softmax, flattened by each task's blur. `offsets` may be empty."""
+def score_class(data: TaskData, traits: Traits, scaling: Scaling, states: MatrixIn, out: Vector, work: Vector) -> None:
+    """One class's scores in a softmax, flattened by each task's blur."""
     fill(out, 0.0)
-    copy(offsets, out)
-    add_scores(rows, starts, scaling, states, out, work)
+    copy(data.offsets, out)
+    add_scores(data.rows, data.starts, scaling, states, out, work)
     for t in range(len(states)):
-        stretch = flattening(states[t, BLUR])
-        for r in range(starts[t], starts[t + 1]):
+        stretch = flattening(traits, states[t, BLUR])
+        for r in range(data.starts[t], data.starts[t + 1]):
             out[r] *= stretch
 
 
 @kernel
-def subtract_rivals(scores: MatrixIn, h: int, starts: IntegersIn, states: MatrixIn, offsets: Vector) -> None:
+def subtract_rivals(
+    scores: MatrixIn, h: int, starts: IntegersIn, traits: Traits, states: MatrixIn, offsets: Vector
+) -> None:
     """With log Σ exp(the other classes' scores) taken off, class h of a softmax is one of two."""
     for t in range(len(states)):
-        stretch = flattening(states[t, BLUR])
+        stretch = flattening(traits, states[t, BLUR])
         for r in range(starts[t], starts[t + 1], LANES):
             count, top, summed = starts[t + 1] - r, splat(-math.inf), splat(0.0)
             for c in range(len(scores)):

@@ -18,6 +18,12 @@ CENTRE, SPREAD, WITHIN, LOWEST, HIGHEST = range(POOLED := 5)
 
 
 @inline_kernel
+def most_wild(tasks: int) -> int:
+    """More than this are a population of their own."""
+    return max(1, tasks // 10)
+
+
+@inline_kernel
 def _reaching(ranked: VectorIn, rounding: float) -> int:
     count = 0
     for j in range(len(ranked)):

@@ -16,7 +16,7 @@ from ..._jit.kernel import MatrixIn, Number, Numbers, Vector, VectorIn, inline_k
 from ..._jit.simd import LANES, Lanes, gather, load_first, root, total, where_less
 from ..._jit.workspace import take_lanes, take_registers
 from ..._linalg.lanes import read_row
-from .layout import DOF, LEFT, LEVER, MEAN, RSS, SHRINK, SIZE, STUCK, TELLING, THETA, Prior
+from .layout import DOF, GAIN, LEFT, LEVER, MEAN, RSS, SHRINK, SIZE, STUCK, TELLING, THETA, Prior
 
 _SURE = 9.0  # the squared t-statistic from which a power counts; from twice this it counts whole
 _OWN_SPREAD = 0.5  # the variance of log noises about the power law, so that no large task settles it alone
@@ -52,12 +52,17 @@ def _from_edge(states: MatrixIn, noises: VectorIn, edge: float, side: float, wor
     count = weight = xs = ys = squared_cv = sampling = 0.0
     for t in range(0, len(noises), LANES):
         read_row(states, t, state)
-        (rss, dof), height, size, lever = about_own_mean(state), side * (state[MEAN] - edge), state[SIZE], state[LEVER]
+        (rss, dof), height, size, lever = (
+            about_own_mean(state),
+            side * (state[GAIN] * state[MEAN] - edge),
+            state[SIZE],
+            state[LEVER],
+        )
         counts = where_less(0.5, dof, present(noises, t), 0.0) * (1.0 - state[STUCK])
         counts = where_less(_ROUNDING, height, where_less(0.0, rss, counts, 0.0), 0.0)
         height, dof = max(height, _ROUNDING), max(dof, 0.5)
         share = max(lever, 0.0 - lever, 1e-100)  # of one row in the mean
-        variance = where_less(0.0, counts, rss / dof * size * share, 1.0)
+        variance = where_less(0.0, counts, rss / dof * size * share * state[GAIN] * state[GAIN], 1.0)
         w, error = counts / (2.0 / dof + _OWN_SPREAD), min(share * variance / (height * height), 1.0)
         x, y = log(height), log(variance) + 1.0 / dof  # the log of a mean square is low by this
         points[t // LANES, 0], points[t // LANES, 1], points[t // LANES, 2] = w, x, y
@@ -111,10 +116,10 @@ def renew_tilt(states: MatrixIn, noises: VectorIn, tilt: float) -> float:
             counts * gather(states, t, SIZE),
             gather(states, t, SHRINK),
         )
-        moved = size * tilted_by(size, noise)
-        left, pull = left + own, pull + (own + tilt * moved) / noise
-        known, shrunk = known + size * shrink / noise, shrunk + size * shrink
-        direct, indirect = direct + moved * (1.0 - shrink), indirect + moved * shrink / noise
+        gain, moved = gather(states, t, GAIN), size * tilted_by(size, noise)
+        left, pull = left + gain * own, pull + (own + tilt * moved) / noise
+        known, shrunk = known + size * shrink / noise, shrunk + gain * size * shrink
+        direct, indirect = direct + gain * moved * (1.0 - shrink), indirect + moved * shrink / noise
     follows = total(shrunk) / (total(known) + 1e-300)  # how far the total follows the tasks' summed pull on m
     step = (total(left) - follows * total(pull)) / (total(direct) + follows * total(indirect))
     return min(max(tilt + step, -1.0), 1.0) if math.isfinite(step) else 0.0

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..._jit.kernel import Matrix, Number, Vector, abreast, kernel
+from ..._jit.kernel import IntegersIn, Matrix, Number, Vector, abreast, kernel
 from ..._jit.workspace import take
 from ..._linalg.dense import copy, triangle
 from .layout import Scaling, open_stand_in
@@ -55,6 +55,12 @@ def shift_stand_ins(stand_ins: np.ndarray, shifts: np.ndarray) -> None:
     stand_ins[:, 2 * d - 1 : 3 * d - 1] -= shifts[:, None] * stand_ins[:, -d:]
 
 
-def fade_stand_ins(d: int, decay: float) -> np.ndarray:
-    """What to multiply them by."""
-    return np.repeat([decay, 1.0, decay], [1, 2 * d - 2, d * (d + 3) // 2])
+@kernel
+def fade_stand_ins(table: Matrix, slots: IntegersIn, features: int, decay: float) -> None:
+    for t in range(len(slots) if decay != 1.0 else 0):
+        own = open_stand_in(table[slots[t]], features)
+        own.pearson[0] *= decay
+        for a in range(features + 1):
+            own.h[a] *= decay
+        for a in range(triangle(features + 1)):
+            own.H[a] *= decay

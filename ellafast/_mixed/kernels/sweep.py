@@ -21,7 +21,8 @@ from .skew import tilted_by
 from .stand_ins import write_stand_in
 
 # START sets the states. ENCODE sets the summaries at the states as they are; ADVANCE then also moves the states
-# and sets the evidence. RESUME advances until a task stands still, and SETTLE starts first.
+# and sets the evidence. RESUME advances until a task stands still, and SETTLE starts first. These two take the basis
+# as known: its uncertainty predates a stream's new rows, and would overcount the freedom that they use.
 START, ENCODE, ADVANCE, RESUME, SETTLE = range(5)
 WIDEST_ABREAST = 24  # coefficients; past this, the lanes' matrices outgrow the first-level cache
 _MOST_ROUNDS = 20
@@ -30,10 +31,12 @@ _MOST_SURPRISE = 10.0  # so that no one task calls for a calibration
 
 
 @inline_kernel
-def _note_evidence(task: Task, own: Numbers, prior: Prior, post: Posterior, out: Numbers, work: Numbers) -> Number:
+def _note_evidence(
+    task: Task, own: Numbers, prior: Prior, post: Posterior, mode: int, out: Numbers, work: Numbers
+) -> Number:
     """Set a row of `TaskFits.evidence`, and what the state tells of the fit. Returns the freedom that θ takes."""
     (_, state, (H, h)), d, psi = task, len(prior.psi), prior.psi
-    used, expected = find_evidence(own, prior, post, out[d:], work)
+    used, expected = find_evidence(own, prior, post, mode == ADVANCE, out[d:], work)
     for a in range(d):
         out[a] = own[TAU] * (psi[a] * post.pull[a]) * (psi[a] * post.pull[a])
     state[SURPRISE] = min(dot(post.pull, post.pull) / expected, _MOST_SURPRISE)
@@ -88,7 +91,7 @@ def sweeping(likelihood: Likelihood) -> Callable[..., int]:
                 lap(clock, CODE)
                 if mode == ENCODE:
                     break
-                used = _note_evidence(task, own, prior, post, evidence, work)
+                used = _note_evidence(task, own, prior, post, mode, evidence, work)
                 moved = advance(data, t, prior, task, post.theta, loss, noise, used, work)
                 state[DOF] = max(record[WEIGHT] - used - spent, 0.0)
                 if mode == ADVANCE:

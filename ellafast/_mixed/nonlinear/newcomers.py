@@ -6,9 +6,9 @@ import numpy as np
 
 from ..._linalg.solvers import task_work_size
 from ..._runtime.memory import scratch
-from ..kernels.layout import BLUR, summary_width
+from ..kernels.layout import BLUR, NOTHING, summary_width
 from ..kernels.read import RowGroups, RowScores, predict_scores
-from ..shards import Shard, flattenings
+from ..shards import Shard
 from ..terms.forest import Forest
 from ..terms.trees import NewLevels
 from ..wild import open_fences
@@ -42,7 +42,7 @@ class _OnFixedScores(NamedTuple):
 def _grown(trial: Trial, rows: np.ndarray, grower: Grower, ids: np.ndarray, base: Any, blurs: np.ndarray) -> Forest:
     """Trees on top of the `base` scores, which have the variances `blurs`. `ids` has each row's task or level."""
     plan, units = trial.draft.plan, np.unique(ids, return_inverse=True)[1]
-    count, stretch = units.max() + 1, flattenings(blurs * plan.family.traits.blurs)
+    count, stretch = units.max() + 1, plan.family.flattening(blurs)
 
     def part(marks: Any) -> _Part:
         return Outcomes.of(plan, trial.scaling, rows[marks]), base[:, marks], stretch[:, marks]
@@ -66,7 +66,10 @@ def for_new_tasks(trial: Trial, shard: Shard, grower: Grower, forest: Forest) ->
     base, blurs = np.zeros((2, len(plan.labels), len(rows)))
     unseen = RowGroups(*(np.array(part, np.int64) for part in ([-1], [0, len(rows)], [])))
     for h, prior in enumerate(trial.passes.priors):
-        k, out = len(prior.basis) - 1, RowScores(base[h], blurs[h, : len(rows) * prior.traits.blurs], np.empty(0))
+        k, out = (
+            len(prior.basis) - 1,
+            RowScores(base[h], blurs[h, : len(rows) * plan.family.needs_variances], np.empty(0), NOTHING),
+        )
         summaries, work = np.empty((0, summary_width(plan.d, k))), scratch(task_work_size(plan.d, k))
         predict_scores(plan.features(rows), unseen, summaries, prior, open_fences(np.zeros(plan.d)), out, work)
         base[h] += trial.other_terms(shard, h)

@@ -4,19 +4,18 @@ import copy
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import kl_div
 
 from ..._linalg.solvers import task_work_size
 from ..._runtime.memory import scratch
 from ..._store.records import WEIGHT
 from ..calibrate import Passes
-from ..families import Family
+from ..families import Family, LogLink
 from ..kernels.curves import find_gains, follow_offsets
 from ..kernels.layout import BLUR, THETA, Prior, Scaling
 from ..kernels.rows import add_scores
 from ..prior import as_certain
 from ..rebuild import Draft, screen
-from ..shards import LocalShards, Offsets, Shard, flattenings, log_totals
+from ..shards import LocalShards, Offsets, Shard, log_totals
 from ..task_data import DataPlan
 from ..terms.term import learning
 from .rows import TaskRows
@@ -59,11 +58,12 @@ class Outcomes(NamedTuple):
 
     def tempered_loss(self, scores: np.ndarray, noise: float) -> float:
         """To compare models by. One count's loss could outweigh all the others', so past a limit it grows slowly."""
-        if self.family.name != "poisson":
+        if not isinstance(self.family, LogLink):
             return self.derivatives(scores)[0]
         origin, unit, noise_unit = self.scaling[3:]
         limit = _MOST_SURPRISE * noise
-        losses = kl_div(self.y, self.exposures * np.exp(np.clip(origin + unit * scores[0], -100, 100))) / noise_unit
+        means = self.exposures * np.exp(np.clip(origin + unit * scores[0], -100, 100))
+        losses = self.family.surprises(self.y, means) / noise_unit
         return float(self.weights @ (np.minimum(losses, limit) + limit * np.log(np.maximum(losses / limit, 1))))
 
     def least_gain(self, scores: np.ndarray) -> float:
@@ -127,7 +127,7 @@ class Trial:
         noises, counts = shard.notes["noises"], np.diff(shard.data.starts)
         typical = np.exp(np.average(np.log(noises), weights=shard.data.records[:, WEIGHT]))
         self.trust = np.repeat(np.minimum(_NOISY * typical / noises, 1), counts)
-        self.stretches = [flattenings(shard.states[h][:, BLUR]) for h in range(len(priors))]
+        self.stretches = [shard.family.flattening(shard.states[h][:, BLUR]) for h in range(len(priors))]
         self.row_stretches = np.repeat(self.stretches, counts, axis=1)
         if self.held:
             self.attach(self.held)

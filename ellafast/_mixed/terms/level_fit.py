@@ -13,7 +13,7 @@ from ..._store.tasks import TaskStore
 from ..kernels import levels as kernels
 from ..kernels.layout import THETA, Prior, Scaling
 from ..kernels.level_tables import EFFECT, ROOM, ROWS, WEIGHT
-from ..kernels.levels import LONGEST_STEP, MOST_ITERATIONS, TOLERANCE, LevelTotals, multiply_levels, sum_levels
+from ..kernels.levels import MOST_ITERATIONS, TOLERANCE, LevelTotals, multiply_levels, sum_levels
 from ..scaling import NOTHING
 from ..shards import Shard, Shards
 from .level_tables import LevelTables, find_homes, keys_of, summed
@@ -147,9 +147,9 @@ class LevelFit:
         )
         mean_ridge = prior.ridge[0] if self.has_all_rows else None
         step = system.solve(targets[None], mean_ridge, ridge, TOLERANCE, MOST_ITERATIONS)[0]
-        if not prior.traits.is_quadratic:
-            step[:d] *= LONGEST_STEP / np.abs(step[:d]).max(initial=LONGEST_STEP)
-            step[d:] = np.clip(step[d:], -LONGEST_STEP, LONGEST_STEP)
+        reach = prior.traits.longest_step
+        step[:d] /= max(np.abs(step[:d]).max() / reach, 1.0)
+        step[d:] = np.clip(step[d:], -reach, reach)
         system.move_tasks(step)
         self.effects, self.room = effects + step[d:], kept + totals.room
         table[system.keys, WEIGHT] = self.earlier[:, WEIGHT] + totals.weight

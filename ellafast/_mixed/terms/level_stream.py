@@ -28,19 +28,19 @@ def _touched(levels: LevelTables, shard: Shard, at: int, store: TaskStore, news:
 
 
 def follow(levels: LevelTables, shard: Shard, at: int, store: TaskStore, priors: list[Prior], news: News) -> None:
-    scaling, is_quadratic, step = priors[0].scaling, priors[0].traits.is_quadratic, unchecked(kernels.step_levels)
+    scaling, reach, step = priors[0].scaling, priors[0].traits.longest_step, unchecked(kernels.step_levels)
     touched = _touched(levels, shard, at, store, news)
     size = kernels.work_size(len(scaling.centre), len(shard.slots), len(touched.keys))
     for _ in range(_MOST_ROUNDS if len(touched.keys) else 0):
         longest = 0.0
         for h, (prior, variances) in enumerate(zip(priors, levels.variances)):
             loss, states = shard.linearise(h, prior)[0], shard.states[h].copy()
-            move = step(loss, scaling, touched, levels.table, h, variances, is_quadratic, states, own_scratch(size))
+            move = step(loss, scaling, touched, levels.table, h, variances, reach, states, own_scratch(size))
             longest = max(longest, move)
             shard.set_states(h, states, scaling)
             levels.attach(LocalShards([shard], 1), at, store, scaling, only=h)
         shard.notes = shard.notes | {"fits": shard.settle(priors)}
-        if is_quadratic or longest < _SETTLED:
+        if reach == np.inf or longest < _SETTLED:
             break
 
 
@@ -55,7 +55,7 @@ def give_back(levels: LevelTables, shard: Shard, at: int, homes: np.ndarray, pri
     # Where no other rows are left, the step would only magnify how far the stream has strayed from the optimum.
     share = lost * (table[keys, ROWS] > 0)
     for h, prior in enumerate(priors):
-        totals, reach = system.linearise(h, prior), np.inf if prior.traits.is_quadratic else kernels.LONGEST_STEP
+        totals, reach = system.linearise(h, prior), prior.traits.longest_step
         levels.take_from(ROOM + 2 * h, keys, share * totals.room / unit**2)
         precisions = table[keys, ROOM + 2 * h] + 1 / levels.variances[h, keys % levels.count]
         table[keys, EFFECT + 2 * h] += unit * np.clip(share * totals.gradient / unit**2 / precisions, -reach, reach)

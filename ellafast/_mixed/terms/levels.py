@@ -15,7 +15,6 @@ from ..._store.index import TaskIndex
 from ..._store.layout import SavedArrays, export_ids
 from ..._store.records import ROWS as ROWS_SEEN
 from ..._store.tasks import TaskStore
-from ..families import Posteriors
 from ..kernels.layout import Prior
 from ..kernels.level_tables import EFFECT, ROOM, ROWS, WEIGHT, add_levels
 from ..kernels.levels import follow_homes
@@ -24,7 +23,7 @@ from ..shards import LocalShards, Shard, Shards
 from . import level_stream
 from .level_fit import LevelFit
 from .level_tables import LevelTables, home_effects, keys_of, summed
-from .term import LearningTerm, Leaving, News, Query, Refit, TaskPart
+from .term import LearningTerm, Leaving, News, Part, Refit
 
 
 def _are_within(slots: np.ndarray, last: int) -> bool:
@@ -32,17 +31,20 @@ def _are_within(slots: np.ndarray, last: int) -> bool:
 
 
 class _RowLevels(NamedTuple):
-    """Rows to predict: their levels' slots, and their tasks', which may be one for all."""
+    """The slots of some rows' levels, and of their tasks, which may be one for all."""
 
     levels: LevelTables
     columns: np.ndarray
     tasks: np.ndarray
     store: TaskStore
-    widening: float = 1.0
 
-    def add_to(self, out: RowScores, count: int, unit: float, h: int) -> None:
+    @property
+    def unseen(self) -> np.ndarray:
+        return (self.columns < 0).any(axis=1)
+
+    def add_to(self, out: RowScores, unit: float, h: int) -> None:
         homes, table, variances = self.store.tables["homes"].array, self.levels.table, self.levels.variances[h]
-        unchecked(add_levels)(table, self.columns[-count:], self.tasks, homes, h, variances, unit, out)
+        unchecked(add_levels)(table, self.columns, self.tasks, homes, h, variances, unit, out)
 
 
 def _ids_only(index: TaskIndex) -> TaskStore:
@@ -64,43 +66,34 @@ class Levels(LevelTables, LearningTerm):
         twin.doubt = self.doubt
         return twin
 
-    def _admit(self, g: int, ids: list[Any], keys: list[Any], store: TaskStore) -> np.ndarray:
-        """The slots of these levels, which may now change as part of the store's change."""
+    def _admit(self, g: int, ids: list[Any], keys: list[Any], store: TaskStore) -> None:
+        """These levels may now change as part of the store's change."""
         slots = store.enlist(self.stores[g].index, ids, keys)
         if (size := self.count * len(self.stores[g])) > len(self.table):
             store.guard(self.storage, NO_INTEGERS)  # against an interrupt while it grows
             self.storage.reserve(size)
         store.guard(self.storage, slots * self.count + g)
-        return slots
 
-    def columns(self, design: Design, store: TaskStore, tasks: np.ndarray) -> np.ndarray:
+    def admit(self, design: Design, store: TaskStore) -> None:
         """A gap in a grouping is no level, and nor is one whose rows have no weight."""
-        columns, has_weightless = (
-            np.empty((len(design.y), self.count)),
-            len(design.weights) and not design.weights.all(),
-        )
+        has_weightless = len(design.weights) and not design.weights.all()
         for g, groups in enumerate(design.groupings):
             ids, keys, has_gaps = groups.ids, groups.keys, g < self.count - self.wide and None in groups.keys
             if has_weightless or has_gaps:
-                counts, slots = np.array([key is not None or not has_gaps for key in keys]), np.full(len(keys), -1)
+                counts = np.array([key is not None or not has_gaps for key in keys])
                 if has_weightless:
                     counts &= np.bincount(groups.spread(np.arange(len(keys))), design.weights) > 0
                 ids, keys = (list(itertools.compress(names, counts)) for names in (ids, keys))
-                slots[counts] = self._admit(g, ids, keys, store)
-            else:
-                slots = self._admit(g, ids, keys, store)
-            columns[:, g] = slots if len(slots) == 1 else groups.spread(slots)
-        return columns
+            self._admit(g, ids, keys, store)
 
-    def _find(self, groupings: Sequence[Groups], rows: int) -> np.ndarray:
-        columns = np.empty((rows, self.count))
+    def read(
+        self, X: np.ndarray, groupings: Sequence[Groups], tasks: np.ndarray, store: TaskStore, threads: int = 1
+    ) -> Part:
+        columns = np.empty((len(X), self.count))
         for g, groups in enumerate(groupings):
             index, keys = self.stores[g].index, groups.keys
             columns[:, g] = index.slots.get(keys[0], -1) if len(keys) == 1 else groups.spread(index.find_keys(keys))
-        return columns
-
-    def read_task(self, X: np.ndarray, groupings: Sequence[Groups], slots: np.ndarray, store: TaskStore) -> TaskPart:
-        return _RowLevels(self, self._find(groupings, len(X)), slots, store)
+        return _RowLevels(self, columns, tasks, store)
 
     def merge(self, other: Self) -> None:
         for g, theirs in enumerate(other.stores):
@@ -129,7 +122,8 @@ class Levels(LevelTables, LearningTerm):
         if not decay and len(tasks) == store.count:
             store.guard(self.storage, self.all_keys())
             self.table[:] = 0.0
-        level_stream.fade_unkept(self, self._find(design.groupings, len(design.y)), design, store, tasks, decay)
+        slots = self.read(design.X, design.groupings, tasks, store).columns
+        level_stream.fade_unkept(self, slots, design, store, tasks, decay)
         if not decay:
             store.table("homes")[tasks] = 0.0
 
@@ -155,14 +149,6 @@ class Levels(LevelTables, LearningTerm):
         risen = home_effects(self.table, homes, self.count, h) - homes[:, self.count + h]
         if risen.any():
             follow_homes(store.table(f"summaries{h}"), prior, risen / prior.scaling.unit, thetas, work)
-
-    def add_to(self, scores: list[Posteriors], query: Query) -> list[Posteriors]:
-        rows = _RowLevels(self, self._find(query.table.groupings, len(query.slots)), query.slots, query.store)
-        for h, (score, follows) in enumerate(zip(scores, query.follows)):
-            rows.add_to(RowScores(score.means, score.variances, follows), len(follows), 1.0, h)
-        if not len(scores[0].variances):
-            return scores
-        return [score._replace(unseen=score.unseen | (rows.columns < 0).any(axis=1)) for score in scores]
 
     def export(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         listed, arrays = {}, {"groups/variances": self.variances, "groups/doubt": self.doubt}

@@ -8,10 +8,9 @@ import numpy as np
 
 from ..._input.design import Design
 from ..._input.ids import Groups
-from ..._input.schema import Schema, Table
+from ..._input.schema import Schema
 from ..._store.layout import SavedArrays
 from ..._store.tasks import TaskStore
-from ..families import Posteriors
 from ..kernels.layout import Prior, Scaling
 from ..kernels.read import RowScores
 from ..shards import Shard, Shards
@@ -21,29 +20,19 @@ from ..shards import Shard, Shards
 STRONG_DECAY = 0.9
 
 
-class Query(NamedTuple):
-    """Rows to predict."""
-
-    table: Table
-    slots: np.ndarray  # of each row's task, or -1
-    store: TaskStore
-    follows: list[np.ndarray]  # for each linear model, as in `RowScores`
-    threads: int
-
-
-class TaskPart(Protocol):
-    """A term's part in some rows of one task."""
+class Part(Protocol):
+    """A term's part in some rows."""
 
     @property
     def columns(self) -> np.ndarray:
         """As they would be stored."""
 
     @property
-    def widening(self) -> float:
-        """Of the noise."""
+    def unseen(self) -> np.ndarray | bool:
+        """Marks the rows of which it knows nothing."""
 
-    def add_to(self, out: RowScores, count: int, unit: float, h: int) -> None:
-        """To linear model h's forecasts, in this unit, of the last `count` rows. Those are `JUDGED` or fewer."""
+    def add_to(self, out: RowScores, unit: float, h: int) -> None:
+        """To the scores of linear model h, which are in this unit, with its uncertainty."""
 
 
 class Term(abc.ABC):
@@ -59,20 +48,14 @@ class Term(abc.ABC):
         """It has become part of a model with these terms, or they have forgotten a task."""
 
     @abc.abstractmethod
-    def columns(self, design: Design, store: TaskStore, tasks: np.ndarray) -> np.ndarray:
-        """Its columns for new rows, whose `tasks` have these slots. A change to the term is undone with the store."""
+    def read(
+        self, X: np.ndarray, groupings: Sequence[Groups], tasks: np.ndarray, store: TaskStore, threads: int = 1
+    ) -> Part:
+        """Score rows. `tasks` has the slot of each one's task, or one for all; -1 is a task never seen."""
 
     @abc.abstractmethod
     def attach(self, shards: Shards, at: int, store: TaskStore, scaling: Scaling) -> None:
         """Score stored rows: set the shards' offsets. Its columns start `at` this one."""
-
-    @abc.abstractmethod
-    def add_to(self, scores: list[Posteriors], query: Query) -> list[Posteriors]:
-        """Score rows to predict."""
-
-    @abc.abstractmethod
-    def read_task(self, X: np.ndarray, groupings: Sequence[Groups], slots: np.ndarray, store: TaskStore) -> TaskPart:
-        """Score rows of one task. `slots` has one entry, which is -1 for a task never seen."""
 
     def growth_due(self) -> float:
         """By what share the rows may grow before a refit of the term is worth its time."""
@@ -112,6 +95,10 @@ class LearningTerm(Term):
     """One that learns from the loss's gradients, beside the tasks, and so has to unlearn too."""
 
     @abc.abstractmethod
+    def admit(self, design: Design, store: TaskStore) -> None:
+        """Make room for what is new in rows that are to be learned. That is undone with the store's change."""
+
+    @abc.abstractmethod
     def refit(self, shards: Shards, at: int, store: TaskStore, priors: list[Prior], has_all_rows: bool) -> Refit:
         """In a calibration, whose passes then run on every task."""
 
@@ -125,7 +112,7 @@ class LearningTerm(Term):
 
     @abc.abstractmethod
     def merge(self, other: Self) -> None:
-        """Before any calibration, take in what `columns` told another term."""
+        """Before any calibration, take in what another term has admitted."""
 
     @abc.abstractmethod
     def withdraw(self, leaving: "Leaving", at: int, store: TaskStore, priors: list[Prior]) -> bool:

@@ -7,23 +7,21 @@ The tasks' table "tree_codes" has each task's category among the trees' inputs, 
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..._input.design import Design
 from ..._input.ids import Groups
 from ..._input.schema import Schema
 from ..._store.layout import SavedArrays
 from ..._store.tasks import TaskStore
-from ..families import Posteriors
 from ..kernels.layout import Scaling
 from ..kernels.level_tables import ROOM
-from ..kernels.read import RowScores
+from ..kernels.read import ITS_NOISE, RowScores
 from ..shards import Offsets, Shard, Shards
 from .forest import Forest
-from .term import Query, TaskPart, Term
+from .term import Part, Term
 from .tree_inputs import TreeInputs
 
 _WORTH_A_REFIT = 0.05  # of the loss
@@ -42,22 +40,22 @@ class NewLevels(NamedTuple):
     forest: Forest
 
 
-class _Scores(NamedTuple):
+class _Scores:
     """Of some rows, as (rows, linear models)."""
 
-    columns: np.ndarray
-    widening: float
-    # From the newcomers' forests: what counts whole, and what counts in so far as the task follows the population.
-    while_new: np.ndarray | None = None
+    unseen = False
 
-    def of_last(self, count: int, follows: np.ndarray, h: int) -> np.ndarray:
-        if self.while_new is None:
-            return self.columns[-count:, h]
-        whole, shared = self.while_new[:, -count:, h]
-        return self.columns[-count:, h] + whole + np.minimum(np.maximum(follows[:count], 0.0), 1.0) * shared
+    def __init__(self, trees: "Trees", columns: np.ndarray, while_new: Callable[[], np.ndarray] | None = None) -> None:
+        self.columns, self.widening, self.while_new = columns, trees.widening, while_new and functools.cache(while_new)
 
-    def add_to(self, out: RowScores, count: int, unit: float, h: int) -> None:
-        out.means[:count] += self.of_last(count, out.follows, h) / unit
+    def add_to(self, out: RowScores, unit: float, h: int) -> None:
+        scores = self.columns[:, h]
+        if self.while_new:
+            whole, shared = self.while_new()[:, :, h]
+            scores = scores + whole + np.minimum(np.maximum(out.follows, 0.0), 1.0) * shared
+        out.means[:] += scores / unit
+        if len(out.tasks):
+            out.tasks[:, ITS_NOISE] *= self.widening
 
 
 class Trees(Term):
@@ -88,27 +86,30 @@ class Trees(Term):
             self.new_levels[at] = new._replace(known=int((index.find_keys([*earlier.slots][: new.known]) >= 0).sum()))
         self._indexes = indexes
 
-    def columns(self, design: Design, store: TaskStore, tasks: np.ndarray) -> np.ndarray:
-        if not (len(self.forest) and store.has_rows):
-            return np.zeros((len(design.y), self.forest.outputs))
-        codes = np.zeros(len(design.y))
-        rows = design.groups.order if len(design.groups.order) else slice(None)  # rows of no weight are in no group
-        codes[rows] = np.repeat(store.table("tree_codes")[tasks, 0], np.diff(design.groups.starts))
-        return self.forest.score(self.inputs.of(design.X, codes))
-
-    def _read(
+    def read(
         self, X: np.ndarray, groupings: Sequence[Groups], tasks: np.ndarray, store: TaskStore, threads: int = 1
-    ) -> _Scores:
-        """`tasks` has the slot of each row's task, or one for all."""
+    ) -> Part:
         if not (len(self.forest) or self.needs_follows):
-            return _Scores(np.zeros((len(X), self.forest.outputs)), 1.0)
+            return _Scores(self, np.zeros((len(X), self.forest.outputs)))
         codes, is_seen = np.zeros(len(tasks)), tasks >= 0
         codes[is_seen] = store.tables["tree_codes"].array[tasks[is_seen], 0]
         scores = self.forest.score(inputs := self.inputs.of(X, codes), threads)
         if not self.new_levels and (not self.newcomers or codes.all()):
-            return _Scores(scores, self.widening)
-        whole, shared = while_new = np.zeros((2, *scores.shape))
-        tasks, is_new = np.broadcast_to(tasks, len(X)), np.broadcast_to(codes == 0, len(X))
+            return _Scores(self, scores)
+        rows = inputs, groupings, np.broadcast_to(tasks, len(X)), np.broadcast_to(codes == 0, len(X))
+        return _Scores(self, scores, functools.partial(self._while_new, *rows, store, threads))
+
+    def _while_new(
+        self,
+        inputs: np.ndarray,
+        groupings: Sequence[Groups],
+        tasks: np.ndarray,
+        is_new: np.ndarray,
+        store: TaskStore,
+        threads: int,
+    ) -> np.ndarray:
+        """From the newcomers' forests: what counts whole, and what counts as far as the task follows the population."""
+        whole, shared = while_new = np.zeros((2, len(inputs), self.forest.outputs))
         shared[is_new] = self.newcomers.score(inputs[is_new], threads)
         for g, known, forest in self.new_levels:
             slots = groupings[g].spread(self._levels.stores[g].index.find_keys(groupings[g].keys))
@@ -120,17 +121,7 @@ class Trees(Term):
                 at_home[at_home] = store.table("homes")[tasks[rows[at_home]], g] == slots[at_home] + 1
                 shared[rows[at_home]] += own[at_home]
                 whole[rows[~at_home]] += own[~at_home]
-        return _Scores(scores, self.widening, while_new)
-
-    def read_task(self, X: np.ndarray, groupings: Sequence[Groups], slots: np.ndarray, store: TaskStore) -> TaskPart:
-        return self._read(X, groupings, slots, store)
-
-    def add_to(self, scores: list[Posteriors], query: Query) -> list[Posteriors]:
-        part = self._read(query.table.features, query.table.groupings, query.slots, query.store, query.threads)
-        return [
-            own._replace(means=own.means + part.of_last(len(own.means), follows, h), noises=part.widening * own.noises)
-            for h, (own, follows) in enumerate(zip(scores, query.follows))
-        ]
+        return while_new
 
     def growth_due(self) -> float:
         """More rows close the gap between the trees' loss on their own rows and on new ones, half from each side."""

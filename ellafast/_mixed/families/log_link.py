@@ -1,0 +1,41 @@
+"""What the families share whose mean is the exposure times exp(score)."""
+
+import abc
+import math
+from typing import Any
+
+import numpy as np
+
+from ..._jit.kernel import kernel
+from .family import Family, Posteriors
+
+
+@kernel
+def _log_ratio(slope: float, curvature: float) -> float:
+    """Of the y that was seen to the one expected."""
+    return math.log((max(curvature - slope, 0.0) + 0.5) / (curvature + 0.5))
+
+
+def rates(scores: np.ndarray) -> np.ndarray:
+    return np.exp(np.clip(scores, -230, 100))
+
+
+class LogLink(Family):
+    first_level = staticmethod(_log_ratio)
+    positive_only = takes_exposure = has_amounts = True
+
+    def check_target(self, y: np.ndarray, exposures: np.ndarray, column: Any) -> None:
+        super().check_target(y, exposures, column)
+        if len(exposures) and (impossible := (exposures == 0) & (y > 0)).any():
+            row = int(impossible.argmax())
+            raise ValueError(f"X, row {row}, column {column!r}: the exposure is zero, but y is {y[row]:g}")
+
+    def expected(self, scores: list[Posteriors]) -> np.ndarray:
+        return scores[0].exposures * rates(scores[0].means)
+
+    def expected_one(self, mean: float, variance: float, exposure: float) -> float:
+        return exposure * math.exp(min(max(mean, -230.0), 100.0))
+
+    @abc.abstractmethod
+    def surprises(self, y: np.ndarray, means: np.ndarray) -> np.ndarray:
+        """Half of each row's deviance."""
