@@ -22,9 +22,9 @@ from ._input.labels import find_classes
 from ._input.schema import Schema
 from ._input.survey import merged_schema, numeric_schema
 from ._input.weights import WeightSurvey
+from ._mixed.calibration.rebuild import Draft, calibrated
 from ._mixed.families import FAMILIES
-from ._mixed.rebuild import Draft, calibrated
-from ._mixed.task_data import DataPlan
+from ._mixed.plan import DataPlan
 from ._mixed.wild_warnings import warn_of_wild
 from ._store.records import WEIGHT
 from .ella import ELLA

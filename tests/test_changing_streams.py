@@ -116,7 +116,7 @@ def test_a_rare_flag_keeps_a_large_effect(family):
 
 
 def test_one_row_tasks_do_not_crowd_out_rich_ones(monkeypatch):
-    monkeypatch.setattr("ellafast._mixed.calibrate.SAMPLE", 200)
+    monkeypatch.setattr("ellafast._mixed.calibration.passes.SAMPLE", 200)
     thetas = related(rng := np.random.default_rng(0), 10_100, features=8)
     X, y, task = SQUARED.draw(rng, thetas, np.where(np.arange(len(thetas)) < 100, 10, 1))
     test, alone = SQUARED.draw(rng, thetas[:100], 100), SQUARED.new().fit(X[:1000], y[:1000], task[:1000])

@@ -70,7 +70,7 @@ def test_it_matches_the_local_fit_and_trains_on(kind, client, tmp_path):
 
 
 def test_a_sample_of_remote_tasks_and_empty_partitions(client, tmp_path, monkeypatch):
-    monkeypatch.setattr("ellafast._mixed.calibrate.SAMPLE", 70)
+    monkeypatch.setattr("ellafast._mixed.calibration.passes.SAMPLE", 70)
     table, frame = tables(KINDS[8], tmp_path, tasks=90, rows=8)
     compare(KINDS[8], fit_with_kernels_ready(KINDS[8], table, dd.concat([frame[frame.a > 99], frame])), table)
 
@@ -187,7 +187,7 @@ def test_curves_and_trees_match_the_local_fit_and_train_on(client):
 
 
 def test_trees_grown_on_a_sample_of_remote_tasks_serve_all(client, monkeypatch):
-    monkeypatch.setattr("ellafast._mixed.nonlinear.bend.SAMPLE_ROWS", 1000)
+    monkeypatch.setattr("ellafast._mixed.calibration.nonlinear.bend.SAMPLE_ROWS", 1000)
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.uniform(-2, 2, (3000, 3)), columns=[*"abc"]).assign(store=np.arange(3000) % 150)
     y = rng.normal(X.a**2 + 2 * (X.b > 0) * (X.c > 0), 0.1)

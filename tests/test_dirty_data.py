@@ -5,7 +5,7 @@ import pytest
 from scipy.special import expit
 
 from ellafast import ELLARegressor
-from ellafast._mixed.kernels.collinear import own_parts
+from ellafast._linalg.gram_schmidt import own_parts
 from tests.models import same
 from tests.streams import fingerprint
 from tests.worlds import COUNTS, SQUARED, deviance, for_families, is_odd

@@ -355,5 +355,5 @@ def test_tasks_abreast_get_what_each_gets_alone(tasks, features, monkeypatch):
         return np.c_[model.predict(X), model.predict_interval(X)]
 
     together = learned()
-    monkeypatch.setattr("ellafast._mixed.shards.WIDEST_ABREAST", 0)
+    monkeypatch.setattr("ellafast._mixed.tasks.shards.WIDEST_ABREAST", 0)
     same(together, learned(), 1e-8)

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pytest
 
 import ellafast
-from ellafast._mixed.kernels.layout import NOISE
-from ellafast._mixed.kernels.step import SKIPPED
+from ellafast._mixed.layout import NOISE
 from ellafast._mixed.schedule import TASKS_THEN
+from ellafast._mixed.stream.kernels.step import SKIPPED
 from tests.models import same
 from tests.streams import fingerprint
 from tests.tables import TARGETS, World

@@ -16,11 +16,11 @@ from sklearn.metrics import log_loss
 import ellafast
 from bench import tables
 from ellafast import ELLAClassifier, ELLARegressor
-from ellafast._mixed.curves import KNOTS, Curves, _bends
-from ellafast._mixed.kernels.curves import find_gains, follow_offsets, weigh_curves
-from ellafast._mixed.kernels.rows import Linearised
-from ellafast._mixed.nonlinear import bend
-from ellafast._mixed.scaling import plain_scaling
+from ellafast._mixed.calibration.nonlinear import bend
+from ellafast._mixed.layout import NOTHING, Scaling
+from ellafast._mixed.tasks.kernels.rows import Linearised
+from ellafast._mixed.terms.curves.curves import KNOTS, Curves, _bends
+from ellafast._mixed.terms.curves.kernels import find_gains, follow_offsets, weigh_curves
 from ellafast._runtime.memory import scratch
 from tests.test_saving import FIXTURES, rewrite
 
@@ -460,7 +460,7 @@ def test_score_tests_and_following_tasks_agree_with_the_marginal_likelihood():
     """With a prior N(0, I) on θ, a task's rows have the covariance ZZᵀ + W⁻¹."""
     rng, starts = np.random.default_rng(0), np.array([0, 2, 9, 20])
     rows, candidates, (slopes, change) = rng.normal(size=(20, 4)), rng.normal(size=(20, 2)), rng.normal(size=(2, 20))
-    weights, scaling = rng.uniform(0.5, 2, 20), plain_scaling(rng.normal(size=3), rng.uniform(0.5, 2, 3))
+    weights, scaling = rng.uniform(0.5, 2, 20), Scaling(rng.normal(size=3), rng.uniform(0.5, 2, 3), NOTHING, 0, 1, 1)
     Z = np.column_stack([(rows[:, :2] - scaling.centre[:2]) * scaling.scale[:2], np.ones(20)])
     covariances, expected, left = [], 0.0, []
     for own in map(slice, starts[:-1], starts[1:]):
@@ -493,7 +493,7 @@ def test_a_calibration_from_the_searchs_priors_ends_near_a_cold_one(monkeypatch)
     X = rng.normal(size=(1500, 3))
     y = rng.normal(np.sign(X[:, 0] * X[:, 1]) + rng.normal(size=15)[task] * X[:, 2], 0.3)
     warm = ELLARegressor(nonlinear=True).fit(X, y, task)
-    monkeypatch.setattr("ellafast._mixed.calibrate._fits", lambda *_: False)
+    monkeypatch.setattr("ellafast._mixed.calibration.passes._fits", lambda *_: False)
     cold = ELLARegressor(nonlinear=True).fit(X, y, task)
     assert 0 < np.abs(warm.coef_ - cold.coef_).max() < 0.05
 

@@ -21,11 +21,23 @@ LAYERS = [
     {"_linalg"},
     {"_input"},
     {"_store"},
-    {"_facade"},
+    {"_forest", "_facade"},
     {"_ella", "_mixed"},
     {"ella", "estimators", "baselines", "datasets"},
     {"profiling", "selection", "tuning", "_cluster", "dask", "plot", "_tools"},
     {"cli", "__init__", "__main__", "__version__"},
+]
+MIXED_LAYERS = [
+    {"layout", "options", "schedule"},
+    {"families"},
+    {"tasks"},
+    {"terms"},
+    {"plan"},
+    {"model"},
+    {"wild_warnings"},
+    {"predict", "calibration"},
+    {"stream"},
+    {"learn", "report", "archive"},
 ]
 
 
@@ -47,6 +59,16 @@ def test_imports_point_one_way():
                 assert max(layer[target] for target in targets) <= layer[parts[0]], f"{file} imports {targets}"
             if isinstance(node, ast.ImportFrom) and not node.level:
                 assert not node.module.startswith("ellafast"), f"{file}: the cache key follows only relative imports"
+
+
+def test_imports_point_one_way_within_the_mixed_model():
+    layer = {name: height for height, names in enumerate(MIXED_LAYERS) for name in names}
+    for file in (PACKAGE / "_mixed").rglob("*.py"):
+        parts = file.relative_to(PACKAGE / "_mixed").with_suffix("").parts
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.level == len(parts):
+                targets = [node.module.split(".")[0]] if node.module else [alias.name for alias in node.names]
+                assert max(layer[target] for target in targets) <= layer[parts[0]], f"{file} imports {targets}"
 
 
 def test_one_folder_imports_the_compiler():

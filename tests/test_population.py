@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import expit, softmax
 
-from ellafast._mixed.kernels.layout import NOISE, TAU
+from ellafast._mixed.layout import NOISE, TAU
 from tests.models import same
 from tests.naive import with_constant
 from tests.simulations import coverage, skewed

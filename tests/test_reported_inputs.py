@@ -13,7 +13,7 @@ from ellafast._input.description import describe_schema, restored_schema
 from ellafast._input.one_row import row_cells
 from ellafast._input.survey import first_findings, first_schema, grown_schema, merged_schema, numeric_schema
 from ellafast._input.times import wall_clock, zone_named
-from ellafast._mixed.widen import refilled
+from ellafast._mixed.calibration.widen import refilled
 
 pd = pytest.importorskip("pandas")
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

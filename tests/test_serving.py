@@ -13,10 +13,12 @@ import ellafast
 from ellafast import ELLAClassifier, ELLARegressor
 from ellafast._ella.model import EllaModel
 from ellafast._facade import persistent
-from ellafast._mixed import learn, single_predict, step
-from ellafast._mixed.kernels.forecasts import WIDENING
-from ellafast._mixed.kernels.step import SKIPPED
+from ellafast._mixed import learn
+from ellafast._mixed.predict import one_row
 from ellafast._mixed.schedule import Schedule
+from ellafast._mixed.stream import step
+from ellafast._mixed.stream.kernels.forecasts import WIDENING
+from ellafast._mixed.stream.kernels.step import SKIPPED
 from tests.drift import World, coverage, flagged, outcomes
 from tests.models import same
 from tests.streams import fingerprint
@@ -452,7 +454,7 @@ def test_single_rows_take_turns_at_solving_and_the_basis_hardly_lags():
 
 
 def test_predict_one_keeps_no_stale_coefficients(monkeypatch):
-    monkeypatch.setattr(single_predict, "_KEPT_NUMBERS", 16)  # so that tasks share places
+    monkeypatch.setattr(one_row, "_KEPT_NUMBERS", 16)  # so that tasks share places
     world = World(tasks=9)
     model = ELLARegressor(unknown_task="population", auto_refine=False).fit(*world.rows(12))
     X, y, task = world.rows(2)

@@ -11,7 +11,7 @@ from ellafast._input.batch import Batch
 from ellafast._linalg import dense, factor, glm, lasso, scores, sums
 from ellafast._linalg.eigen import update
 from ellafast._linalg.solvers import find_solver
-from ellafast._mixed.kernels.sweep import SETTLE
+from ellafast._mixed.tasks.kernels.sweep import SETTLE
 from ellafast._runtime.memory import scratch
 from ellafast._store import moments
 

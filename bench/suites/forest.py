@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ellafast._mixed.terms.forest import Forest
+from ellafast._forest.forest import Forest
 
 from ..measure import SMALL
 

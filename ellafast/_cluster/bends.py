@@ -6,13 +6,13 @@ import dask
 import numpy as np
 
 from .._input.ids import key_of
-from .._mixed.nonlinear import bend
-from .._mixed.nonlinear.rows import TaskRows
-from .._mixed.nonlinear.search import Bends, find_bends
+from .._mixed.calibration.nonlinear import bend
+from .._mixed.calibration.nonlinear.rows import TaskRows
+from .._mixed.calibration.nonlinear.search import Bends, find_bends
+from .._mixed.calibration.rebuild import Draft
 from .._mixed.options import Options
-from .._mixed.rebuild import Draft
-from .._mixed.shards import Shard
-from .._mixed.task_data import DataPlan
+from .._mixed.plan import DataPlan
+from .._mixed.tasks.shards import Shard
 from .._mixed.terms.term import Term
 from .._store.records import ROWS
 from .remote import RemoteShards, literal

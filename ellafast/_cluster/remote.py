@@ -8,7 +8,7 @@ from typing import Any
 import dask
 import numpy as np
 
-from .._mixed.shards import Shard
+from .._mixed.tasks.shards import Shard
 from . import worker
 
 

@@ -16,8 +16,8 @@ from .._input.schema import Schema
 from .._input.survey import Finding, first_findings
 from .._input.table import read_table
 from .._input.weights import WeightSurvey
-from .._mixed.shards import Shard
-from .._mixed.task_data import DataPlan
+from .._mixed.plan import DataPlan
+from .._mixed.tasks.shards import Shard
 from .._mixed.terms.term import learning
 from .._store.index import TaskIndex
 from .._store.tasks import TaskStore

@@ -10,13 +10,13 @@ from .._linalg.sums import sums_shapes
 from .._store.index import TaskIndex
 from .._store.layout import SavedArrays
 from .._store.records import KIND, MOMENTS, WEIGHT
-from .curves import Curves
+from .calibration.rebuild import check_plan
 from .families import FAMILIES
-from .kernels.forecasts import ERROR_SUMS
-from .kernels.layout import FREEDOM, Fences, Prior, Scaling, Skew, summary_width
+from .layout import FREEDOM, Fences, Prior, Scaling, Skew, summary_width
 from .model import MixedModel, shared_layout
-from .rebuild import check_plan
-from .task_data import DataPlan
+from .plan import DataPlan
+from .stream.kernels.forecasts import ERROR_SUMS
+from .terms.curves.curves import Curves
 
 _NUMBERS = ("typical_noise", "trust", "coupling", "pooled_dof", "typical_rate", "rate_power")
 

@@ -10,17 +10,17 @@ from .._jit import clock as phase
 from .._jit.clock import python_lap
 from .._store.records import WEIGHT
 from .._store.tasks import TaskStore
-from . import sorted_stream, track_record
-from .kernels.forecasts import Forecasts
+from .calibration.nonlinear.bend import bent
+from .calibration.rebuild import Draft, calibrated
+from .calibration.widen import widened
 from .model import MixedModel
-from .nonlinear.bend import bent
 from .options import Options
-from .rebuild import Draft, calibrated
+from .plan import DataPlan
 from .schedule import SEEN
-from .settle import withdraw_from_terms
-from .step import CalibrationDue, Stepper
-from .task_data import DataPlan
-from .widen import widened
+from .stream import sorted_classes, track_record
+from .stream.kernels.forecasts import Forecasts
+from .stream.settle import withdraw_from_terms
+from .stream.step import CalibrationDue, Stepper
 from .wild_warnings import warn_of_wild
 
 _MOST_VACANT = 0.25  # slots for each task: closing them then adds a constant to the cost of each forget
@@ -67,7 +67,7 @@ def refine(model: MixedModel, options: Options) -> MixedModel:
 def partial_fit(model: MixedModel, plan: DataPlan, design: Design, decay: float, options: Options) -> MixedModel:
     """One ELLA step in place, or a calibration of a copy. `plan` may have more features or names than the model's."""
     may_be_sorted = plan.keeping.drops_rows and plan.family.of_classes
-    run = options.exclusively(sorted_stream.watch, model, design) if may_be_sorted else None
+    run = options.exclusively(sorted_classes.watch, model, design) if may_be_sorted else None
     same_features = plan is model.plan or plan.schema.sources() == model.schema.sources()
     if same_features:
         try:

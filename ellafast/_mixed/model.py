@@ -8,10 +8,10 @@ import numpy as np
 from .._store.layout import Layout
 from .._store.tasks import TaskStore
 from . import schedule
-from .kernels.layout import Fences, Prior
-from .prior import as_certain
-from .task_data import DataPlan
-from .task_effects import TaskEffects, changing_shapes
+from .layout import Fences, Prior
+from .plan import DataPlan
+from .tasks.effects import TaskEffects, changing_shapes
+from .tasks.prior import as_certain
 from .terms.term import Term, learning
 
 

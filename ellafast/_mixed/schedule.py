@@ -8,8 +8,7 @@ import math
 
 import numpy as np
 
-from .._jit.kernel import MatrixIn, Vector, kernel
-from .kernels.screen import most_wild
+from .._jit.kernel import MatrixIn, Vector, inline_kernel, kernel
 
 # The counters. "Then" is the last calibration. SIGNS_THEN has both signs; SIGNS has fading sums of the change in
 # each, to the powers 0, 1 and 2.
@@ -32,6 +31,12 @@ _TURNOVER, _LEAST_TURNOVER = 4.0, 500.0  # under decay, after this many times th
 _MOST_UNSOLVED = 0.01  # of the weight; the basis then lags by a tenth of its standard error
 _SHIFTS, _ERRORS = (0.2, 0.1), 4.0  # a sign must move this far, and by this many standard errors
 _MATTERS, _SHRUNK = 1e-3, 0.75  # shares of the tasks or the rows
+
+
+@inline_kernel
+def most_wild(tasks: int) -> int:
+    """More than this are a population of their own."""
+    return max(1, tasks // 10)
 
 
 @kernel

@@ -16,10 +16,10 @@ from .._ella.kernels.logistic import summarize_logistic
 from .._jit.kernel import Kernel
 from .._linalg.solvers import find_solver
 from .._mixed.families import FAMILIES
-from .._mixed.kernels.rows import row_derivatives
-from .._mixed.kernels.step import stepping
-from .._mixed.kernels.sweep import sweeping
-from .._mixed.track_record import judge_of
+from .._mixed.stream.kernels.step import stepping
+from .._mixed.stream.track_record import judge_of
+from .._mixed.tasks.kernels.rows import row_derivatives
+from .._mixed.tasks.kernels.sweep import sweeping
 
 _PACKAGE = __name__.rsplit(".", 2)[0]
 _SKIPPED = ("__main__", "dask", "_cluster", "plot", "_tools.figures")  # they need extras, and call no kernel themselves

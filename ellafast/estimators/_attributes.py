@@ -11,9 +11,9 @@ from .._facade.model import locked
 from .._input.checks import NO_NUMBERS, count_threads
 from .._input.frames import read_cells
 from .._input.libraries import take_rows
-from .._mixed import effect, population
-from .._mixed.report import MixedReport
-from .._mixed.task_fit import TaskFit, task_fit
+from .._mixed.report import effect, population
+from .._mixed.report.summary import MixedReport
+from .._mixed.report.task_fit import TaskFit, task_fit
 from ._notebook import summary_html
 
 __all__ = ["FittedAttributes", "check_coverage"]

@@ -12,6 +12,7 @@ from sklearn.exceptions import DataConversionWarning, NotFittedError
 
 from .._facade.model import locked, under, writing
 from .._facade.persistent import Persistent
+from .._forest.booster import lightgbm
 from .._input.checks import (
     FLOAT,
     NO_NUMBERS,
@@ -32,16 +33,16 @@ from .._input.schema import Schema, Table, warn_if_id_names_a_column
 from .._input.survey import check_listed_width, first_schema, grown_schema
 from .._input.table import read_table
 from .._input.weights import WeightSurvey
-from .._mixed import archive, learn, track_record
-from .._mixed.curves import NO_CURVES
+from .._mixed import archive, learn
+from .._mixed.calibration.rebuild import check_plan
+from .._mixed.calibration.widen import refilled
 from .._mixed.families import FAMILIES, Family, Posteriors
 from .._mixed.model import MixedModel
-from .._mixed.nonlinear.boost import lightgbm
 from .._mixed.options import Options
-from .._mixed.predict import score_rows
-from .._mixed.rebuild import check_plan
-from .._mixed.task_data import DataPlan
-from .._mixed.widen import refilled
+from .._mixed.plan import DataPlan
+from .._mixed.predict.rows import score_rows
+from .._mixed.stream import track_record
+from .._mixed.terms.curves.curves import NO_CURVES
 from .._runtime.errors import UnknownTaskError, warn
 from .._runtime.imports import IMPORTING
 from ._attributes import FittedAttributes

@@ -11,7 +11,7 @@ from .._input.ids import Groups
 from .._input.one_row import ONE_ROW, RowReader
 from .._mixed.model import MixedModel
 from .._mixed.options import Options
-from .._mixed.single_predict import predictor_of
+from .._mixed.predict.one_row import predictor_of
 
 
 class _Readers(dict[Any, Any]):

@@ -10,7 +10,7 @@ from .._facade.model import locked
 from .._input.checks import read_weights
 from .._input.labels import check_same_classes, encode_labels, first_classes, label_positions
 from .._mixed.families import FAMILIES, Family
-from .._mixed.task_data import DataPlan
+from .._mixed.plan import DataPlan
 from ._base import SelfTuning
 
 

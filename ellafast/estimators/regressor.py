@@ -8,9 +8,9 @@ from sklearn.metrics import r2_score
 
 from .._facade.model import locked
 from .._input.checks import check_choice, read_numbers
-from .._mixed import track_record
 from .._mixed.families import FAMILIES, Family, Posteriors
-from .._mixed.task_data import DataPlan
+from .._mixed.plan import DataPlan
+from .._mixed.stream import track_record
 from ._attributes import check_coverage
 from ._base import SelfTuning
 

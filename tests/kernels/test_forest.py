@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ellafast._mixed.kernels.forest import CATEGORY, GAPS_LEFT, RULES, add_scores
-from ellafast._mixed.terms.forest import Forest
+from ellafast._forest.forest import Forest
+from ellafast._forest.walk import CATEGORY, GAPS_LEFT, RULES, add_scores
 from ellafast._store.layout import SavedArrays
 
 lightgbm = pytest.importorskip("lightgbm")

@@ -6,9 +6,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from ..._input.checks import NO_NUMBERS
-from ..kernels.laplace import canonical_spread, from_rows
-from ..kernels.layout import Prior, Scaling, Traits, flattening
-from ..kernels.likelihood import Likelihood
+from ..layout import Prior, Scaling, Traits, flattening
+from .kernels.laplace import canonical_spread, from_rows
+from .kernels.likelihood import Likelihood
 
 
 class Posteriors(NamedTuple):
@@ -70,8 +70,9 @@ class Family(abc.ABC):
         return flattening.py_func(self.traits, variances)  # type: ignore[attr-defined]
 
     def likelihood(self, has_rows: bool) -> Likelihood:
-        on_rows = has_rows or self.on_moments is None
-        return from_rows(self.link, self.first_level, self.row_spread) if on_rows else self.on_moments
+        if self.on_moments and not has_rows:
+            return self.on_moments
+        return from_rows(self.link, self.first_level, self.row_spread)
 
     def check_target(self, y: np.ndarray, exposures: np.ndarray, column: Any) -> None:
         """Refuse values that this loss cannot take. Whether they are finite is left to the kernels.

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.special import stdtrit
 
 from ..._jit.kernel import Vector, VectorIn, kernel
-from ..kernels.exact import FROM_MOMENTS
-from ..kernels.layout import Scaling, Traits
+from ..layout import Scaling, Traits
 from .family import Family, Posteriors, Target
+from .kernels.moments import FROM_MOMENTS
 
 _LEAST_NOISE = 1e-10  # of the variance of y
 

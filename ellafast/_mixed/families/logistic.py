@@ -8,7 +8,7 @@ from scipy.special import log_expit
 
 from ..._jit.kernel import kernel
 from ..._linalg.glm import logistic_link
-from ..kernels.layout import Traits
+from ..layout import Traits
 from .family import Family, Posteriors
 
 # The blur is that of the probit approximation to a sigmoid.

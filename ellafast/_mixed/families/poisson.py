@@ -10,7 +10,7 @@ from scipy.stats import nbinom
 from ..._jit.elementary import exp
 from ..._jit.kernel import Vector, VectorIn, kernel
 from ..._jit.simd import LANES, load_first, splat, store_first, total
-from ..kernels.layout import DOF, RATE, RSS, SHRINK, TELLING, Prior, Scaling, Traits
+from ..layout import DOF, RATE, RSS, SHRINK, TELLING, Prior, Scaling, Traits
 from .family import Posteriors, Target
 from .log_link import LogLink, rates
 

@@ -11,9 +11,9 @@ from ..._input.ids import Groups
 from ..._input.schema import Schema
 from ..._store.layout import SavedArrays
 from ..._store.tasks import TaskStore
-from ..kernels.layout import Prior, Scaling
-from ..kernels.read import RowScores
-from ..shards import Shard, Shards
+from ..layout import Prior, Scaling
+from ..tasks.kernels.read import RowScores
+from ..tasks.shards import Shard, Shards
 
 # Up to this decay, terms take out what the earlier rows lose, which means a pass over those. A milder one is mostly a
 # single event's: it fades only what the new rows touch, and leaves the rest to the next calibration.

@@ -1,0 +1,1 @@
+"""Loops over what a pass has found."""

@@ -1,0 +1,1 @@
+"""Choosing curves and growing trees, before the passes."""

@@ -1,0 +1,162 @@
+"""From the tasks' data to a new model: all of a calibration but its passes."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._input.checks import NO_INTEGERS, NO_NUMBERS
+from ..._input.design import raise_for
+from ..._runtime.limits import check_sizes
+from ..._runtime.memory import zeros
+from ..._runtime.status import NOT_FINITE
+from ..._store.records import ROWS, WEIGHT
+from ..._store.rows import COUNT
+from ..._store.tasks import TaskStore
+from ..families import Target
+from ..layout import NOISE, SURPRISE, Fences, Prior, Skew, summary_width
+from ..model import MixedModel, shared_layout
+from ..options import Options
+from ..plan import DataPlan
+from ..schedule import SIGN_RANGE
+from ..stream.kernels.forecasts import ERROR_SUMS
+from ..tasks.effects import numbers_needed
+from ..tasks.kernels.ranges import EXPOSURE, GRAIN, pooled_grain
+from ..tasks.prior import as_certain, first_prior
+from ..tasks.shards import Overflow, Shard, Shards
+from ..terms.term import Term, learning
+from .fences import find_fences, open_fences
+from .kernels.screen import CENTRE, FARTHEST, LOWEST, POOLED, SPREAD, WITHIN, pool_columns
+from .passes import PASSES, Tick, choose_sample, learn_priors
+from .scaling import find_scaling, with_mixing
+
+
+class Draft(NamedTuple):
+    """What a calibration starts from. No model owns its terms."""
+
+    plan: DataPlan
+    seed: int
+    data: TaskStore
+    terms: dict[str, Term]
+    seen: float = 0.0  # the weight of all rows so far, undecayed
+    has_all_rows: bool = True  # false where stand-ins hold some
+    priors: list[Prior] | None = None  # that the trees were grown beside
+
+
+def check_plan(plan: DataPlan, max_components: int) -> None:
+    k = min(max_components, plan.d)
+    check_sizes(plan.d, k + 1, len(plan.labels) * numbers_needed(plan.d, k), "max_components + 1")
+
+
+def _target(plan: DataPlan, store: TaskStore, tame: np.ndarray, weight: float, pooled: np.ndarray) -> Target:
+    grain, exposure = 1.0, 1.0
+    if plan.family.has_amounts:
+        amounts = store.table("amounts")[tame]
+        grains = np.sort(amounts[amounts[:, GRAIN] > 0, GRAIN])
+        # The finest few are left out, lest one task in other units take the floor from under all dispersions.
+        grain, exposure = pooled_grain(grains[len(grains) // 20 :]), float(amounts[:, EXPOSURE].sum() / weight)
+    # Tasks of one row show no spread of their own. What lies between them is then more safely taken for noise.
+    alone = store.table("records")[tame, ROWS] == 1
+    within = max(pooled.item(WITHIN, -1), alone.mean() ** 2 * pooled.item(SPREAD, -1) ** 2)
+    return Target(weight, pooled.item(CENTRE, -1), within, grain, exposure)
+
+
+def screen(plan: DataPlan, store: TaskStore) -> tuple[list[Prior], Fences, np.ndarray]:
+    """The priors to start from, the fences, and which tasks are not wild."""
+    records, ranges, shared = store.table("records"), store.table("ranges"), plan.shared_features()
+    low, high = find_fences(records, ranges)
+    curves = slice(plan.schema.features, -1)  # they are bounded, and a value that matters is wild in its own column
+    low[curves], high[curves] = -FARTHEST, FARTHEST
+    marks, pooled = np.empty(len(records)), np.empty((POOLED, plan.d))
+    weight = pool_columns(records, ranges, low, high, marks, pooled)
+    if 2 * np.count_nonzero(marks) > len(marks):  # many columns, each with a few
+        low, high, _ = open_fences(low)
+        weight = pool_columns(records, ranges, np.inf * low, np.inf * high, marks, pooled)
+    (scaling, slack, rare), tame = find_scaling(pooled, weight, ranges), marks == 0
+    replaced = plan.curves.replaced(plan.schema) if plan.curves else NO_INTEGERS
+    scaling.scale[replaced], slack[replaced] = 0.0, FARTHEST  # as a constant, which may take any value
+    scaling = with_mixing(scaling, records, tame, shared)
+    scaling, noise = plan.family.with_units(scaling, _target(plan, store, tame, weight, pooled))
+    low_y, high_y = (pooled[LOWEST:, -1] - scaling.origin) / scaling.unit * plan.family.traits.is_quadratic
+    priors = [
+        first_prior(plan.family, label, scaling, noise, Skew(float(low_y), float(high_y), NO_NUMBERS), shared, rare)
+        for label in plan.labels
+    ]
+    return priors, Fences(low, high, slack), tame
+
+
+def _fit_everyone(
+    plan: DataPlan, store: TaskStore, shards: Shards, priors: list[Prior], is_fresh: np.ndarray, tick: Tick
+) -> np.ndarray:
+    """Give the store new summaries and stand-ins. Returns the tasks' signs."""
+    count, signs, lasting = len(store), np.zeros((len(store), 2)), plan.keeping.lasting
+    for h, prior in enumerate(priors):
+        store.replace(**{f"summaries{h}": zeros((count, summary_width(plan.d, len(prior.basis) - 1)))})
+    store.replace(**{name: store.table(name).copy() for name in lasting})
+    for slots, fits in zip(shards.slots, shards.map(Shard.finish, list(map(as_certain, priors)))):
+        for h, (fit, prior) in enumerate(zip(fits, priors)):
+            store.table(f"summaries{h}")[slots] = fit.summaries
+            signs[slots] += np.column_stack(
+                [fit.states[:, SURPRISE], np.log(fit.summaries[:, NOISE] / prior.typical_noise)]
+            )
+        for name, fit in zip(lasting, fits):
+            store.table(name)[slots[is_fresh[slots]]] = fit.stand_ins[is_fresh[slots]]
+        tick(len(slots) / count)
+    if plan.keeping.drops_rows:
+        store.take_rows(np.zeros((0, plan.row_width)), np.zeros(count, np.int64))
+    return (signs / len(priors)).clip(*SIGN_RANGE)
+
+
+def calibrated(draft: Draft, options: Options, remote: Shards | None = None) -> MixedModel:
+    """A model of the draft's tasks, whose tables are not written to. `remote` holds their rows, if it does not."""
+    plan, terms, store = draft.plan, draft.terms, draft.data.alias()
+    check_plan(plan, options.max_components)
+    count, weights = len(store), store.table("records")[:, WEIGHT]
+    priors, fences, tame = screen(plan, store)
+    store.tables = {name: table for name, table in store.tables.items() if name not in plan.keeping.passing}
+    store.replace(errors=zeros((count, ERROR_SUMS)))
+    store.replace(wild=1.0 * ~tame[:, None], **{name: store.table(name).copy() for name in plan.term_tables})
+    everyone = sample = remote or plan.shards(store, np.arange(count, dtype=np.int64), options.threads)
+    learners = learning(terms)
+    chosen, last_share = choose_sample(weights * tame, plan.d, draft.seed, bool(learners)), 0.0
+    if not chosen.all():
+        sample = remote.select(chosen) if remote else plan.shards(store, np.flatnonzero(chosen), options.threads)
+        last_share = 3 * count / (3 * count + PASSES * chosen.sum())
+    # A task without new rows keeps its stand-in as it is, unless other terms have moved under it.
+    is_fresh = np.ones(count, bool) if remote or terms or not store.has_rows else store.table("extents")[:, COUNT] > 0
+
+    def attach(shards: Shards) -> None:
+        for name, term in terms.items():
+            term.attach(shards, plan.at[name], store, priors[0].scaling)
+
+    try:
+        with options.progress() as tick:
+            refits = [
+                term.refit(sample, plan.at[name], store, priors, draft.has_all_rows) for name, term in learners.items()
+            ]
+            attach(sample)
+            priors = learn_priors(
+                sample,
+                plan.family,
+                priors,
+                refits,
+                options.max_components,
+                lambda share: tick(share * (1 - last_share)),
+                draft.priors,
+            )
+            for refit in refits:
+                refit.finish(list(map(as_certain, priors)))
+            if everyone is not sample:
+                attach(everyone)
+            signs = _fit_everyone(plan, store, everyone, priors, is_fresh, lambda share: tick(share * last_share))
+    except Overflow as error:
+        raise_for(NOT_FINITE, store.index.ids[error.args[0]], {})
+    for refit in refits:
+        refit.note_fits(everyone)
+    store.shared = np.zeros(shared_layout(priors).size)
+    model = MixedModel(plan, draft.seed, store, priors, fences, terms)
+    for effects, prior in zip(model.effects, priors):
+        effects.basis[:] = prior.basis  # where conjugate gradients start
+    growth_due = min([1.0, *(term.growth_due() for term in terms.values() if not plan.keeping.drops_rows)])
+    model.schedule.restart(draft.seen, count, weights.sum(), tame @ signs / np.count_nonzero(tame), growth_due)
+    model.sum_afresh()
+    return model

@@ -1,0 +1,1 @@
+"""Scores for rows, and for one row. It reads, and never writes."""

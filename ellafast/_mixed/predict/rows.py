@@ -1,0 +1,66 @@
+"""The posterior of rows' scores: the tasks' own part, and each term's."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..._input.checks import NO_INTEGERS, NO_NUMBERS
+from ..._input.ids import Groups, group_codes
+from ..._input.schema import Table
+from ..._runtime.threads import chunks, run_all
+from ..families import Posteriors
+from ..model import MixedModel
+from ..tasks.kernels.read import IS_KNOWN, ITS_FREEDOM, ITS_NOISE, TOLD, RowGroups, RowScores, predict_scores
+from ..terms.term import Part
+from ..wild_warnings import warn_of_query
+
+
+def _score_run(
+    model: MixedModel, h: int, X: np.ndarray, groups: RowGroups, out: RowScores, run: slice, work: np.ndarray
+) -> bool:
+    own = RowGroups(groups.slots[run], groups.starts[run.start :], groups.order, groups.most)
+    part = RowScores(out.means, out.variances, out.follows, out.tasks[run])
+    return predict_scores(X, own, model.summaries(h), model.priors[h], model.fences, part, work)
+
+
+def score_groups(
+    model: MixedModel, X: np.ndarray, groups: RowGroups, parts: Sequence[Part], in_full: bool, threads: int = 1
+) -> tuple[list[RowScores], bool]:
+    """Standardised, for each linear model; and whether all features lie within the fences."""
+    d, runs, outs, within = model.plan.d, [slice(0, len(groups.slots))], [], True
+    if threads > 1 or len(groups.slots) * d * d > 1e5:  # a run is also how long an interrupt may have to wait
+        runs = chunks((d + 8.0) * (20 * d + np.diff(groups.starts) * (d if in_full else 4)))
+    sizes = len(X), len(X) * in_full, len(X) * model.needs_follows, (len(groups.slots) * in_full, TOLD)
+    for h in range(len(model.priors)):
+        outs.append(out := RowScores._make(map(np.zeros, sizes)))
+        within &= all(run_all(functools.partial(_score_run, model, h, X, groups, out), runs, threads, model.work))
+        for part in parts:
+            part.add_to(out, model.scaling.unit, h)
+    return outs, within
+
+
+def score_rows(model: MixedModel, table: Table, slots: np.ndarray, in_full: bool, threads: int) -> list[Posteriors]:
+    """One result a linear model. `slots` has one entry a row, or one for all; -1 is a task never seen."""
+    X, (origin, unit, noise_unit), tasks = model.plan.features(table.features), model.scaling[3:], slots
+    starts, order, in_full = np.array([0, len(X)], np.int64), NO_INTEGERS, in_full or model.family.needs_variances
+    if len(slots) > 1:
+        firsts, starts, order = group_codes(slots)
+        tasks = slots[firsts]
+    parts = [term.read(table.features, table.groupings, slots, model.store, threads) for term in model.terms.values()]
+    outs, within = score_groups(model, X, RowGroups(tasks, starts, order), parts, in_full, threads)
+    if not within:
+        warn_of_query(model, X, np.broadcast_to(slots, len(X)))
+    exposures, groups = table.exposures if len(table.exposures) else 1.0, Groups([], [], starts, order)
+    if not in_full:
+        return [Posteriors(origin + unit * out.means, NO_NUMBERS, exposures) for out in outs]
+    unseen = functools.reduce(
+        np.logical_or, [part.unseen for part in parts], groups.spread(outs[0].tasks[:, IS_KNOWN] == 0)
+    )
+    rest = groups._replace(keys=tasks.tolist()), unseen, noise_unit
+    return [
+        Posteriors(
+            origin + unit * means, unit**2 * variances, exposures, *rest, told[:, ITS_NOISE], told[:, ITS_FREEDOM]
+        )
+        for means, variances, _, told in outs
+    ]

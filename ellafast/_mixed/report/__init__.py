@@ -1,0 +1,1 @@
+"""Tables, effects and fits. They read, and never write."""

@@ -1,0 +1,104 @@
+"""The answers of a mixed model: the population's coefficients with their errors, and each level's effect."""
+
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from scipy.special import ndtri, stdtrit
+
+from ..model import MixedModel
+from ..tasks.kernels.noise import MAX_TRUST
+from ..tasks.units import in_user_units, unmixed
+from ..terms.levels.table_kernels import ROWS
+from .population_mean import Mean, find_means, level_doubt
+from .summary import MixedReport
+
+_KNOWN = 1e9  # the degrees of freedom of a variance that is not estimated
+_TINY = 1e-150  # its square is still above zero
+# A class's table takes the work of all, so that is kept until the model's shared array changes.
+_LATEST: WeakKeyDictionary[MixedModel, tuple[int, np.ndarray]] = WeakKeyDictionary()
+
+
+def _contrasts(model: MixedModel) -> np.ndarray:
+    """The rows cannot tell a category's levels from the intercept, so each is put against their mean over rows."""
+    moved, columns = np.eye(model.plan.d), np.array([source.column for source in model.plan.sources()])
+    for c in model.schema.levels:
+        own = np.flatnonzero(columns == c)
+        moved[np.ix_(own, own)] -= model.scaling.centre[own, None]
+        moved[own, -1] = model.scaling.centre[own]
+    return moved
+
+
+def _coefficients(model: MixedModel, h: int, mean: Mean, contrasts: np.ndarray) -> np.ndarray:
+    """In the user's units, with the intercept first: the estimates, and their variances and degrees of freedom from
+    the tasks, the same from the levels, the variance between tasks, and the size of any bias."""
+    prior, scaling, report, count = model.priors[h], model.scaling, MixedReport(model), len(mean.influences)
+    to_user = in_user_units(unmixed(np.eye(model.plan.d), scaling), scaling, with_origin=False) @ contrasts
+    (doubt, level_freedom), varies = level_doubt(model, h), (prior.psi > 0) & (count > 1)
+    own, added, spread = (
+        np.maximum(((M @ to_user) * to_user).sum(axis=0), 0) for M in (mean.covariance, doubt, mean.spread)
+    )
+    # The levels follow when the ridge comes off m.
+    estimates = mean.estimate + doubt @ ((prior.ridge[0] - prior.traits.intercept_ridge) * prior.basis[0])
+    estimates = in_user_units(unmixed(estimates[None], scaling), scaling)[0] @ contrasts
+    # A class's pulls and levels are centred over the classes, which takes this share of their variance.
+    left = 1 - model.family.couples_classes / len(model.effects)
+    freedom = np.where(varies, count - 1, max(prior.pooled_dof, 1) if model.family.has_noise else _KNOWN)
+    if count > 1:
+        squares = ((mean.influences - mean.influences.mean(axis=0)) @ to_user) ** 2
+        scatter = squares.sum(axis=0) * count / (count - 1) / left
+        if prior.skew.least_trust:  # only the tasks' scatter knows their noises, and a long tail makes it less sure
+            steadiness = squares.mean(axis=0) / (squares.std(axis=0) + _TINY)
+            own, freedom = scatter, np.minimum(2 * count * steadiness**2, count - 1)
+        elif not model.plan.groupings:  # the prior leans each variance on the others, so the scatter gets an equal say
+            own = np.where(varies, (own + scatter) / 2, own)
+    # A constant column's coefficient has no meaning. A shared one has no spread, and one task cannot show any.
+    meaning = np.append(np.where(scaling.scale[:-1] > 0, 1.0, np.nan), 1.0)
+    spread = np.where(prior.psi > 0, spread if count > 1 else np.nan, 0.0)
+    effects, errors = report.wide_levels(h)
+    rows = estimates, own * meaning, freedom, added / left, level_freedom, spread * meaning, mean.bias @ to_user
+    wide = np.broadcast_arrays(effects, errors**2, _KNOWN, 0.0, _KNOWN, 0.0, 0.0)
+    return np.roll(report.with_wide(np.array(np.broadcast_arrays(*rows)), np.array(wide)), 1, axis=1)
+
+
+def _answers(model: MixedModel) -> np.ndarray:
+    """By linear model: the estimates, their standard errors and degrees of freedom, and the tasks' spread."""
+    contrasts, classes = _contrasts(model), len(model.effects)
+    found = [_coefficients(model, h, mean, contrasts) for h, mean in enumerate(find_means(model))]
+    estimates, own, freedom, added, level_freedom, spread, bias = np.stack(found, axis=1)
+    # Adding to all scores of a softmax changes nothing, so only a class's distance from their mean has a meaning.
+    against = np.eye(classes) - model.family.couples_classes / classes
+    variances = against**2 @ (own + added) + (against @ bias) ** 2
+    unsure = against**4 @ (own**2 / np.maximum(freedom, 1) + added**2 / level_freedom)  # Satterthwaite's
+    freedom = np.maximum((variances + _TINY) ** 2 / (unsure + _TINY**2), 1)
+    return np.stack([against @ estimates, np.sqrt(variances), freedom, np.sqrt(against**2 @ spread)], axis=1)
+
+
+def population_table(model: MixedModel, h: int, coverage: float) -> dict[str, Any]:
+    report, schema, prior = MixedReport(model), model.schema, model.effects[h].prior
+    stamp = hash(model.store.shared.tobytes())
+    if model not in _LATEST or _LATEST[model][0] != stamp:
+        _LATEST[model] = stamp, _answers(model)
+    estimate, se, freedom, sd = _LATEST[model][1][h]
+    reach, noise = se * stdtrit(freedom, (1 + coverage) / 2), np.nan
+    if model.family.has_noise:  # the mean over tasks: as measured, or else that of the log-normal
+        loudness = prior.skew.loudness if len(prior.skew.lift) else np.exp((prior.trust < MAX_TRUST) / prior.trust)
+        noise = prior.typical_noise * model.scaling.noise_unit * loudness
+    levels: Any = model.terms.get("levels")
+    others = np.sqrt([*(levels.variances[h, g] for g in range(len(schema.groups))), noise])
+    own = model.family.parameters(prior._replace(typical_noise=noise))
+    names = ["intercept", *report.feature_names(), *(f"group[{schema.name(c)}]" for c in schema.groups), "noise", *own]
+    columns = {"estimate": estimate, "se": se, "lower": estimate - reach, "upper": estimate + reach, "sd": sd}
+    table = {name: np.append(values, np.full(len(names) - len(values), np.nan)) for name, values in columns.items()}
+    table["sd"][len(sd) : len(sd) + len(others)], table["estimate"][len(names) - len(own) :] = others, [*own.values()]
+    return {"term": names, **table}
+
+
+def group_table(model: MixedModel, g: int, h: int, coverage: float) -> dict[str, Any]:
+    levels: Any = model.terms["levels"]
+    rows, ids = levels.tables[g][:, ROWS], levels.stores[g].index.ids
+    present = np.flatnonzero(rows)
+    effect, se = (values[present] for values in levels.posteriors(g, h))
+    reach = se * ndtri((1 + coverage) / 2)
+    table = {"level": [ids[at] for at in present], "rows": rows[present].astype(np.int64), "effect": effect, "se": se}
+    return table | {"lower": effect - reach, "upper": effect + reach}

@@ -1,0 +1,105 @@
+"""What the tasks tell of an unshrunk m, with all else of theirs integrated out. All is in the prior's coordinates."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..layout import RATE, Prior
+from ..model import MixedModel
+from ..stream.settle import attached_shard, settled_shard
+from ..tasks.kernels.read import inform_population
+from ..tasks.kernels.sweep import ADVANCE
+from ..tasks.shards import LocalShards
+from ..tasks.units import unmixed
+from ..terms.levels.fit import added_doubt, system_of_all_rows
+from ..terms.levels.levels import Levels
+from ..terms.levels.table_kernels import ROOM
+from .joint_softmax import fit_jointly, likelihoods
+
+# What the joint fit of a softmax leaves of the bias, as a share of what it removes: with the rows, and without.
+_LEFT_WITH_ROWS, _LEFT_WITHOUT = 0.2, 1.0
+_FULL_TRUST = 1e12  # in the typical noise, so that no task's rows move its own
+_RATE_ROUNDS = 4  # Newton steps, from a fit that differs only in its dispersion
+
+
+class Mean(NamedTuple):
+    """Of one linear model, with the levels taken as known."""
+
+    estimate: np.ndarray
+    covariance: np.ndarray
+    influences: np.ndarray  # of each task on the estimate
+    spread: np.ndarray  # the covariance between tasks
+    bias: np.ndarray  # the size of what approximations may have left, which counts as error
+
+
+def _roots(prior: Prior) -> np.ndarray:
+    """Rows whose outer products add up to the covariance between tasks."""
+    return np.vstack([np.diag(np.sqrt(prior.psi)), prior.basis[1:]])
+
+
+def _unshrunk(prior: Prior, m: np.ndarray, precision: np.ndarray, pulls: np.ndarray, spread: np.ndarray) -> Mean:
+    """Where m is shrunk for the sake of prediction, one Newton step takes the ridge off."""
+    flat = prior.traits.intercept_ridge
+    covariance = np.linalg.inv(precision + flat * np.eye(len(m)))
+    return Mean(m + covariance @ (pulls.sum(axis=0) - flat * m), covariance, pulls @ covariance, spread, 0 * m)
+
+
+def _weighed_evenly(model: MixedModel, tame: np.ndarray) -> tuple[Prior, np.ndarray]:
+    """The prior and summaries with noises that do not depend on a task's own y.
+
+    Where y is skewed, a task's noise rises with its coefficients, so weights from it would favour the low ones.
+    """
+    prior, shard = model.certain_priors[0], attached_shard(model, model.store, tame)
+    noise, psi = prior.typical_noise * prior.skew.loudness, prior.psi * prior.skew.loudness**prior.coupling
+    prior = prior._replace(typical_noise=noise, psi=psi, trust=_FULL_TRUST, coupling=0.0)
+    prior = prior._replace(skew=prior.skew._replace(tilt=0.0))
+    shard.start_from([prior], [unmixed(prior.basis[:1], prior.scaling)])
+    rates, (fits,) = shard.fit(0, ADVANCE, prior).states[:, RATE], shard.settle([prior])
+    for _ in range(_RATE_ROUNDS if prior.rate_power else 0):  # a dispersion follows the population's rate instead
+        shard.states[0][:, RATE] = rates
+        fits = shard.fit(0, ADVANCE, prior)
+    return prior, fits.summaries
+
+
+def _of_tasks(model: MixedModel, h: int, tame: np.ndarray) -> Mean:
+    prior, summaries, d, count = model.certain_priors[h], model.summaries(h)[tame], model.plan.d, len(tame)
+    if count == 1:  # the task is the population, so nothing lies between them
+        own = likelihoods(summaries, prior)[0]
+        return _unshrunk(prior, np.zeros(d), own[:, :d], own[None, :, d], np.zeros((d, d)))
+    if count and prior.skew.least_trust:
+        prior, summaries = _weighed_evenly(model, tame)
+    precision, pulls, excess = np.zeros((d, d)), np.empty((count, d)), np.zeros(d)
+    records, work = model.store.table("records")[tame], model.effects[h].work
+    inform_population(records, summaries, prior, precision, pulls, excess, work)
+    # Under a log link a task's mode is the log of its mean rate, which is above its mean log rate.
+    pulls -= prior.traits.mode_bias * excess / max(count, 1)
+    return _unshrunk(prior, prior.basis[0], precision, pulls, _roots(prior).T @ _roots(prior))
+
+
+def find_means(model: MixedModel) -> list[Mean]:
+    """One a linear model."""
+    tame = np.flatnonzero(model.tame())
+    apart = [_of_tasks(model, h, tame) for h in range(len(model.effects))]
+    if not (model.family.couples_classes and len(tame)):
+        return apart
+    joint = map(_unshrunk, model.priors, *fit_jointly(model, tame, [*map(_roots, model.priors)]))
+    left = _LEFT_WITHOUT if model.plan.keeping.drops_rows else _LEFT_WITH_ROWS
+    return [mean._replace(bias=left * (mean.estimate - own.estimate)) for mean, own in zip(joint, apart)]
+
+
+def level_doubt(model: MixedModel, h: int) -> tuple[np.ndarray, float]:
+    """What the levels' uncertainty adds to the covariance of m, and the degrees of freedom behind that."""
+    prior, levels, tame = model.certain_priors[h], model.terms.get("levels"), np.flatnonzero(model.tame())
+    doubt = np.zeros((model.plan.d,) * 2)
+    if not isinstance(levels, Levels) or not len(tame):
+        return doubt, np.inf
+    counts = np.array([max(np.count_nonzero(table[:, ROOM + 2 * h]), 1) for table in levels.tables])
+    on_mean = levels.variances[h] / model.scaling.unit**2 / counts
+    if not model.plan.keeping.drops_rows:
+        shards = LocalShards([settled_shard(model, model.store, tame)], 1)
+        doubt = added_doubt(levels, system_of_all_rows(levels, shards, model.plan.at["levels"]), h, prior)
+    elif len(levels.doubt):
+        doubt = levels.doubt[h].reshape(doubt.shape)
+    else:  # without the rows, only the intercept's share can be told
+        doubt[-1, -1] = on_mean.sum()
+    return doubt, on_mean.sum() ** 2 / (on_mean**2 / np.maximum(counts - 1, 1)).sum()

@@ -1,0 +1,1 @@
+"""Between calibrations: the step, and how its forecasts have fared."""

@@ -1,0 +1,96 @@
+"""How the predictions of a stream's rows have fared, each made before its row was learned."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from scipy.special import logit
+
+from ..._input.checks import NO_INTEGERS
+from ..._input.design import Design
+from ..._store.records import ROWS, WEIGHT
+from ..families import Family, Posteriors
+from ..layout import NOTHING
+from ..model import MixedModel
+from ..predict.rows import score_groups
+from ..tasks.kernels.read import RowGroups
+from ..terms.term import Part
+from .kernels.forecasts import (
+    CERTAIN,
+    CHANCE,
+    COUNTED,
+    ERROR,
+    EXCESS,
+    EXCESS_VARIANCE,
+    JUDGED,
+    WIDENING,
+    Forecasts,
+    judging,
+)
+
+_ERRORS, _MARGIN = 2.5, 7.0  # a drifting task's excess is this many standard errors, and this much for their skew
+
+
+@functools.cache
+def judge_of(family: Family) -> Callable[..., None]:
+    return judging(family.link, family.row_spread)
+
+
+def foresee(model: MixedModel, design: Design, slots: np.ndarray, parts: Sequence[Part]) -> Forecasts:
+    """Predict a call's rows, whose tasks have these slots."""
+    groups = RowGroups(slots, design.groups.starts, design.groups.order, JUDGED)
+    outs, _ = score_groups(model, model.plan.features(design.X), groups, parts, True)
+    if len(outs) == 1:
+        return Forecasts(outs[0], NOTHING)
+    with np.errstate(all="ignore"):  # values that are not finite are refused as the rows are taken in
+        chances = np.clip(model.family.expected([Posteriors(*out[:2]) for out in outs]), 1e-15, 1 - 1e-15)
+        # What can drift is whether the likeliest class comes true.
+        own = outs[0]._replace(means=logit(chances.max(axis=1)), variances=np.zeros(len(chances)))
+        losses = -np.log(chances[np.arange(len(chances)), design.y.astype(np.intp)])
+    return Forecasts(own, np.array([chances.argmax(axis=1) == design.y, losses]))
+
+
+def record(old: MixedModel, forecasts: Forecasts, design: Design, new: MixedModel) -> None:
+    """In a newly calibrated model that has the rows, how the old one foresaw them."""
+    slots, tables = new.store.index.find_keys(design.groups.keys), (new.store.table("errors"), new.errors)
+    call = design.batch, NOTHING, design.exposures, design.groups.starts, slots, NO_INTEGERS, 1.0
+    judge_of(new.family)(call, forecasts, old.priors[0], new.store.table("wild"), tables, new.work)
+
+
+def carry_over(old: MixedModel, errors: np.ndarray, new: MixedModel) -> None:
+    """To a newly calibrated model, whose first tasks have these rows in the table."""
+    new.store.table("errors")[: len(errors)], new.errors[:] = errors, old.errors
+
+
+def _mean(sums: np.ndarray, of_classes: bool) -> np.ndarray:
+    counted = sums[..., COUNTED]
+    means = np.divide(sums[..., ERROR], counted, out=np.full(counted.shape, np.nan), where=counted > 0)
+    return means if of_classes else np.sqrt(means)
+
+
+def recent_error(model: MixedModel) -> float:
+    return float(_mean(model.errors, model.family.of_classes))
+
+
+def task_columns(model: MixedModel) -> dict[str, np.ndarray]:
+    errors = model.store.table("errors")
+    drifting = errors[:, EXCESS] > _ERRORS * np.sqrt(errors[:, EXCESS_VARIANCE]) + _MARGIN
+    return {"recent_error": _mean(errors, model.family.of_classes), "drifting": drifting}
+
+
+def widened(model: MixedModel, scores: Posteriors) -> Posteriors:
+    """For intervals. Only rows of known tasks measure the factor, and only they get it.
+
+    A factor under one is only for tasks that have decayed, whose doubt allows for more drift than there may be.
+    Elsewhere it would come from heavy tails, and would spoil intervals of higher coverage.
+    """
+    log, groups = model.errors.item(WIDENING), scores.groups
+    if abs(log) <= CHANCE:
+        return scores
+    slots, records = np.array(groups.keys, np.int64), model.store.table("records")
+    applies = slots >= 0
+    if log < 0:
+        applies[applies] = records[slots[applies], WEIGHT] < 0.8 * records[slots[applies], ROWS]
+    factors = np.where(applies, math.exp(log * min((abs(log) - CHANCE) / (CERTAIN - CHANCE), 1.0)), 1.0)
+    return scores._replace(variances=scores.variances * groups.spread(factors), noises=scores.noises * factors)

@@ -1,0 +1,1 @@
+"""Loops over tasks and their rows."""

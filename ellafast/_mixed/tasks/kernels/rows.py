@@ -1,0 +1,135 @@
+"""Row by row under the tasks' states: scores, and the loss as a quadratic in each score."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ...._jit.elementary import exp, log
+from ...._jit.interrupt import check_interrupt
+from ...._jit.kernel import IntegersIn, Matrix, MatrixIn, Vector, VectorIn, inline_kernel, kernel
+from ...._jit.simd import LANES, load_first, splat, store_first
+from ...._jit.workspace import flat, take
+from ...._linalg.dense import BLOCK, add_scaled, copy, dot, fill
+from ...._linalg.glm import Link, score_block, take_block
+from ...families.kernels.laplace import read_task
+from ...layout import BLUR, NOISE, SIZE, THETA, Prior, Scaling, TaskData, Traits, flattening
+from .posterior import find_posterior, follow_intercept, take_posterior
+from .skew import tilted_by
+
+
+class Linearised(NamedTuple):
+    """The loss of some tasks' rows around their posterior means, in standardised units and over the noise."""
+
+    rows: MatrixIn
+    starts: IntegersIn
+    slopes: Vector  # one a row
+    curvatures: Vector
+    thetas: Matrix  # one a task
+    covariances: Matrix  # each flat
+    follows: Matrix  # as from `follow_intercept`
+
+
+@inline_kernel
+def standardise(rows: MatrixIn, r: int, scaling: Scaling, z: Vector) -> None:
+    p = len(z) - 1
+    for a in range(p):
+        z[a] = (rows[r, a] - scaling.centre[a]) * scaling.scale[a]
+    z[p] = 1.0
+
+
+@kernel
+def add_scores(
+    rows: MatrixIn, starts: IntegersIn, scaling: Scaling, thetas: MatrixIn, out: Vector, work: Vector
+) -> None:
+    """Add z·θ to each row's entry of `out`. A row of `thetas` ends in θ."""
+    z, work = take(work, len(scaling.centre))
+    for t in range(len(thetas)):
+        theta = thetas[t, thetas.shape[1] - len(z) :]
+        for r in range(starts[t], starts[t + 1]):
+            standardise(rows, r, scaling, z)
+            out[r] += dot(z, theta)
+
+
+@kernel
+def score_class(data: TaskData, traits: Traits, scaling: Scaling, states: MatrixIn, out: Vector, work: Vector) -> None:
+    """One class's scores in a softmax, flattened by each task's blur."""
+    fill(out, 0.0)
+    copy(data.offsets, out)
+    add_scores(data.rows, data.starts, scaling, states, out, work)
+    for t in range(len(states)):
+        stretch = flattening(traits, states[t, BLUR])
+        for r in range(data.starts[t], data.starts[t + 1]):
+            out[r] *= stretch
+
+
+@kernel
+def subtract_rivals(
+    scores: MatrixIn, h: int, starts: IntegersIn, traits: Traits, states: MatrixIn, offsets: Vector
+) -> None:
+    """With log Σ exp(the other classes' scores) taken off, class h of a softmax is one of two."""
+    for t in range(len(states)):
+        stretch = flattening(traits, states[t, BLUR])
+        for r in range(starts[t], starts[t + 1], LANES):
+            count, top, summed = starts[t + 1] - r, splat(-math.inf), splat(0.0)
+            for c in range(len(scores)):
+                top = max(top, load_first(scores, (c, r), count)) if c != h else top
+            for c in range(len(scores)):
+                summed += exp(load_first(scores, (c, r), count) - top) if c != h else splat(0.0)
+            store_first(offsets, r, load_first(offsets, r, count) - (top + log(summed)) / stretch, count)
+
+
+@functools.cache
+def row_derivatives(link: Link) -> Callable[..., float]:
+    @kernel
+    def differentiate(
+        data: TaskData,
+        prior: Prior,
+        states: MatrixIn,
+        noises: VectorIn,
+        slopes: Vector,
+        curvatures: Vector,
+        work: Vector,
+    ) -> float:
+        """Of each row's loss over its task's noise, against its standardised score. Returns the summed loss."""
+        scaling, loss = prior.scaling, 0.0
+        raw, work = take(work, len(prior.psi))
+        block, work = take_block(work, len(raw) - 1)
+        for t in range(len(states)):
+            rows, first = data.rows[data.starts[t] : data.starts[t + 1]], data.starts[t]
+            reading = read_task(data, t, prior, states[t, THETA:], states[t, BLUR], raw)
+            factor = scaling.unit / (scaling.noise_unit * noises[t])
+            for start in range(0, len(rows), BLOCK):
+                count = score_block(rows, start, reading, raw, block)
+                loss += link(prior.label, block.slopes[:count], block.targets, block.exposures, block.curvatures)
+                for r in range(count):
+                    slopes[first + start + r] = factor * block.slopes[r]
+                    curvatures[first + start + r] = factor * scaling.unit * reading.stretch * block.curvatures[r]
+        return loss
+
+    return differentiate
+
+
+@kernel
+def linearise(
+    states: MatrixIn, summaries: Matrix, prior: Prior, out: Linearised, precision: Matrix, work: Vector
+) -> None:
+    """From slopes at the states, which the summaries were made at. Adds the tasks' precision of m to `precision`."""
+    d = len(prior.psi)
+    post, work = take_posterior(work, d, len(prior.basis) - 1)
+    z, work = take(work, d)
+    move, work = take(work, d)
+    for t in range(len(states)):
+        find_posterior(summaries[t], prior, post, True, work)
+        follow_intercept(summaries[t], prior, post, out.follows[t], work)
+        add_scaled(1.0, flat(post.precision), flat(precision))
+        copy(flat(post.covariance), out.covariances[t])
+        copy(post.theta, out.thetas[t])
+        copy(post.theta, move)
+        add_scaled(-1.0, states[t, THETA:], move)
+        move[d - 1] -= prior.skew.tilt * tilted_by(states[t, SIZE], summaries[t, NOISE])
+        for r in range(out.starts[t], out.starts[t + 1]):
+            standardise(out.rows, r, prior.scaling, z)
+            out.slopes[r] += out.curvatures[r] * dot(z, move)
+        if t & 255 == 255:
+            check_interrupt()

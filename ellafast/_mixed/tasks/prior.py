@@ -1,0 +1,41 @@
+"""Making and changing a `Prior`, whose fields are described with the kernels' other arguments."""
+
+import numpy as np
+
+from ..families import Family
+from ..layout import NOTHING, Prior, Scaling, Skew
+from .kernels.noise import MAX_TRUST
+
+_RARE_RIDGE = 100.0  # a priori, a rare feature moves the score of its rows by a fifth of a unit
+
+
+def with_components(prior: Prior, L: np.ndarray, ridges: np.ndarray) -> Prior:
+    """With this L beside its m. `ridges` has one for each component."""
+    basis, ridge = np.empty((2, len(L) + 1, len(prior.psi)))
+    basis[0], basis[1:], ridge[0], ridge[1:] = prior.basis[0], L, prior.ridge[0], ridges[:, None]
+    return prior._replace(basis=basis, ridge=ridge)
+
+
+def first_prior(
+    family: Family, label: float, scaling: Scaling, noise: float, skew: Skew, shared: np.ndarray, rare: np.ndarray
+) -> Prior:
+    """A ψ of zero marks a `shared` feature, which has no part in L either. A ridge over d marks a `rare` one."""
+    d = len(scaling.centre)
+    psi, ridge = np.array([*(~shared / d).tolist(), 0.5]), np.array([[d] * (d - 1) + [family.traits.intercept_ridge]])
+    ridge += _RARE_RIDGE * rare
+    mean, coupling = np.zeros((1, d)), family.first_coupling
+    return Prior(family.traits, scaling, label, mean, ridge, psi, NOTHING, noise, MAX_TRUST, coupling, 0.0, skew)
+
+
+def with_rare_held(prior: Prior, first: Prior) -> Prior:
+    """A few rows must not set a rare feature's m for all tasks. The ridge gives way to a large effect, as a t would."""
+    if not len(rare := (first.ridge[0, :-1] > len(first.psi)).nonzero()[0]):
+        return prior
+    ridge = prior.ridge.copy()
+    ridge[0, rare] = np.maximum(ridge[0, rare], 1 / (1 / _RARE_RIDGE + prior.basis[0, rare] ** 2))
+    return prior._replace(ridge=ridge)
+
+
+def as_certain(prior: Prior) -> Prior:
+    """With the basis taken as known."""
+    return prior._replace(basis_covariance=NOTHING) if len(prior.basis_covariance) else prior

@@ -1,0 +1,1 @@
+"""Smooth curves, which are further features."""

@@ -1,0 +1,1 @@
+"""The term for boosted trees."""
