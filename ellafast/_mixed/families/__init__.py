@@ -2,6 +2,7 @@
 
 from .binomial import Binomial
 from .family import Family, Posteriors, Target
+from .gamma import Gamma
 from .gaussian import Gaussian
 from .log_link import LogLink
 from .logistic import Logistic, Softmax
@@ -10,5 +11,5 @@ from .poisson import Poisson
 __all__ = ["FAMILIES", "Family", "LogLink", "Posteriors", "Target"]
 
 FAMILIES: dict[str, Family] = {
-    family.name: family for family in (Gaussian(), Poisson(), Binomial(), Logistic(), Softmax())
+    family.name: family for family in (Gaussian(), Poisson(), Gamma(), Binomial(), Logistic(), Softmax())
 }

@@ -1,0 +1,73 @@
+"""Positive amounts, with a log link. Their standard deviation grows in proportion to their mean."""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy.special import digamma, fdtri
+
+from ..._jit.elementary import exp
+from ..._jit.kernel import Vector, VectorIn, inline_kernel, kernel
+from ..._jit.simd import LANES, load_first, splat, store_first, total
+from ..layout import Prior, Scaling, Traits
+from .family import Posteriors, Target
+from .log_link import LogLink, rates
+
+_LEAST_DISPERSION = 1e-10
+_FIRST_DISPERSION = 0.01, 10.0  # where it starts, at the least and the most
+
+
+@kernel
+def gamma_link(label: float, scores: Vector, targets: VectorIn, exposures: VectorIn, weights: Vector) -> float:
+    loss = splat(0.0)
+    for r in range(0, len(scores), LANES):
+        count = len(scores) - r
+        score, y, w = load_first(scores, r, count), load_first(targets, r, count), load_first(weights, r, count)
+        ratio = y * exp(0.0 - score) / max(load_first(exposures, r, count), 1e-300)  # of y to its mean
+        loss += w * (ratio + score)
+        store_first(scores, r, w * (1.0 - ratio), count)
+        store_first(weights, r, w * ratio, count)
+    return total(loss)
+
+
+@inline_kernel
+def _row_spread(score: float, exposure: float, weight: float, curvature: float) -> tuple[float, float]:
+    return weight, exposure * math.exp(min(score, 300.0))
+
+
+class Gamma(LogLink):
+    name = "gamma"
+    traits = Traits(_LEAST_DISPERSION, is_discrete=False, kurtosis=6.0, mode_bias=-1.0)
+    link, row_spread = staticmethod(gamma_link), staticmethod(_row_spread)
+
+    def check_target(self, y: np.ndarray, exposures: np.ndarray, column: Any) -> None:
+        if (y <= 0).any():
+            row = int(np.argmax(y <= 0))
+            other = "'poisson' takes zeros" if y[row] == 0 else "'squared_error' takes any number"
+            raise ValueError(f"y, row {row} is {y[row]:g}, but loss='gamma' needs amounts above zero: loss={other}")
+        super().check_target(y, exposures, column)
+
+    def with_units(self, scaling: Scaling, target: Target) -> tuple[Scaling, float]:
+        dispersion = float(np.clip(target.within / self.variance(target.mean, 1.0), *_FIRST_DISPERSION))
+        return scaling._replace(origin=math.log(target.mean / target.exposure)), dispersion
+
+    def parameters(self, prior: Prior) -> dict[str, float]:
+        return {"dispersion": prior.typical_noise}
+
+    def variance(self, means: Any, exposures: Any) -> Any:
+        return means * means
+
+    def draw(self, rng: np.random.Generator, means: np.ndarray, exposures: Any, noises: Any) -> np.ndarray:
+        return np.maximum(rng.gamma(1 / noises, noises * means), 1e-300)
+
+    def surprises(self, y: np.ndarray, means: np.ndarray) -> np.ndarray:
+        return y / means - 1 - np.log(y / means)
+
+    def interval(self, scores: Posteriors, coverage: float) -> np.ndarray:
+        """Given its rows, a task's mean is nearly inverse gamma, and a new y over that mean then follows Fisher's F."""
+        spread, tails = scores.groups.spread, np.array([1 - coverage, 1 + coverage]) / 2
+        dispersions = spread(scores.noises * (1 + 2 / scores.freedom))  # which allows for their own error
+        shapes = 1 / np.maximum(scores.variances, 1e-9) + scores.unseen / 2
+        # A known task's score is its mode. That of one never seen is its mean.
+        logs = scores.means + scores.unseen * (digamma(shapes) - np.log(shapes))
+        return (scores.exposures * rates(logs))[:, None] * fdtri(2 / dispersions[:, None], 2 * shapes[:, None], tails)
