@@ -123,7 +123,7 @@ def fit(model: AnyModel, frame: Any, *, y: Any, task: Any, sample_weight: Any = 
     is_ella = isinstance(own, ELLA)
     family, roles = (None, {}) if is_ella else (own._family(), own._roles())
     of_classes = own.learner == "logistic" if family is None else family.of_classes
-    if own.keep_rows and (own.learner != "linear" if family is None else family.on_moments is None):
+    if own.keep_rows and (own.learner != "linear" if family is None else not family.traits.is_quadratic):
         raise ValueError("the rows stay on the workers, so a model of classes or counts needs keep_rows=False")
     has_ids = roles.get("task_column") is not None
     names = [name for name in frame.columns if name not in others.values() or (name == task and has_ids)]

@@ -384,7 +384,8 @@ def balance(tasks, states, prior):
     for _ in range(20 if prior.telling < 1 and prior.tilt else 0):
         certain, summaries = replace(prior, shared_cov=None), [summarise(*each, prior) for each in zip(tasks, states)]
         posts, noises = [encode(summary, certain) for summary in summaries], np.array([one.noise for one in summaries])
-        states = [next_state(*each, prior) for each in zip(tasks, states, summaries, posts)]
+        moved = [next_state(*each, prior) for each in zip(tasks, states, summaries, posts)]
+        states = [replace(new, rate=old.rate, telling=old.telling) for new, old in zip(moved, states)]
         tilt = (prior.tilt + naive_skew.next_tilt(side_by_side(states), noises, prior.tilt)) / 2
         prior = replace(solve_basis(*map(sum, zip(*map(basis_terms, summaries, posts))), prior), tilt=tilt)
         if naive_skew.is_balanced(side_by_side(states), noises):

@@ -39,7 +39,7 @@ def test_it_covers_a_tour_of_the_public_calls():
 
 def test_inner_kernels_are_no_entries():
     names = {kernel.py_func.__name__ for kernel in compiling.entries()}
-    assert not names & {"dot", "learn", "solve_eigen", "summarize_logistic", "logistic_link"}
+    assert not names & {"dot", "learn", "solve_eigen", "summarize_logistic", "any_link"}
 
 
 def test_the_command(monkeypatch, capsys):

@@ -17,8 +17,6 @@ from .dense import BLOCK, add_product, add_scaled, combine_rows, fill, multiply_
 
 _MOST_FACTORS = 512  # of up to 2 each
 
-Link = Callable[[float, Vector, VectorIn, VectorIn, Vector], float]
-
 
 class RowReading(NamedTuple):
     """How stored rows are read. A row starts with its features, and ends in its target and weight."""
@@ -30,6 +28,7 @@ class RowReading(NamedTuple):
     centre: VectorIn  # a feature is (x - centre) * scale, or x itself if both are empty
     scale: VectorIn
     offsets: VectorIn  # one a row, or empty
+    link: int = 0  # which one, where there is a choice
 
 
 class Block(NamedTuple):
@@ -44,7 +43,7 @@ class Block(NamedTuple):
 
 @inline_kernel
 def as_stored(rows: MatrixIn, any_vector: VectorIn) -> RowReading:
-    return RowReading(rows.shape[1] - 2, -1, 1.0, 1.0, any_vector[:0], any_vector[:0], any_vector[:0])
+    return RowReading(rows.shape[1] - 2, -1, 1.0, 1.0, any_vector[:0], any_vector[:0], any_vector[:0], 0)
 
 
 @inline_kernel
@@ -122,7 +121,9 @@ def score_block(rows: MatrixIn, start: int, reading: RowReading, theta: VectorIn
 
 
 @functools.cache
-def expansion(link: Link) -> Callable[..., float]:
+def expansion(derive: Callable[[RowReading, Block, int], float]) -> Callable[..., float]:
+    """`derive` applies a link to so many rows of a block."""
+
     @kernel
     def expand(
         rows: MatrixIn, reading: RowReading, theta: VectorIn, gradient: Vector, hessian: Vector, work: Vector
@@ -143,7 +144,7 @@ def expansion(link: Link) -> Callable[..., float]:
             if len(reading.scale):
                 Z = block.standardised
             slopes, weights = block.slopes[:count], block.curvatures[:count]
-            loss += link(reading.label, slopes, block.targets, block.exposures, weights)
+            loss += derive(reading, block, count)
             combine_rows(slopes, Z, part)
             add_scaled(1.0, part, gradient)
             if d > p:
@@ -170,4 +171,9 @@ def expansion(link: Link) -> Callable[..., float]:
     return expand
 
 
-expand_logistic = expansion(logistic_link)
+@inline_kernel
+def _derive_logistic(reading: RowReading, block: Block, count: int) -> float:
+    return logistic_link(reading.label, block.slopes[:count], block.targets, block.exposures, block.curvatures[:count])
+
+
+expand_logistic = expansion(_derive_logistic)

@@ -12,10 +12,9 @@ from .._store.layout import SavedArrays
 from .._store.records import KIND, MOMENTS, WEIGHT
 from .calibration.rebuild import check_plan
 from .families import FAMILIES
-from .layout import FREEDOM, Fences, Prior, Scaling, Skew, summary_width
+from .layout import ERROR_SUMS, FREEDOM, Fences, Prior, Scaling, Skew, summary_width
 from .model import MixedModel, shared_layout
 from .plan import DataPlan
-from .stream.kernels.forecasts import ERROR_SUMS
 from .terms.curves.curves import Curves
 
 _NUMBERS = ("typical_noise", "trust", "coupling", "pooled_dof", "typical_rate", "rate_power")

@@ -19,7 +19,7 @@ class Traits(NamedTuple):
     least_noise: float
     most_noise: float = math.inf
     intercept_ridge: float = 0.01
-    is_quadratic: bool = False  # then y is standardised, and one Newton step is exact
+    is_quadratic: bool = False  # then y is standardised, a task's moments say all, and one Newton step is exact
     longest_step: float = 2.0  # that a term's Newton step may move a standardised score by
     is_discrete: bool = True
     blur: float = 0.0  # averaged over N(score, v), the mean is that at score / √(1 + blur · v)
@@ -29,6 +29,7 @@ class Traits(NamedTuple):
     )
     variance_slope: float = 0.0  # of the log of that variance against the score, where it is steep
     mode_bias: float = 0.0  # a score's mode lies above its mean by this times half its variance
+    position: int = 0  # in the table of families
 
 
 @inline_kernel
@@ -122,6 +123,10 @@ class TaskFits(NamedTuple):
 # - SHRINK is how far its fitted mean follows the population's.
 # - GAIN turns a residual of the score's equation into one of y. It is 1 under a canonical link.
 RSS, DOF, BLUR, STUCK, SURPRISE, TELLING, RATE, LEFT, SIZE, MEAN, LEVER, SHRINK, GAIN = range(THETA := 13)
+
+# Fading sums over a task's rows, each predicted before it was learned. ERROR is squared, or a log loss. EXCESS is the
+# deviance less its expectation.
+COUNTED, ERROR, EXCESS, EXCESS_VARIANCE = range(ERROR_SUMS := 4)
 
 # A task's summary is all that prediction and A and b need: three scalars and then a `Summary`.
 NOISE, TAU, FREEDOM = range(3)

@@ -19,11 +19,11 @@ from .._store.records import record_width
 from .._store.rows import COUNT, START, compact_rows
 from .._store.tasks import TaskStore
 from .families import FAMILIES, Family
-from .families.kernels.stand_ins import fade_stand_ins
 from .layout import NOTHING, TaskData
 from .tasks.keeping import Keeping, Rows, StandIns
 from .tasks.kernels.intake import Call, take_in
 from .tasks.kernels.ranges import merge_amounts
+from .tasks.kernels.stand_ins import fade_stand_ins
 from .tasks.shards import LocalShards, Shard
 from .terms.curves.curves import Curves
 from .terms.levels.levels import Levels
@@ -44,7 +44,7 @@ class DataPlan:
         # The class that each linear model scores.
         self.labels = [1.0] if classes is None or len(classes) == 2 else [*map(float, range(len(classes)))]
         self.groupings = len(schema.groups) + len(schema.wide)
-        needs_rows = family.on_moments is None or self.groupings > 0 or curves is not None
+        needs_rows = not family.traits.is_quadratic or self.groupings > 0 or curves is not None
         self.keeping = (Keeping if not needs_rows else Rows if keep_rows else StandIns)(self.d, len(self.labels))
         # A stored row is the features, these columns, the target and the weight.
         self.extras = {"exposure": int(schema.exposure is not None), "levels": self.groupings}

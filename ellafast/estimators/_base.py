@@ -331,7 +331,7 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
         self, schema: Schema, classes: Any, index: Any, details: dict[str, Any], saved: Any
     ) -> MixedModel:
         model = archive.restore(schema, classes, index, details, saved)
-        may_have = self.keep_rows is True and not model.plan.keep_rows and model.family.on_moments is not None
+        may_have = self.keep_rows is True and not model.plan.keep_rows and model.family.traits.is_quadratic
         self._rows_stayed = check_flag("rows_stayed", details.get("rows_stayed", may_have))  # older files do not say
         if model.family.of_classes != hasattr(self, "predict_proba"):
             raise ValueError("its kind does not match its loss")

@@ -16,7 +16,8 @@ from ellafast._linalg.block_product import lay_out, multiply_product
 from ellafast._linalg.lasso import encode
 from ellafast._linalg.solvers import find_solver, task_work_size
 from ellafast._linalg.sums import accumulate
-from ellafast._mixed.families.poisson import log_link
+from ellafast._mixed.families import FAMILIES
+from ellafast._mixed.tasks.kernels.laplace import derive_block
 from ellafast._store.moments import add_rows
 from ellafast._store.records import HEADER, WEIGHT, record_width
 from tests import naive
@@ -71,8 +72,8 @@ def test_expansion_of_the_loss(seed, p, n, counts, size):
     f = Z @ theta
     loss, fitted, curvature = (np.exp(f),) * 3 if counts else (np.logaddexp(0, f), expit(f), expit(f) * expit(-f))
     gradient, hessian = np.empty(p + 1), np.empty((p + 1) * (p + 2) // 2)
-    reading = glm.RowReading(p, -1, 1.0, 1.0, centre, scale, NONE)
-    expand = glm.expansion(log_link) if counts else glm.expand_logistic
+    reading = glm.RowReading(p, -1, 1.0, 1.0, centre, scale, NONE, FAMILIES["poisson"].traits.position)
+    expand = glm.expansion(derive_block) if counts else glm.expand_logistic
     total = expand(np.c_[X, y, w], reading, theta, gradient, hessian, work(p + 1))
     assert total == pytest.approx(w @ (loss - y * f), rel=1e-11, abs=1e-12)
     for got, expected in [(gradient, Z.T @ (w * (fitted - y))), (hessian, packed((Z.T * w * curvature) @ Z))]:

@@ -100,7 +100,9 @@ class Passes:
     def _balance(self) -> None:
         """With a few large values the variances may never stand still, so the tilt gets passes under fixed ones."""
         for _ in range(_MOST_BALANCING if self.priors[0].skew.telling < 1 and self.priors[0].skew.tilt else 0):
-            found = _totals(self.shards, 0, ADVANCE, as_certain(earlier := self.priors[0]))
+            earlier = self.priors[0]  # with no kurtosis, the rates that dispersions follow stay as they are too
+            held = as_certain(earlier)._replace(traits=earlier.traits._replace(kurtosis=0.0))
+            found = _totals(self.shards, 0, ADVANCE, held)
             self.priors[0] = evidence.rebalance(earlier, found)
             if evidence.is_balanced(found):
                 break

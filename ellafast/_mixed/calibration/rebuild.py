@@ -13,12 +13,11 @@ from ..._store.records import ROWS, WEIGHT
 from ..._store.rows import COUNT
 from ..._store.tasks import TaskStore
 from ..families import Target
-from ..layout import NOISE, SURPRISE, Fences, Prior, Skew, summary_width
+from ..layout import ERROR_SUMS, NOISE, SURPRISE, Fences, Prior, Skew, summary_width
 from ..model import MixedModel, shared_layout
 from ..options import Options
 from ..plan import DataPlan
 from ..schedule import SIGN_RANGE
-from ..stream.kernels.forecasts import ERROR_SUMS
 from ..tasks.effects import numbers_needed
 from ..tasks.kernels.ranges import EXPOSURE, GRAIN, pooled_grain
 from ..tasks.prior import as_certain, first_prior

@@ -7,9 +7,11 @@ from .gaussian import Gaussian
 from .log_link import LogLink
 from .logistic import Logistic, Softmax
 from .poisson import Poisson
+from .switch import switches
 
-__all__ = ["FAMILIES", "Family", "LogLink", "Posteriors", "Target"]
+__all__ = ["FAMILIES", "Family", "LogLink", "Posteriors", "Target", "any_level", "any_link", "any_spread"]
 
 FAMILIES: dict[str, Family] = {
     family.name: family for family in (Gaussian(), Poisson(), Gamma(), Binomial(), Logistic(), Softmax())
 }
+any_link, any_level, any_spread = switches(FAMILIES.values())

@@ -6,9 +6,10 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from ..._input.checks import NO_NUMBERS
+from ..._jit.kernel import inline_kernel
 from ..layout import Prior, Scaling, Traits, flattening
-from .kernels.laplace import canonical_spread, from_rows
-from .kernels.likelihood import Likelihood
+
+_flattening = flattening.py_func  # type: ignore[attr-defined]
 
 
 class Posteriors(NamedTuple):
@@ -34,17 +35,22 @@ class Target(NamedTuple):
     exposure: float  # the mean
 
 
+@inline_kernel
+def _canonical_spread(score: float, exposure: float, weight: float, curvature: float) -> tuple[float, float]:
+    """A row's expected curvature, and what turns its slope into its residual."""
+    return curvature, 1.0
+
+
 class Family(abc.ABC):
     """The mean of y is a function of the score, and its variance is the task's noise times a function of that mean."""
 
     name: ClassVar[str]  # the `loss`, and the name in a file
-    traits: ClassVar[Traits]
+    traits: Traits
 
     # Kernels. The link need not be the canonical one, so its curvature need not be the variance.
     link: ClassVar[Any]  # the loss and its two derivatives in the score, as `_linalg.glm` describes it
-    row_spread: ClassVar[Any] = staticmethod(canonical_spread)
+    row_spread: ClassVar[Any] = staticmethod(_canonical_spread)
     first_level: ClassVar[Any]  # about the best intercept, from the slope and expected curvature at a score of zero
-    on_moments: ClassVar[Likelihood | None] = None  # where a task's moments say all that its rows do
 
     of_classes: ClassVar[bool] = False
     couples_classes: ClassVar[bool] = False  # whether each class's linear model sees the others as an offset
@@ -67,12 +73,7 @@ class Family(abc.ABC):
 
     def flattening(self, variances: Any) -> Any:
         """The kernel of that name, for an array."""
-        return flattening.py_func(self.traits, variances)  # type: ignore[attr-defined]
-
-    def likelihood(self, has_rows: bool) -> Likelihood:
-        if self.on_moments and not has_rows:
-            return self.on_moments
-        return from_rows(self.link, self.first_level, self.row_spread)
+        return _flattening(self.traits, variances)
 
     def check_target(self, y: np.ndarray, exposures: np.ndarray, column: Any) -> None:
         """Refuse values that this loss cannot take. Whether they are finite is left to the kernels.

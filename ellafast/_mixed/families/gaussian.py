@@ -9,7 +9,6 @@ from scipy.special import stdtrit
 from ..._jit.kernel import Vector, VectorIn, kernel
 from ..layout import Scaling, Traits
 from .family import Family, Posteriors, Target
-from .kernels.moments import FROM_MOMENTS
 
 _LEAST_NOISE = 1e-10  # of the variance of y
 
@@ -32,7 +31,7 @@ def _no_level(slope: float, curvature: float) -> float:
 class Gaussian(Family):
     name = "squared_error"
     traits = Traits(_LEAST_NOISE, is_quadratic=True, longest_step=math.inf, is_discrete=False)
-    link, first_level, on_moments = staticmethod(identity_link), staticmethod(_no_level), FROM_MOMENTS
+    link, first_level = staticmethod(identity_link), staticmethod(_no_level)
     # Counted both in ψ and in a new L, the scatter would starve weak components. Other families' ψ is still growing.
     first_coupling, psi_kept = 0.5, 0.25
 

@@ -18,12 +18,11 @@ from ..layout import NOTHING
 from ..model import MixedModel
 from ..options import Options
 from ..tasks.kernels.read import RowScores
-from ..tasks.kernels.sweep import sweeping
 from ..terms.term import STRONG_DECAY, News
 from ..wild_warnings import warn_of_wild
 from . import track_record
 from .kernels import step as kernels
-from .kernels.forecasts import Forecasts
+from .kernels.forecasts import Forecasts, judge
 from .kernels.step import ADDED, DIGESTS, FADED, FAILED, IS_WILD, SKIPPED, WAS_WILD
 from .settle import settle, withdraw_from_terms
 
@@ -56,8 +55,7 @@ class Stepper:
         self.restore = None if keeping.has_rows else functools.partial(_restore, self.journal)
         self.work, self.whole_step = scratch(len(model.work) + 2 * size + 3 * _FORECAST_INSIDE), None
         if len(model.effects) == 1 and not model.learners:
-            sweep = sweeping(family.likelihood(keeping.has_rows))
-            self.whole_step = unchecked(kernels.stepping(track_record.judge_of(family), sweep))
+            self.whole_step = unchecked(kernels.step_on_rows if keeping.has_rows else kernels.step_on_moments)
         # While every y is zero a rate has no unit, and a stand-in for the first event would be expanded far too low.
         self.awaits_event = family.has_amounts and not model.scaling.centre[-1]
 
@@ -115,7 +113,7 @@ def _in_stages(
     python_lap(clock, phase.CHECKS)
     if refusal := unchecked(kernels.open_step)(step, prior, model.work):
         return refusal
-    unchecked(track_record.judge_of(model.family))(call, forecasts, prior, tables[2], record, model.work)
+    unchecked(judge)(call, forecasts, prior, tables[2], record, model.work)
     heads, ledger = [_head(model, h, digests) for h in range(len(model.effects))], ledger[: len(slots)]
     for head in heads if digests else ():
         unchecked(kernels.recall)(step, head)

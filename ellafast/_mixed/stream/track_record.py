@@ -1,8 +1,7 @@
 """How the predictions of a stream's rows have fared, each made before its row was learned."""
 
-import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.special import logit
@@ -10,31 +9,16 @@ from scipy.special import logit
 from ..._input.checks import NO_INTEGERS
 from ..._input.design import Design
 from ..._store.records import ROWS, WEIGHT
-from ..families import Family, Posteriors
-from ..layout import NOTHING
+from ..families import Posteriors
+from ..layout import COUNTED, ERROR, EXCESS, EXCESS_VARIANCE, NOTHING
 from ..model import MixedModel
 from ..predict.rows import score_groups
+from ..tasks.kernels.intake import Call
 from ..tasks.kernels.read import RowGroups
 from ..terms.term import Part
-from .kernels.forecasts import (
-    CERTAIN,
-    CHANCE,
-    COUNTED,
-    ERROR,
-    EXCESS,
-    EXCESS_VARIANCE,
-    JUDGED,
-    WIDENING,
-    Forecasts,
-    judging,
-)
+from .kernels.forecasts import CERTAIN, CHANCE, JUDGED, WIDENING, Forecasts, Record, judge
 
 _ERRORS, _MARGIN = 2.5, 7.0  # a drifting task's excess is this many standard errors, and this much for their skew
-
-
-@functools.cache
-def judge_of(family: Family) -> Callable[..., None]:
-    return judging(family.link, family.row_spread)
 
 
 def foresee(model: MixedModel, design: Design, slots: np.ndarray, parts: Sequence[Part]) -> Forecasts:
@@ -53,9 +37,9 @@ def foresee(model: MixedModel, design: Design, slots: np.ndarray, parts: Sequenc
 
 def record(old: MixedModel, forecasts: Forecasts, design: Design, new: MixedModel) -> None:
     """In a newly calibrated model that has the rows, how the old one foresaw them."""
-    slots, tables = new.store.index.find_keys(design.groups.keys), (new.store.table("errors"), new.errors)
-    call = design.batch, NOTHING, design.exposures, design.groups.starts, slots, NO_INTEGERS, 1.0
-    judge_of(new.family)(call, forecasts, old.priors[0], new.store.table("wild"), tables, new.work)
+    slots, tables = new.store.index.find_keys(design.groups.keys), Record(new.store.table("errors"), new.errors)
+    call = Call(design.batch, NOTHING, design.exposures, design.groups.starts, slots, NO_INTEGERS, 1.0)
+    judge(call, forecasts, old.priors[0], new.store.table("wild"), tables, new.work)
 
 
 def carry_over(old: MixedModel, errors: np.ndarray, new: MixedModel) -> None:

@@ -12,7 +12,6 @@ from ..._runtime.memory import own_scratch
 from ..._runtime.threads import in_order
 from ..._store.records import WEIGHT
 from ..families import Family
-from ..families.kernels.stand_ins import shift_stand_ins
 from ..layout import (
     NOISE,
     NOTHING,
@@ -25,9 +24,21 @@ from ..layout import (
     stand_in_width,
     summary_width,
 )
-from .kernels.rows import Linearised, linearise, row_derivatives, score_class, subtract_rivals
+from .kernels.rows import Linearised, differentiate, linearise, score_class, subtract_rivals
+from .kernels.stand_ins import shift_stand_ins
 from .kernels.sums import add_tasks
-from .kernels.sweep import ADVANCE, ENCODE, RESUME, SETTLE, START, WIDEST_ABREAST, abreast_size, sweep_abreast, sweeping
+from .kernels.sweep import (
+    ADVANCE,
+    ENCODE,
+    RESUME,
+    SETTLE,
+    START,
+    WIDEST_ABREAST,
+    abreast_size,
+    sweep_abreast,
+    sweep_moments,
+    sweep_rows,
+)
 from .units import unmixed
 
 _MOST_ROUNDS = 30  # over the classes of a softmax
@@ -166,7 +177,7 @@ class Shard:
             or unchecked(sweep_abreast)(mode, data, prior, fits, clock, own_scratch(abreast_size(d, k))) >= 0
         ):
             fits = self._new_fits(h, mode, d, k) if is_narrow else fits
-            sweep = unchecked(sweeping(self.family.likelihood(has_rows)))
+            sweep = unchecked(sweep_rows if has_rows else sweep_moments)
             work = own_scratch(task_work_size(d, k)) if work is None else work
             if (failed := sweep(mode, data, prior, fits, clock, work)) >= 0:
                 raise Overflow(int(self.slots[failed]))
@@ -205,8 +216,7 @@ class Shard:
         sizes: list[Any] = [len(data.rows), len(data.rows), (count, d), (count, d * d), (count, d)]
         loss, precision = Linearised(data.rows, data.starts, *map(np.empty, sizes)), np.zeros((d, d))
         work, noises = own_scratch(task_work_size(d, len(prior.basis))), fits.summaries[:, NOISE].copy()
-        differentiate = unchecked(row_derivatives(self.family.link))
-        differentiate(data, prior, fits.states, noises, loss.slopes, loss.curvatures, work)
+        unchecked(differentiate)(data, prior, fits.states, noises, loss.slopes, loss.curvatures, work)
         unchecked(linearise)(fits.states, fits.summaries, prior, loss, precision, work)
         self.notes = self.notes | {"noises": noises}
         return loss, precision

@@ -1,21 +1,17 @@
 """Holding predictions against the rows that then arrive."""
 
-import functools
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 from ...._input.batch import row_at
 from ...._jit.kernel import Matrix, MatrixIn, Vector, kernel
 from ...._jit.workspace import take_matrix
-from ...._linalg.glm import Link
-from ...layout import Prior, flattening
+from ...families import any_link, any_spread
+from ...layout import COUNTED, ERROR, EXCESS, EXCESS_VARIANCE, Prior, flattening
 from ...tasks.kernels.intake import Call
 from ...tasks.kernels.read import IS_KNOWN, ITS_FREEDOM, ITS_NOISE, RowScores
 
-# Fading sums, a row a task. ERROR is squared, or a log loss. EXCESS is the deviance less its expectation.
-COUNTED, ERROR, EXCESS, EXCESS_VARIANCE = range(ERROR_SUMS := 4)
-# Over all tasks: the first two, and the log of the factor on the variance that gives 90% intervals their coverage.
+# The record over all tasks has COUNTED, ERROR, and the log of the factor on variances that makes 90% intervals cover.
 WIDENING = 2
 
 JUDGED = 64  # of a task's rows in one call; earlier ones would have all but faded
@@ -39,53 +35,49 @@ class Record(NamedTuple):
     overall: Vector
 
 
-@functools.cache
-def judging(link: Link, row_spread: Callable[..., tuple[float, float]]) -> Callable[..., None]:
-    @kernel
-    def judge(call: Call, forecasts: Forecasts, prior: Prior, wild: MatrixIn, record: Record, work: Vector) -> None:
-        """The forecasts were made under this prior."""
-        (_, y, weights, order), (scores, verdicts), (errors, overall) = call.batch, forecasts, record
-        traits, (origin, unit, noise_unit), targets = (
-            prior.traits,
-            prior.scaling[3:],
-            verdicts[0] if len(verdicts) else y,
-        )
-        of_classes, counted, summed = traits.least_noise == traits.most_noise, 0.0, 0.0
-        cells, work = take_matrix(work, 3, 1)
-        for t in range(len(call.slots)):
-            own, last, noise = errors[call.slots[t]], call.starts[t + 1], scores.tasks[t, ITS_NOISE] * noise_unit
-            first, is_tame = max(call.starts[t], last - JUDGED), wild[call.slots[t], 0] == 0.0
-            for position in range(first, last):
-                i = row_at(order, position)
-                weight, doubt = weights[i] if len(weights) else 1.0, unit * unit * scores.variances[i]
-                score = (origin + unit * scores.means[i]) * flattening(traits, doubt)
-                cells[0, 0], cells[1, 0], cells[2, 0] = score, call.exposures[i] if len(call.exposures) else 1.0, 1.0
-                loss = link(1.0, cells[0], targets[i : i + 1], cells[1], cells[2])
-                bend, gain = row_spread(score, cells[1, 0], 1.0, max(cells[2, 0], 1e-100))
-                miss, variance = gain * cells[0, 0], gain * gain * (noise * bend + bend * bend * doubt)
-                if of_classes:
-                    error = verdicts[1, i] if len(verdicts) else loss
-                    excess, spread = min(2.0 * miss * score, _MOST_SQUARE), 4.0 * bend * score * score
-                else:
-                    error = min(miss * miss, 1e200)
-                    excess = min(error / variance, _MOST_SQUARE) - 1.0
-                    spread = 2.0 + min(traits.kurtosis * noise / bend, _MOST_SQUARE)
-                # Rows that were predicted together share the error of one estimate, and so are fewer witnesses.
-                shared = bend * doubt / (noise + bend * doubt)
-                say = min(weight, 1.0) / (1.0 + (last - first - 1) * shared * shared)
-                kept = math.exp(-weight / TASK_MEMORY)
-                own[COUNTED], own[ERROR] = kept * own[COUNTED] + weight, kept * own[ERROR] + weight * error
-                own[EXCESS] = kept * own[EXCESS] + say * excess
-                own[EXCESS_VARIANCE] = kept * kept * own[EXCESS_VARIANCE] + say * spread * min(weight, 1.0)
-                if is_tame:
-                    counted, summed = counted + weight, summed + weight * error
-                if is_tame and scores.tasks[t, IS_KNOWN] and not of_classes:
-                    beyond = max(abs(miss) - 0.5 * noise_unit * traits.is_discrete, 0.0) ** 2
-                    bound = (1.0 + 2.0 / scores.tasks[t, ITS_FREEDOM]) * variance * math.exp(overall[WIDENING])
-                    allowed = _DRIFTING_MISSES if overall[WIDENING] > CERTAIN else 0.1
-                    step = _STEP * min(_MOST_SAY / (last - first), 1.0) * ((beyond > _NORMAL_SQUARE * bound) - allowed)
-                    overall[WIDENING] = min(max(overall[WIDENING] + step, -0.1 if traits.is_discrete else -0.7), 20.0)
-        kept = math.exp(-counted / MEMORY)
-        overall[COUNTED], overall[ERROR] = kept * overall[COUNTED] + counted, kept * overall[ERROR] + summed
-
-    return judge
+@kernel
+def judge(call: Call, forecasts: Forecasts, prior: Prior, wild: MatrixIn, record: Record, work: Vector) -> None:
+    """The forecasts were made under this prior."""
+    (_, y, weights, order), (scores, verdicts), (errors, overall) = call.batch, forecasts, record
+    traits, (origin, unit, noise_unit), targets = (
+        prior.traits,
+        prior.scaling[3:],
+        verdicts[0] if len(verdicts) else y,
+    )
+    of_classes, counted, summed = traits.least_noise == traits.most_noise, 0.0, 0.0
+    cells, work = take_matrix(work, 3, 1)
+    for t in range(len(call.slots)):
+        own, last, noise = errors[call.slots[t]], call.starts[t + 1], scores.tasks[t, ITS_NOISE] * noise_unit
+        first, is_tame = max(call.starts[t], last - JUDGED), wild[call.slots[t], 0] == 0.0
+        for position in range(first, last):
+            i = row_at(order, position)
+            weight, doubt = weights[i] if len(weights) else 1.0, unit * unit * scores.variances[i]
+            score = (origin + unit * scores.means[i]) * flattening(traits, doubt)
+            cells[0, 0], cells[1, 0], cells[2, 0] = score, call.exposures[i] if len(call.exposures) else 1.0, 1.0
+            loss = any_link(traits.position, 1.0, cells[0], targets[i : i + 1], cells[1], cells[2])
+            bend, gain = any_spread(traits.position, score, cells[1, 0], 1.0, max(cells[2, 0], 1e-100))
+            miss, variance = gain * cells[0, 0], gain * gain * (noise * bend + bend * bend * doubt)
+            if of_classes:
+                error = verdicts[1, i] if len(verdicts) else loss
+                excess, spread = min(2.0 * miss * score, _MOST_SQUARE), 4.0 * bend * score * score
+            else:
+                error = min(miss * miss, 1e200)
+                excess = min(error / variance, _MOST_SQUARE) - 1.0
+                spread = 2.0 + min(traits.kurtosis * noise / bend, _MOST_SQUARE)
+            # Rows that were predicted together share the error of one estimate, and so are fewer witnesses.
+            shared = bend * doubt / (noise + bend * doubt)
+            say = min(weight, 1.0) / (1.0 + (last - first - 1) * shared * shared)
+            kept = math.exp(-weight / TASK_MEMORY)
+            own[COUNTED], own[ERROR] = kept * own[COUNTED] + weight, kept * own[ERROR] + weight * error
+            own[EXCESS] = kept * own[EXCESS] + say * excess
+            own[EXCESS_VARIANCE] = kept * kept * own[EXCESS_VARIANCE] + say * spread * min(weight, 1.0)
+            if is_tame:
+                counted, summed = counted + weight, summed + weight * error
+            if is_tame and scores.tasks[t, IS_KNOWN] and not of_classes:
+                beyond = max(abs(miss) - 0.5 * noise_unit * traits.is_discrete, 0.0) ** 2
+                bound = (1.0 + 2.0 / scores.tasks[t, ITS_FREEDOM]) * variance * math.exp(overall[WIDENING])
+                allowed = _DRIFTING_MISSES if overall[WIDENING] > CERTAIN else 0.1
+                step = _STEP * min(_MOST_SAY / (last - first), 1.0) * ((beyond > _NORMAL_SQUARE * bound) - allowed)
+                overall[WIDENING] = min(max(overall[WIDENING] + step, -0.1 if traits.is_discrete else -0.7), 20.0)
+    kept = math.exp(-counted / MEMORY)
+    overall[COUNTED], overall[ERROR] = kept * overall[COUNTED] + counted, kept * overall[ERROR] + summed

@@ -5,7 +5,6 @@ of the old. `whole_step` does all that in one call. Where classes or other terms
 share it, Python forecasts and fits, and calls the same stages around that.
 """
 
-import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -19,14 +18,14 @@ from ...._linalg.dense import copy, fill
 from ...._linalg.sums import Sums
 from ...._store.records import WEIGHT
 from ...._store.rows import COUNT, START
-from ...families.kernels.stand_ins import fade_stand_ins
 from ...layout import NOISE, SURPRISE, THETA, Fences, Prior, TaskData, TaskFits
 from ...schedule import LOUDER, NOVELTY, SHOWN, SURPRISED, note_growth, note_signs, note_strain, note_unsolved
 from ...tasks.kernels.intake import Call, Tables, inspect_task, take_in
 from ...tasks.kernels.read import TOLD, RowGroups, RowScores, predict_scores
+from ...tasks.kernels.stand_ins import fade_stand_ins
 from ...tasks.kernels.sums import exchange
-from ...tasks.kernels.sweep import SETTLE
-from .forecasts import JUDGED, Forecasts, Record
+from ...tasks.kernels.sweep import SETTLE, sweep_moments, sweep_rows
+from .forecasts import JUDGED, Forecasts, Record, judge
 
 # What is left for the caller to do, as a sum of these.
 SOLVE, SUM_AFRESH, WARN, CALIBRATE, REFUSE, OVERFLOW = (1 << bit for bit in range(6))
@@ -163,8 +162,7 @@ def _data_of(step: Step, head: Head, t: int, exposure_at: int, offsets: Vector, 
     return (TaskData(tables.records[slot : slot + 1], rows, bounds, digest, offsets, offsets[:0], exposure_at),)
 
 
-@functools.cache
-def stepping(judge: Callable[..., None], sweep: Callable[..., int]) -> Callable[..., int]:
+def _stepping(sweep: Callable[..., int]) -> Callable[..., int]:
     @kernel
     def whole_step(
         step: Step,
@@ -209,3 +207,6 @@ def stepping(judge: Callable[..., None], sweep: Callable[..., int]) -> Callable[
         return close_step(step, left)
 
     return whole_step
+
+
+step_on_moments, step_on_rows = _stepping(sweep_moments), _stepping(sweep_rows)

@@ -7,9 +7,9 @@ from ...._jit.simd import root
 from ...._jit.workspace import flat, take, take_matrix
 from ...._linalg.dense import add_product, triangle
 from ...._linalg.lanes import add_scaled, combine_rows, copy, dot, invert, multiply, multiply_vector, unpack
-from ...families.kernels.likelihood import Expansion
 from ...layout import NOISE, TAU, Prior, open_summary
 from .few_rows import integrate_few_rows
+from .likelihood import Expansion
 
 LEAST_PSI = 1e-8  # D would cancel to nothing under this, so it stands in for a ψ of zero there
 _ROUNDING = 1e-15

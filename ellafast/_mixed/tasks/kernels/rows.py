@@ -1,8 +1,6 @@
 """Row by row under the tasks' states: scores, and the loss as a quadratic in each score."""
 
-import functools
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 from ...._jit.elementary import exp, log
@@ -11,9 +9,9 @@ from ...._jit.kernel import IntegersIn, Matrix, MatrixIn, Vector, VectorIn, inli
 from ...._jit.simd import LANES, load_first, splat, store_first
 from ...._jit.workspace import flat, take
 from ...._linalg.dense import BLOCK, add_scaled, copy, dot, fill
-from ...._linalg.glm import Link, score_block, take_block
-from ...families.kernels.laplace import read_task
+from ...._linalg.glm import score_block, take_block
 from ...layout import BLUR, NOISE, SIZE, THETA, Prior, Scaling, TaskData, Traits, flattening
+from .laplace import derive_block, read_task
 from .posterior import find_posterior, follow_intercept, take_posterior
 from .skew import tilted_by
 
@@ -79,35 +77,31 @@ def subtract_rivals(
             store_first(offsets, r, load_first(offsets, r, count) - (top + log(summed)) / stretch, count)
 
 
-@functools.cache
-def row_derivatives(link: Link) -> Callable[..., float]:
-    @kernel
-    def differentiate(
-        data: TaskData,
-        prior: Prior,
-        states: MatrixIn,
-        noises: VectorIn,
-        slopes: Vector,
-        curvatures: Vector,
-        work: Vector,
-    ) -> float:
-        """Of each row's loss over its task's noise, against its standardised score. Returns the summed loss."""
-        scaling, loss = prior.scaling, 0.0
-        raw, work = take(work, len(prior.psi))
-        block, work = take_block(work, len(raw) - 1)
-        for t in range(len(states)):
-            rows, first = data.rows[data.starts[t] : data.starts[t + 1]], data.starts[t]
-            reading = read_task(data, t, prior, states[t, THETA:], states[t, BLUR], raw)
-            factor = scaling.unit / (scaling.noise_unit * noises[t])
-            for start in range(0, len(rows), BLOCK):
-                count = score_block(rows, start, reading, raw, block)
-                loss += link(prior.label, block.slopes[:count], block.targets, block.exposures, block.curvatures)
-                for r in range(count):
-                    slopes[first + start + r] = factor * block.slopes[r]
-                    curvatures[first + start + r] = factor * scaling.unit * reading.stretch * block.curvatures[r]
-        return loss
-
-    return differentiate
+@kernel
+def differentiate(
+    data: TaskData,
+    prior: Prior,
+    states: MatrixIn,
+    noises: VectorIn,
+    slopes: Vector,
+    curvatures: Vector,
+    work: Vector,
+) -> float:
+    """Of each row's loss over its task's noise, against its standardised score. Returns the summed loss."""
+    scaling, loss = prior.scaling, 0.0
+    raw, work = take(work, len(prior.psi))
+    block, work = take_block(work, len(raw) - 1)
+    for t in range(len(states)):
+        rows, first = data.rows[data.starts[t] : data.starts[t + 1]], data.starts[t]
+        reading = read_task(data, t, prior, states[t, THETA:], states[t, BLUR], raw)
+        factor = scaling.unit / (scaling.noise_unit * noises[t])
+        for start in range(0, len(rows), BLOCK):
+            count = score_block(rows, start, reading, raw, block)
+            loss += derive_block(reading, block, count)
+            for r in range(count):
+                slopes[first + start + r] = factor * block.slopes[r]
+                curvatures[first + start + r] = factor * scaling.unit * reading.stretch * block.curvatures[r]
+    return loss
 
 
 @kernel

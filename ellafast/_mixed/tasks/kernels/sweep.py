@@ -1,6 +1,5 @@
 """One pass over tasks under a fixed prior: the map of calibration, and the heart of the streaming step."""
 
-import functools
 import math
 from collections.abc import Callable
 
@@ -12,9 +11,6 @@ from ...._jit.workspace import take, take_registers
 from ...._linalg.dense import triangle
 from ...._linalg.lanes import copy, dot, exp, read_row, width, write_row
 from ...._store.records import ROWS, WEIGHT
-from ...families.kernels.likelihood import Expansion, Likelihood, Task
-from ...families.kernels.moments import FROM_MOMENTS
-from ...families.kernels.stand_ins import write_stand_in
 from ...layout import (
     DOF,
     FREEDOM,
@@ -30,9 +26,13 @@ from ...layout import (
     TaskFits,
     open_summary,
 )
+from .laplace import FROM_ROWS
+from .likelihood import Expansion, Likelihood, Task
+from .moments import FROM_MOMENTS
 from .noise import log_noise
 from .posterior import Posterior, find_evidence, find_mean, integrate_private, take_posterior
 from .skew import tilted_by
+from .stand_ins import write_stand_in
 
 # START sets the states. ENCODE sets the summaries at the states as they are; ADVANCE then also moves the states
 # and sets the evidence. RESUME advances until a task stands still, and SETTLE starts first. These two take the basis
@@ -69,8 +69,7 @@ def _write_summary(own: Numbers, post: Posterior, summaries: Matrix, t: int) -> 
     write_row(own, summaries, t)
 
 
-@functools.cache
-def sweeping(likelihood: Likelihood) -> Callable[..., int]:
+def _sweeping(likelihood: Likelihood) -> Callable[..., int]:
     start, expand, advance = likelihood
 
     @kernel
@@ -135,7 +134,7 @@ def sweeping(likelihood: Likelihood) -> Callable[..., int]:
     return sweep
 
 
-_sweep_moments = sweeping(FROM_MOMENTS)
+sweep_moments, sweep_rows = _sweeping(FROM_MOMENTS), _sweeping(FROM_ROWS)
 
 
 def abreast_size(d: int, k: int) -> int:
@@ -145,4 +144,4 @@ def abreast_size(d: int, k: int) -> int:
 @kernel
 def sweep_abreast(mode: int, data: TaskData, prior: Prior, fits: TaskFits, clock: Integers, work: Vector) -> int:
     """On moments. A task that it returns may only need the care that `factor.invert` takes."""
-    return _sweep_moments(mode, data, prior, fits, clock, take_registers(work, len(work) // LANES - 1)[0])
+    return sweep_moments(mode, data, prior, fits, clock, take_registers(work, len(work) // LANES - 1)[0])

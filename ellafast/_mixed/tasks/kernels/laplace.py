@@ -1,0 +1,178 @@
+"""The likelihood of a task's stored rows under any link, as a quadratic around its state's θ."""
+
+import math
+
+from ...._jit.kernel import Vector, VectorIn, inline_kernel, kernel
+from ...._jit.workspace import take, take_matrix
+from ...._linalg.dense import BLOCK, add_scaled, copy, dot, multiply_packed, triangle
+from ...._linalg.glm import Block, RowReading, expansion, score_block, take_block
+from ...._store.records import WEIGHT
+from ...families import any_level, any_link, any_spread
+from ...layout import BLUR, GAIN, LEVER, MEAN, RATE, RSS, TELLING, THETA, Prior, TaskData, flattening
+from .likelihood import Expansion, Likelihood, Task, clear_state
+from .stand_ins import read_stand_in
+
+
+@kernel
+def read_task(data: TaskData, t: int, prior: Prior, theta: VectorIn, blur: float, raw: Vector) -> RowReading:
+    """How to read a task's rows. `raw` becomes θ for a score in the user's units.
+
+    The sigmoid is averaged over the posterior: at the bare mode, small tasks bias m and ψ toward zero.
+    """
+    p, scaling = len(theta) - 1, prior.scaling
+    for a in range(p + 1):
+        raw[a] = scaling.unit * theta[a]
+    raw[p] += scaling.origin
+    offsets = data.offsets[data.starts[t] : data.starts[t + 1]]
+    stretch, link = flattening(prior.traits, blur), prior.traits.position
+    return RowReading(p, data.exposure_at, prior.label, stretch, scaling.centre, scaling.scale, offsets, link)
+
+
+@kernel
+def derive_block(reading: RowReading, block: Block, count: int) -> float:
+    scores, weights = block.slopes[:count], block.curvatures[:count]
+    return any_link(reading.link, reading.label, scores, block.targets, block.exposures, weights)
+
+
+_expand_rows = expansion(derive_block)
+
+
+@kernel
+def _loss_of(
+    data: TaskData, t: int, prior: Prior, theta: VectorIn, blur: float, gradient: Vector, H: Vector, work: Vector
+) -> float:
+    """The loss of the rows and of any stand-in, its gradient and, unless empty, its Hessian."""
+    d, scaling = len(theta), prior.scaling
+    raw, work = take(work, d)
+    reading = read_task(data, t, prior, theta, blur, raw)
+    loss = _expand_rows(data.rows[data.starts[t] : data.starts[t + 1]], reading, raw, gradient, H, work)
+    loss /= reading.stretch
+    for a in range(len(H)):
+        H[a] *= reading.stretch
+    if len(data.stand_ins):
+        old_H, work = take(work, triangle(d))
+        old_h, work = take(work, d)
+        pull, work = take(work, d)
+        read_stand_in(data.stand_ins[t], scaling, Expansion(old_H, old_h), work)
+        multiply_packed(old_H, raw, pull)
+        loss += 0.5 * dot(raw, pull) - dot(raw, old_h)
+        add_scaled(1.0, pull, gradient)
+        add_scaled(-1.0, old_h, gradient)
+        add_scaled(1.0, old_H[: len(H)], H)
+    factor = scaling.unit / scaling.noise_unit
+    for a in range(d):
+        gradient[a] *= factor
+    for a in range(len(H)):
+        H[a] *= factor * scaling.unit
+    return loss / scaling.noise_unit
+
+
+@kernel
+def _sum_rows(
+    data: TaskData, t: int, prior: Prior, state: Vector, sway: float, work: Vector
+) -> tuple[float, float, float]:
+    """Over a task's rows, the loss's slope and curvature in units of the typical noise, and Pearson's squares.
+
+    A rare event raises its own fitted variance, and so hides how dispersed the counts are. Each variance is taken
+    without that: `sway` is how far the log of it follows one row's residual.
+    """
+    rows, unit = data.rows[data.starts[t] : data.starts[t + 1]], prior.scaling.noise_unit * prior.typical_noise
+    raw, work = take(work, len(state) - THETA)
+    scores, work = take(work, BLOCK)
+    reading = read_task(data, t, prior, state[THETA:], state[BLUR], raw)
+    block, work = take_block(work, reading.features)
+    slope = curvature = gained = pearson = 0.0
+    for start in range(0, len(rows), BLOCK):
+        count = score_block(rows, start, reading, raw, block)
+        copy(block.slopes[:count], scores)
+        derive_block(reading, block, count)
+        for r in range(count):
+            weight, own_slope = rows[start + r, rows.shape[1] - 1], block.slopes[r]
+            variance, gain = any_spread(reading.link, scores[r], block.exposures[r], weight, block.curvatures[r])
+            slope, curvature, gained = slope + own_slope, curvature + variance, gained + gain * variance
+            variance *= math.exp(min(max(sway * own_slope / weight, -2.0), 2.0)) if sway else 1.0
+            pearson += own_slope * (own_slope / max(variance, prior.traits.least_variance * unit * weight, 1e-300))
+    state[GAIN] = gained / curvature if curvature else state[GAIN]
+    return slope / unit, curvature / unit, pearson / prior.scaling.noise_unit
+
+
+@inline_kernel
+def _note_variance(task: Task, target: VectorIn, prior: Prior) -> None:
+    """The mean of the rows' variances, at the task's own level. Before the state moves to `target`."""
+    (record, state, (H, h)), p = task, len(target) - 1
+    last, weight = H[triangle(p) :], record[WEIGHT]
+    if prior.traits.blur:  # past even odds, the variance falls again
+        state[LEVER] = -math.tanh(0.5 * target[p]) / weight
+    state[MEAN] = last[p] / weight + state[LEVER] * (h[p] - dot(state[THETA:], last))
+    if prior.traits.kurtosis and not prior.traits.blur:  # the squares of sparse counts, or of amounts, have a long tail
+        state[RATE] = last[p] / weight
+        state[TELLING] = last[p] / (last[p] + 0.5 * prior.traits.kurtosis * weight * prior.typical_noise)
+
+
+@kernel
+def _start(data: TaskData, t: int, prior: Prior, task: Task, work: Vector) -> None:
+    """Zero slopes and the task's own level, so that even huge counts start near their answer."""
+    clear_state(data, t, prior, task, work)
+    slope, curvature, _ = _sum_rows(data, t, prior, task.state, 0.0, work)
+    task.state[len(task.state) - 1] = any_level(prior.traits.position, slope, curvature)
+
+
+@kernel
+def _expand(data: TaskData, t: int, prior: Prior, task: Task, work: Vector) -> float:
+    _, state, (H, h) = task
+    gradient, work = take(work, len(h))
+    loss = _loss_of(data, t, prior, state[THETA:], state[BLUR], gradient, H, work)
+    multiply_packed(H, state[THETA:], h)
+    add_scaled(-1.0, gradient, h)
+    return loss
+
+
+@kernel
+def _advance(
+    data: TaskData,
+    t: int,
+    prior: Prior,
+    task: Task,
+    target: Vector,
+    loss: float,
+    noise: float,
+    used: float,
+    work: Vector,
+) -> float:
+    """Move θ toward `target`, halving until the quadratic overstates the likelihood by less than the step gains."""
+    (_, state, (H, h)), d, traits = task, len(target), prior.traits
+    vectors, work = take_matrix(work, 4, d)
+    theta, move, pull, trial, before = state[THETA:], vectors[0], vectors[1], vectors[2], vectors[3]
+    if not traits.is_quadratic:
+        _note_variance(task, target, prior)
+    copy(theta, before)
+    copy(target, move)
+    add_scaled(-1.0, theta, move)
+    multiply_packed(H, move, pull)
+    slope, bend, length = dot(theta, pull) - dot(h, move), dot(move, pull), 1.0
+    for _ in range(40):
+        copy(theta, trial)
+        add_scaled(length, move, trial)
+        excess = 0.0
+        if not traits.is_quadratic:
+            excess = _loss_of(data, t, prior, trial, state[BLUR], pull, pull[:0], work) - loss - length * slope
+        if excess - 0.5 * length * length * bend <= 0.25 * length * bend + 0.1 * noise + 1e-13 * abs(loss):
+            copy(trial, theta)
+            break
+        length *= 0.5
+    variance = max(used * noise, 0.0) / (H[len(H) - 1] + 1e-12)  # of a score, on average over the rows
+    if traits.least_noise < traits.most_noise:
+        earlier = data.stand_ins[t, 0] / prior.scaling.noise_unit if len(data.stand_ins) else 0.0
+        sway = traits.variance_slope * variance / (noise * prior.scaling.noise_unit)
+        state[RSS] = _sum_rows(data, t, prior, state, sway, work)[2] + earlier
+    if traits.blur:
+        # A new blur must not move the fitted probabilities, or one-class tasks oscillate.
+        for a in range(d):
+            theta[a] *= flattening(traits, state[BLUR]) / flattening(traits, variance)
+        state[BLUR] = variance
+    add_scaled(-1.0, theta, before)
+    multiply_packed(H, before, pull)
+    return 0.0 if traits.is_quadratic else dot(before, pull)
+
+
+FROM_ROWS = Likelihood(_start, _expand, _advance)
