@@ -121,8 +121,8 @@ class TaskFits(NamedTuple):
 # - LEFT is the sum of its residuals, and SIZE the curvature in its intercept.
 # - MEAN is that of its y, or for counts of their variance. The fitted one is less by LEVER times LEFT.
 # - SHRINK is how far its fitted mean follows the population's.
-# - GAIN turns a residual of the score's equation into one of y. It is 1 under a canonical link.
-RSS, DOF, BLUR, STUCK, SURPRISE, TELLING, RATE, LEFT, SIZE, MEAN, LEVER, SHRINK, GAIN = range(THETA := 13)
+# - The residuals in y's own units sum to GAIN times LEFT, plus MORE. Under a canonical link those are 1 and 0.
+RSS, DOF, BLUR, STUCK, SURPRISE, TELLING, RATE, LEFT, SIZE, MEAN, LEVER, SHRINK, GAIN, MORE = range(THETA := 14)
 
 # Fading sums over a task's rows, each predicted before it was learned. ERROR is squared, or a log loss. EXCESS is the
 # deviance less its expectation.

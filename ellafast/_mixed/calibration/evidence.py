@@ -9,7 +9,7 @@ from ..._jit.kernel import unchecked
 from ..._linalg.dense import unpack
 from ..._runtime.memory import own_scratch
 from ..families import Family
-from ..layout import GAIN, LEFT, NOTHING, SIZE, TELLING, THETA, Prior
+from ..layout import GAIN, LEFT, MORE, NOTHING, SIZE, TELLING, THETA, Prior
 from ..tasks.effects import solve_basis, solver_sizes
 from ..tasks.kernels import noise, skew
 from ..tasks.kernels.posterior import LEAST_PSI
@@ -90,8 +90,8 @@ def rebalance(prior: Prior, found: PassTotals) -> Prior:
 
 
 def is_balanced(found: PassTotals) -> bool:
-    left, size, gain = found.states[:, [LEFT, SIZE, GAIN]].T
-    return abs(gain @ left) < _BALANCED * math.sqrt((gain * gain * size) @ found.noises)
+    left, size, gain, more = found.states[:, [LEFT, SIZE, GAIN, MORE]].T
+    return abs(gain @ left + more.sum()) < _BALANCED * math.sqrt((gain * gain * size) @ found.noises)
 
 
 def for_newcomers(prior: Prior, found: PassTotals) -> Prior:

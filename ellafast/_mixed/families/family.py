@@ -35,10 +35,14 @@ class Target(NamedTuple):
     exposure: float  # the mean
 
 
+# A row's expected curvature; what turns its slope into its residual; and a factor on its squared Pearson residual, for
+# a family whose noise is better measured in another way.
+Spread = tuple[float, float, float]
+
+
 @inline_kernel
-def _canonical_spread(score: float, exposure: float, weight: float, curvature: float) -> tuple[float, float]:
-    """A row's expected curvature, and what turns its slope into its residual."""
-    return curvature, 1.0
+def _canonical_spread(score: float, exposure: float, weight: float, curvature: float, noise: float) -> Spread:
+    return curvature, 1.0, 1.0
 
 
 class Family(abc.ABC):

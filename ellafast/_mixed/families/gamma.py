@@ -10,7 +10,7 @@ from ..._jit.elementary import exp
 from ..._jit.kernel import Vector, VectorIn, inline_kernel, kernel
 from ..._jit.simd import LANES, load_first, splat, store_first, total
 from ..layout import Prior, Scaling, Traits
-from .family import Posteriors, Target
+from .family import Posteriors, Spread, Target
 from .log_link import LogLink, rates
 
 _LEAST_DISPERSION = 1e-10
@@ -31,8 +31,15 @@ def gamma_link(label: float, scores: Vector, targets: VectorIn, exposures: Vecto
 
 
 @inline_kernel
-def _row_spread(score: float, exposure: float, weight: float, curvature: float) -> tuple[float, float]:
-    return weight, exposure * math.exp(min(score, 300.0))
+def _row_spread(score: float, exposure: float, weight: float, curvature: float, noise: float) -> Spread:
+    """The dispersion comes from the deviance, as a fit hides most of the few large residuals that Pearson's rests on.
+
+    A row's deviance has the mean noise · (6 + 2 noise) / (6 + noise), to within 2%.
+    """
+    ratio = max(curvature / weight, 1e-100)
+    miss = ratio - 1.0
+    over_pearson = 2.0 * (miss - math.log(ratio)) / (miss * miss) if abs(miss) > 1e-5 else 1.0
+    return weight, exposure * math.exp(min(score, 300.0)), over_pearson * (6.0 + noise) / (6.0 + 2.0 * noise)
 
 
 class Gamma(LogLink):
@@ -66,7 +73,7 @@ class Gamma(LogLink):
     def interval(self, scores: Posteriors, coverage: float) -> np.ndarray:
         """Given its rows, a task's mean is nearly inverse gamma, and a new y over that mean then follows Fisher's F."""
         spread, tails = scores.groups.spread, np.array([1 - coverage, 1 + coverage]) / 2
-        dispersions = spread(scores.noises * (1 + 2 / scores.freedom))  # which allows for their own error
+        dispersions = spread(scores.noises * (1 + 1 / scores.freedom))  # which allows for their own error
         shapes = 1 / np.maximum(scores.variances, 1e-9) + scores.unseen / 2
         # A known task's score is its mode. That of one never seen is its mean.
         logs = scores.means + scores.unseen * (digamma(shapes) - np.log(shapes))

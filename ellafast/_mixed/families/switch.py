@@ -8,9 +8,9 @@ import math
 from collections.abc import Callable, Iterable
 
 from ..._jit.kernel import Vector, VectorIn, inline_kernel
-from .family import Family
+from .family import Family, Spread
 
-Switches = tuple[Callable[..., float], Callable[..., float], Callable[..., tuple[float, float]]]
+Switches = tuple[Callable[..., float], Callable[..., float], Callable[..., Spread]]
 
 
 @inline_kernel
@@ -24,8 +24,8 @@ def _no_level(at: int, slope: float, curvature: float) -> float:
 
 
 @inline_kernel
-def _no_spread(at: int, score: float, exposure: float, weight: float, curvature: float) -> tuple[float, float]:
-    return math.nan, math.nan
+def _no_spread(at: int, score: float, exposure: float, weight: float, bend: float, noise: float) -> Spread:
+    return math.nan, math.nan, math.nan
 
 
 _NO_FAMILY: Switches = _no_link, _no_level, _no_spread
@@ -43,8 +43,10 @@ def _before(later: Switches, family: Family) -> Switches:
         return levels(at - 1, slope, curvature) if at else level(slope, curvature)
 
     @inline_kernel
-    def any_spread(at: int, score: float, exposure: float, weight: float, curvature: float) -> tuple[float, float]:
-        return spreads(at - 1, score, exposure, weight, curvature) if at else spread(score, exposure, weight, curvature)
+    def any_spread(at: int, score: float, exposure: float, weight: float, bend: float, noise: float) -> Spread:
+        if at:
+            return spreads(at - 1, score, exposure, weight, bend, noise)
+        return spread(score, exposure, weight, bend, noise)
 
     return any_link, any_level, any_spread
 

@@ -55,7 +55,7 @@ def judge(call: Call, forecasts: Forecasts, prior: Prior, wild: MatrixIn, record
             score = (origin + unit * scores.means[i]) * flattening(traits, doubt)
             cells[0, 0], cells[1, 0], cells[2, 0] = score, call.exposures[i] if len(call.exposures) else 1.0, 1.0
             loss = any_link(traits.position, 1.0, cells[0], targets[i : i + 1], cells[1], cells[2])
-            bend, gain = any_spread(traits.position, score, cells[1, 0], 1.0, max(cells[2, 0], 1e-100))
+            bend, gain, _ = any_spread(traits.position, score, cells[1, 0], 1.0, max(cells[2, 0], 1e-100), noise)
             miss, variance = gain * cells[0, 0], gain * gain * (noise * bend + bend * bend * doubt)
             if of_classes:
                 error = verdicts[1, i] if len(verdicts) else loss

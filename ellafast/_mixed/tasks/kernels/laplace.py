@@ -8,7 +8,7 @@ from ...._linalg.dense import BLOCK, add_scaled, copy, dot, multiply_packed, tri
 from ...._linalg.glm import Block, RowReading, expansion, score_block, take_block
 from ...._store.records import WEIGHT
 from ...families import any_level, any_link, any_spread
-from ...layout import BLUR, GAIN, LEVER, MEAN, RATE, RSS, TELLING, THETA, Prior, TaskData, flattening
+from ...layout import BLUR, GAIN, LEVER, MEAN, MORE, RATE, RSS, TELLING, THETA, Prior, TaskData, flattening
 from .likelihood import Expansion, Likelihood, Task, clear_state
 from .stand_ins import read_stand_in
 
@@ -81,18 +81,22 @@ def _sum_rows(
     scores, work = take(work, BLOCK)
     reading = read_task(data, t, prior, state[THETA:], state[BLUR], raw)
     block, work = take_block(work, reading.features)
-    slope = curvature = gained = pearson = 0.0
+    slope = curvature = gained = missed = pearson = 0.0
     for start in range(0, len(rows), BLOCK):
         count = score_block(rows, start, reading, raw, block)
         copy(block.slopes[:count], scores)
         derive_block(reading, block, count)
         for r in range(count):
             weight, own_slope = rows[start + r, rows.shape[1] - 1], block.slopes[r]
-            variance, gain = any_spread(reading.link, scores[r], block.exposures[r], weight, block.curvatures[r])
-            slope, curvature, gained = slope + own_slope, curvature + variance, gained + gain * variance
+            exposure, bend = block.exposures[r], block.curvatures[r]
+            variance, gain, factor = any_spread(reading.link, scores[r], exposure, weight, bend, prior.typical_noise)
+            slope, curvature = slope + own_slope, curvature + variance
+            missed, gained = missed - gain * own_slope, gained + gain * variance
             variance *= math.exp(min(max(sway * own_slope / weight, -2.0), 2.0)) if sway else 1.0
-            pearson += own_slope * (own_slope / max(variance, prior.traits.least_variance * unit * weight, 1e-300))
+            least = max(prior.traits.least_variance * unit * weight, 1e-300)
+            pearson += factor * own_slope * (own_slope / max(variance, least))
     state[GAIN] = gained / curvature if curvature else state[GAIN]
+    state[MORE] = (missed + state[GAIN] * slope) / prior.scaling.noise_unit
     return slope / unit, curvature / unit, pearson / prior.scaling.noise_unit
 
 

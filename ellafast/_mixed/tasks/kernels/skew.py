@@ -16,7 +16,7 @@ from ...._jit.kernel import MatrixIn, Number, Numbers, Vector, VectorIn, inline_
 from ...._jit.simd import LANES, Lanes, gather, load_first, root, total, where_less
 from ...._jit.workspace import take_lanes, take_registers
 from ...._linalg.lanes import read_row
-from ...layout import DOF, GAIN, LEFT, LEVER, MEAN, RSS, SHRINK, SIZE, STUCK, TELLING, THETA, Prior
+from ...layout import DOF, GAIN, LEFT, LEVER, MEAN, MORE, RSS, SHRINK, SIZE, STUCK, TELLING, THETA, Prior
 
 _SURE = 9.0  # the squared t-statistic from which a power counts; from twice this it counts whole
 _OWN_SPREAD = 0.5  # the variance of log noises about the power law, so that no large task settles it alone
@@ -117,7 +117,7 @@ def renew_tilt(states: MatrixIn, noises: VectorIn, tilt: float) -> float:
             gather(states, t, SHRINK),
         )
         gain, moved = gather(states, t, GAIN), size * tilted_by(size, noise)
-        left, pull = left + gain * own, pull + (own + tilt * moved) / noise
+        left, pull = left + gain * own + counts * gather(states, t, MORE), pull + (own + tilt * moved) / noise
         known, shrunk = known + size * shrink / noise, shrunk + gain * size * shrink
         direct, indirect = direct + gain * moved * (1.0 - shrink), indirect + moved * shrink / noise
     follows = total(shrunk) / (total(known) + 1e-300)  # how far the total follows the tasks' summed pull on m
