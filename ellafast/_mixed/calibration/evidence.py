@@ -75,7 +75,7 @@ def update_skew(prior: Prior, found: PassTotals, measures: bool) -> Prior:
     own, states, noises = prior.skew, found.states, found.noises
     if measures:
         telling, trust = unchecked(skew.measure_skew)(states, noises, prior, own_scratch(3 * len(noises) + 256))
-        own = own._replace(telling=telling, least_trust=trust)
+        own = own._replace(telling=telling, least_trust=trust) if trust or own.least_trust else own
     if own.least_trust or not prior.traits.is_quadratic:
         own = own._replace(tilt=unchecked(skew.renew_tilt)(states, noises, own.tilt))
     elif own.tilt:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._input.checks import NO_INTEGERS, NO_NUMBERS
+from ..._input.checks import NO_NUMBERS
 from ..._input.design import raise_for
 from ..._runtime.limits import check_sizes
 from ..._runtime.memory import zeros
@@ -54,8 +54,8 @@ def _target(plan: DataPlan, store: TaskStore, tame: np.ndarray, weight: float, p
         # The finest few are left out, lest one task in other units take the floor from under all dispersions.
         grain, exposure = pooled_grain(grains[len(grains) // 20 :]), float(amounts[:, EXPOSURE].sum() / weight)
     # Tasks of one row show no spread of their own. What lies between them is then more safely taken for noise.
-    alone = store.table("records")[tame, ROWS] == 1
-    within = max(pooled.item(WITHIN, -1), alone.mean() ** 2 * pooled.item(SPREAD, -1) ** 2)
+    alone = np.count_nonzero(store.table("records")[:, ROWS] == 1) / len(tame)
+    within = max(pooled.item(WITHIN, -1), (alone * pooled.item(SPREAD, -1)) ** 2)
     return Target(weight, pooled.item(CENTRE, -1), within, grain, exposure)
 
 
@@ -71,15 +71,14 @@ def screen(plan: DataPlan, store: TaskStore) -> tuple[list[Prior], Fences, np.nd
         low, high, _ = open_fences(low)
         weight = pool_columns(records, ranges, np.inf * low, np.inf * high, marks, pooled)
     (scaling, slack, rare), tame = find_scaling(pooled, weight, ranges), marks == 0
-    replaced = plan.curves.replaced(plan.schema) if plan.curves else NO_INTEGERS
-    scaling.scale[replaced], slack[replaced] = 0.0, FARTHEST  # as a constant, which may take any value
+    if plan.curves:  # a column whose line they replace is as a constant, which may take any value
+        replaced = plan.curves.replaced(plan.schema)
+        scaling.scale[replaced], slack[replaced] = 0.0, FARTHEST
     scaling = with_mixing(scaling, records, tame, shared)
     scaling, noise = plan.family.with_units(scaling, _target(plan, store, tame, weight, pooled))
-    low_y, high_y = (pooled[LOWEST:, -1] - scaling.origin) / scaling.unit * plan.family.traits.is_quadratic
-    priors = [
-        first_prior(plan.family, label, scaling, noise, Skew(float(low_y), float(high_y), NO_NUMBERS), shared, rare)
-        for label in plan.labels
-    ]
+    edges = (pooled[LOWEST:, -1] - scaling.origin) / scaling.unit * plan.family.traits.is_quadratic
+    skew = Skew(edges.item(0), edges.item(1), NO_NUMBERS)
+    priors = [first_prior(plan.family, label, scaling, noise, skew, shared, rare) for label in plan.labels]
     return priors, Fences(low, high, slack), tame
 
 
@@ -87,22 +86,21 @@ def _fit_everyone(
     plan: DataPlan, store: TaskStore, shards: Shards, priors: list[Prior], is_fresh: np.ndarray, tick: Tick
 ) -> np.ndarray:
     """Give the store new summaries and stand-ins. Returns the tasks' signs."""
-    count, signs, lasting = len(store), np.zeros((len(store), 2)), plan.keeping.lasting
+    count, signs, lasting = len(store), np.zeros((2, len(store))), plan.keeping.lasting
     for h, prior in enumerate(priors):
         store.replace(**{f"summaries{h}": zeros((count, summary_width(plan.d, len(prior.basis) - 1)))})
     store.replace(**{name: store.table(name).copy() for name in lasting})
     for slots, fits in zip(shards.slots, shards.map(Shard.finish, list(map(as_certain, priors)))):
         for h, (fit, prior) in enumerate(zip(fits, priors)):
             store.table(f"summaries{h}")[slots] = fit.summaries
-            signs[slots] += np.column_stack(
-                [fit.states[:, SURPRISE], np.log(fit.summaries[:, NOISE] / prior.typical_noise)]
-            )
+            signs[0, slots] += fit.states[:, SURPRISE]
+            signs[1, slots] += np.log(fit.summaries[:, NOISE] / prior.typical_noise)
         for name, fit in zip(lasting, fits):
             store.table(name)[slots[is_fresh[slots]]] = fit.stand_ins[is_fresh[slots]]
         tick(len(slots) / count)
     if plan.keeping.drops_rows:
         store.take_rows(np.zeros((0, plan.row_width)), np.zeros(count, np.int64))
-    return (signs / len(priors)).clip(*SIGN_RANGE)
+    return np.minimum(np.maximum(signs / len(priors), SIGN_RANGE[0]), SIGN_RANGE[1])
 
 
 def calibrated(draft: Draft, options: Options, remote: Shards | None = None) -> MixedModel:
@@ -156,6 +154,6 @@ def calibrated(draft: Draft, options: Options, remote: Shards | None = None) -> 
     for effects, prior in zip(model.effects, priors):
         effects.basis[:] = prior.basis  # where conjugate gradients start
     growth_due = min([1.0, *(term.growth_due() for term in terms.values() if not plan.keeping.drops_rows)])
-    model.schedule.restart(draft.seen, count, weights.sum(), tame @ signs / np.count_nonzero(tame), growth_due)
+    model.schedule.restart(draft.seen, count, weights.sum(), signs @ tame / np.count_nonzero(tame), growth_due)
     model.sum_afresh()
     return model

@@ -27,10 +27,8 @@ def first_prior(
     return Prior(family.traits, scaling, label, mean, ridge, psi, NOTHING, noise, MAX_TRUST, coupling, 0.0, skew)
 
 
-def with_rare_held(prior: Prior, first: Prior) -> Prior:
+def with_rare_held(prior: Prior, rare: np.ndarray) -> Prior:
     """A few rows must not set a rare feature's m for all tasks. The ridge gives way to a large effect, as a t would."""
-    if not len(rare := (first.ridge[0, :-1] > len(first.psi)).nonzero()[0]):
-        return prior
     ridge = prior.ridge.copy()
     ridge[0, rare] = np.maximum(ridge[0, rare], 1 / (1 / _RARE_RIDGE + prior.basis[0, rare] ** 2))
     return prior._replace(ridge=ridge)
