@@ -114,7 +114,7 @@ def fit(model: AnyModel, frame: Any, *, y: Any, task: Any, sample_weight: Any = 
     """`model.fit` on a Dask DataFrame, whose columns other than `y`, `task` and `sample_weight` are X.
 
     A task's rows may span partitions. The model is an ordinary one that holds no rows, so for
-    classes, counts or your own learner it must have `keep_rows=False`. With groupings or `nonlinear=True`,
+    classes, other losses or your own learner it must have `keep_rows=False`. With groupings or `nonlinear=True`,
     squared error goes on as if it had that too.
     """
     own: Any = model
@@ -124,7 +124,7 @@ def fit(model: AnyModel, frame: Any, *, y: Any, task: Any, sample_weight: Any = 
     family, roles = (None, {}) if is_ella else (own._family(), own._roles())
     of_classes = own.learner == "logistic" if family is None else family.of_classes
     if own.keep_rows and (own.learner != "linear" if family is None else not family.traits.is_quadratic):
-        raise ValueError("the rows stay on the workers, so a model of classes or counts needs keep_rows=False")
+        raise ValueError("the rows stay on the workers, so a model of classes, counts or amounts needs keep_rows=False")
     has_ids = roles.get("task_column") is not None
     names = [name for name in frame.columns if name not in others.values() or (name == task and has_ids)]
     if not names or len(set(others.values())) < len(others):

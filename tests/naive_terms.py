@@ -9,6 +9,7 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import expit, softmax
 
+LOG_LINKS = "poisson", "gamma"
 ROUNDS = 50
 SETTLED = 1e-6  # the longest change of an unknown
 
@@ -25,8 +26,8 @@ def means_and_slopes(family, scores, sizes):
         return chances, chances[:, :, None] * (np.eye(scores.shape[1]) - chances[:, None])
     if family == "squared_error":
         return scores, np.ones((len(scores), 1, 1))
-    means = sizes[:, None] * (np.exp(scores) if family == "poisson" else expit(scores))
-    return means, (means if family == "poisson" else means * expit(-scores))[:, :, None]
+    means = sizes[:, None] * (np.exp(scores) if family in LOG_LINKS else expit(scores))
+    return means, (means if family in LOG_LINKS else means * expit(-scores))[:, :, None]
 
 
 class DenseModel:
@@ -63,8 +64,11 @@ class DenseModel:
         self.unknowns, flattenings = np.zeros((len(self.models), A.shape[1])), np.ones(targets.shape)
         for _ in range(ROUNDS):
             means, slopes = means_and_slopes(self.family, flattenings * (self.origin + A @ self.unknowns.T), sizes)
+            residuals = targets - means
+            if self.family == "gamma":  # its link is not the canonical one
+                residuals, slopes = residuals / means, (targets / means)[:, :, None]
             bends = weights[:, None, None] * slopes * flattenings[:, None]
-            pulls = weights[:, None] * (targets - means) + self._tilts(bends[:, 0, 0])[:, None]
+            pulls = weights[:, None] * residuals + self._tilts(bends[:, 0, 0])[:, None]
             blocks = [[A.T @ (bends[:, [h], c] * A) for c in self.models] for h in self.models]
             self.curvature = np.block(blocks) + penalty
             self.own_curvatures = [blocks[h][h] + self.penalties[h] for h in self.models]
@@ -72,7 +76,7 @@ class DenseModel:
             self.unknowns += step.reshape(self.unknowns.shape) / max(np.abs(step).max(), 1)
             if np.abs(step).max() < SETTLED:
                 return
-            if self.family not in ("squared_error", "poisson"):
+            if self.family not in ("squared_error", *LOG_LINKS):
                 flattenings = np.column_stack([self._flattenings(h, bends[:, h, h]) for h in self.models])
         raise ArithmeticError("the oracle did not settle")
 

@@ -1,4 +1,4 @@
-"""The fixtures of format 2. `python -m tests.saved_models` writes those that are missing, and never rewrites one."""
+"""The fixtures from format 2 on. `python -m tests.saved_models` writes those that are missing, and rewrites none."""
 
 import pickle
 from pathlib import Path
@@ -23,6 +23,21 @@ def raw(target, rows=12, bends=False):
         bent = 3 * np.sign(X[:, 0] * X[:, 2]) + X[:, 0] ** 2
         y = y + bent if target == "linear" else np.digitize(bent, [0, 3.5])
     return frame, y, None
+
+
+def skewed():
+    """With dates in a zone, too."""
+    X, y, _ = raw("linear", 40)
+    rng, sizes = np.random.default_rng(0), 3.0 ** X.store.str[1:].astype(int).to_numpy()
+    return X.assign(day=X.day.dt.tz_localize("Europe/Berlin")), sizes * rng.lognormal(size=len(y)), None
+
+
+def sites():
+    """Columns that describe a grouping's levels, and one with a long tail."""
+    rng = np.random.default_rng(0)
+    site, place, size = np.arange(900) % 60, rng.uniform(-2, 2, 60), np.floor(rng.lognormal(1, 1, 900))
+    X = pd.DataFrame({"site": site, "place": place[site], "size": size})
+    return X, rng.poisson((1 + size) * np.exp(np.abs(X.place) > 1).astype(float) ** 2), None
 
 
 def in_events(model, X, y, task):
@@ -53,10 +68,16 @@ CASES = {
     ),
     "pickled_groupings": Case(lambda: ELLAClassifier("store", **ROLES), raw("pair"), suffix="pickle"),
 }
+FORMAT_3 = {
+    "skewed": Case(lambda: ELLARegressor("store", **ROLES), skewed()),
+    "gamma": Case(lambda: ELLARegressor("store", loss="gamma", exposure_column="size", **ROLES), skewed()),
+    "new_levels": Case(lambda: ELLARegressor(loss="poisson", nonlinear=True, group_columns=["site"]), sites()),
+}
+CASES |= FORMAT_3
 
 
 def path_of(name):
-    return FIXTURES / f"format2_{name}.{CASES[name].suffix}"
+    return FIXTURES / f"format{2 + (name in FORMAT_3)}_{name}.{CASES[name].suffix}"
 
 
 if __name__ == "__main__":

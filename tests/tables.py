@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from ellafast import ELLAClassifier, ELLARegressor
 
-TARGETS = ("squared_error", "poisson", "binomial", "two", "three")
+TARGETS = ("squared_error", "poisson", "binomial", "gamma", "two", "three")
 TRUTH, SPREAD = np.array([0.3, 0.6, -0.4, 0.0]), np.array([0.6, 0.4, 0.1, 0.25])  # the intercept, then a, b and c
 
 
@@ -40,9 +40,10 @@ class World:
         if self.target == "three":
             return X, rng.gumbel(scores).argmax(axis=1)
         score = scores[:, 0]
-        if self.target == "poisson":
+        if self.target in ("poisson", "gamma"):
             X["size"] = rng.uniform(0.5, 4, len(X))
-            return X, rng.poisson(X["size"] * np.exp(score))
+            mean = X["size"] * np.exp(score)
+            return X, rng.poisson(mean) if self.target == "poisson" else rng.gamma(2, mean / 2)
         if self.target == "binomial":
             X["size"] = rng.integers(1, 12, len(X))
             return X, rng.binomial(X["size"], expit(score))
@@ -63,7 +64,7 @@ class World:
         return model.predict_proba(X) if self.has_classes else model.predict(X)
 
     def loss(self, model, X, y):
-        """Log loss; or squared error, which for counts is of their roots."""
+        """Log loss; or squared error, which for counts and amounts is of their roots."""
         found = self.output(model, X)
         if self.has_classes:
             return -np.log(found[np.arange(len(y)), y]).mean()

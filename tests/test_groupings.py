@@ -77,7 +77,7 @@ def levels_of(model, name):
 def spoiled(world, X, y, rows):
     """These rows lie in a week of their own, or else pull the even weeks up."""
     pulls = rows & (X.week % 2 == 0).to_numpy()
-    high = {"squared_error": y + 3, "poisson": y + 6, "binomial": X.get("size")}.get(world.target, 0)
+    high = {"squared_error": y + 3, "poisson": y + 6, "gamma": 4 * y, "binomial": X.get("size")}.get(world.target, 0)
     return X.assign(week=np.where(rows & (X.week == 1), 99, X.week)), np.where(pulls, high, y)
 
 

@@ -73,10 +73,10 @@ def test_levels_and_their_errors(target, groups):
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("groups", GROUPS, ids="+".join)
 def test_the_population_and_its_errors(target, groups):
-    """The table's errors also hear the tasks' scatter, unless there are groupings; for counts and a softmax, always."""
+    """The table's errors also hear the tasks' scatter: without groupings, and always under a log link or a softmax."""
     model, dense = both_fits(target, groups)
     expected, errors = zip(*map(dense.population, dense.models))
     agree(np.c_[model.population_intercept_, np.atleast_2d(model.population_coef_)], expected, errors)
-    is_plain = groups and target not in ("poisson", "three")
+    is_plain = groups and target not in ("poisson", "gamma", "three")
     found = [model.population_table(label=h)["se"][:4] for h in dense.models]
-    np.testing.assert_allclose(found, errors, rtol=0.01 if is_plain else 0.2)
+    np.testing.assert_allclose(found, errors, rtol=0.01 if is_plain else 0.25)

@@ -48,6 +48,8 @@ def information_of_one_task(target, X, Z, scores, noise):
         chances = softmax(scores, axis=1)
         bends = chances[:, :, None] * (np.eye(3) - chances[:, None])
         return np.einsum("rhc,ra,rb->hacb", bends, Z, Z, optimize=True).reshape(3 * Z.shape[1], -1)
+    if target == "gamma":  # in expectation, whatever the mean
+        return Z.T @ Z / noise**2
     variances = {"squared_error": 1.0, "poisson": np.exp(scores)}.get(target, expit(scores) * expit(-scores))
     return Z.T @ (variances * np.c_[X.get("size", 1.0)] * Z) / noise**2
 
@@ -66,10 +68,12 @@ def test_with_no_task_the_errors_are_those_of_a_regression(target, groups, keep_
         Z = np.c_[Z, X[["week"]].to_numpy() == levels[0]["level"]]
         found = np.c_[found, [own["effect"] for own in levels]]
         ridges = np.c_[ridges, [np.full(30, table["sd"][4] ** -2) for table in tables]]
-    information = information_of_one_task(target, X, Z, Z @ found.T, np.nan_to_num(tables[0]["sd"][-1], nan=1))
+    information = information_of_one_task(
+        target, X, Z, Z @ found.T, np.nan_to_num(tables[0]["sd"][tables[0]["term"].index("noise")], nan=1)
+    )
     against = np.kron(np.eye(len(labels))[0] - (target == "three") / 3, np.eye(4, Z.shape[1]))
     errors = np.sqrt(np.diag(against @ np.linalg.inv(information + np.diag(ridges.ravel())) @ against.T))
-    np.testing.assert_allclose(tables[0]["se"][:4], errors, rtol=0.15 if target == "three" else 0.03)
+    np.testing.assert_allclose(tables[0]["se"][:4], errors, rtol={"three": 0.15, "gamma": 0.06}.get(target, 0.03))
     assert np.isnan(tables[0]["sd"][:4]).all()
 
 

@@ -81,7 +81,7 @@ def test_models_of_format_1_open_and_train_on(kind, tmp_path):
 
 
 @pytest.mark.parametrize("name", saved_models.CASES)
-def test_models_of_format_2_open_and_train_on(name):
+def test_models_from_format_2_on_open_and_train_on(name):
     case, path = saved_models.CASES[name], saved_models.path_of(name)
     model = ellafast.load(path) if case.suffix == "ella" else pickle.loads(path.read_bytes())
     same(case.output(model), np.load(path.with_suffix(".npy")), 1e-9)
@@ -90,11 +90,13 @@ def test_models_of_format_2_open_and_train_on(name):
     assert model.partial_fit(X, y, task).score(X, y, task) > before - 0.05
 
 
-def test_the_fixtures_of_format_2_hold_every_kind_of_array():
+def test_the_fixtures_hold_every_kind_of_array():
     paths = [path for path in map(saved_models.path_of, saved_models.CASES) if path.suffix == ".ella"]
     held = {name for path in paths for name, array in ellafast.load(path)._export()[1].items() if array.any()}
     assert {"trees/leaves", "curves/knots", "groups0/levels", "long/digests0", "tasks/errors", "rows/exposure"} <= held
     assert {"tasks/stand_ins2", "schedule/unsolved", "solver/memory", "groups/doubt"} <= held
+    assert {"effects0/lift", "effects0/skew", "new_levels0/leaves"} <= held
+    assert "curves/lines" in ellafast.load(saved_models.path_of("new_levels"))._export()[1]
 
 
 @pytest.mark.parametrize("name", CASES)

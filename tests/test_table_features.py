@@ -80,7 +80,8 @@ def test_a_table_with_no_feature(target, groups):
     X = X.drop(columns=[*"abc"])
     model = copy.deepcopy(world.new().fit(X, y).partial_fit(X[:5], y[:5]))
     assert model.coef_.shape[-1] == 0 and np.isfinite(world.output(model, X)).all()
-    assert model.population_table(label=0)["term"] == ["intercept", *(f"group[{name}]" for name in groups), "noise"]
+    terms = ["intercept", *(f"group[{name}]" for name in groups), "noise", *["dispersion"] * (target == "gamma")]
+    assert model.population_table(label=0)["term"] == terms
     assert len(model.task_table()["task"]) == 9 and len(model.feature_importances_) == X.shape[1]
 
 

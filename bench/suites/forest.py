@@ -1,10 +1,15 @@
 """The kernel that walks the trees."""
 
+import importlib.util
+import pkgutil
+
 import numpy as np
 
-from ellafast._forest.forest import Forest
-
 from ..measure import SMALL
+
+# Earlier releases, which `make bench-compare` may run this on, have it in another place.
+_HOME = "ellafast._forest" if importlib.util.find_spec("ellafast._forest") else "ellafast._mixed.terms"
+Forest = pkgutil.resolve_name(f"{_HOME}.forest:Forest")
 
 
 class Walk:

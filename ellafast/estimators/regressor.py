@@ -26,8 +26,9 @@ class ELLARegressor(RegressorMixin, SelfTuning):
     Parameters
     ----------
     task_column : the name or position of the column of X that holds the task's id. Without it, pass `task=`.
-    loss : "squared_error", "poisson" for counts or amounts, or "binomial" for successes out of trials.
-    exposure_column : the column that multiplies the mean of counts, or that holds the trials.
+    loss : "squared_error", "poisson" for counts or amounts with zeros, "gamma" for amounts above zero, or
+        "binomial" for successes out of trials.
+    exposure_column : the column that multiplies the mean of counts or amounts, or that holds the trials.
     group_columns : columns of further ids, crossed or nested. Each level has an effect on the intercept.
     shared_columns : features whose coefficient is the same for all tasks.
     missing : whether a gap in a feature or a grouping is an error ("error") or is learned from ("learn").
@@ -96,7 +97,7 @@ class ELLARegressor(RegressorMixin, SelfTuning):
         with self._lock: return self._expected_one(row, task)  # noqa: E701 # fmt: skip
 
     def predict_interval(self, X: Any, task: Any = None, *, coverage: float = 0.9) -> np.ndarray:
-        """Bounds for a new observation, as (rows, 2). Student's t, negative binomial or beta-binomial.
+        """Bounds for a new observation, as (rows, 2). Student's t, negative binomial, Fisher's F or beta-binomial.
 
         They widen for known tasks while a stream's rows keep falling outside them.
         """

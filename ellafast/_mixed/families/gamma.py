@@ -71,10 +71,9 @@ class Gamma(LogLink):
         return y / means - 1 - np.log(y / means)
 
     def interval(self, scores: Posteriors, coverage: float) -> np.ndarray:
-        """Given its rows, a task's mean is nearly inverse gamma, and a new y over that mean then follows Fisher's F."""
+        """A task's mean is taken as inverse gamma, with its score's two moments. A new y then follows Fisher's F."""
         spread, tails = scores.groups.spread, np.array([1 - coverage, 1 + coverage]) / 2
         dispersions = spread(scores.noises * (1 + 1 / scores.freedom))  # which allows for their own error
-        shapes = 1 / np.maximum(scores.variances, 1e-9) + scores.unseen / 2
-        # A known task's score is its mode. That of one never seen is its mean.
-        logs = scores.means + scores.unseen * (digamma(shapes) - np.log(shapes))
+        shapes = 1 / np.maximum(scores.variances, 1e-9) + 0.5
+        logs = scores.means + digamma(shapes) - np.log(shapes)
         return (scores.exposures * rates(logs))[:, None] * fdtri(2 / dispersions[:, None], 2 * shapes[:, None], tails)
