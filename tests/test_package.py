@@ -21,7 +21,7 @@ LAYERS = [
     {"_linalg"},
     {"_input"},
     {"_store"},
-    {"_forest", "_facade"},
+    {"_facade", "_forest"},
     {"_ella", "_mixed"},
     {"ella", "estimators", "baselines", "datasets"},
     {"profiling", "selection", "tuning", "_cluster", "dask", "plot", "_tools"},

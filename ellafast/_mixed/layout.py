@@ -24,9 +24,7 @@ class Traits(NamedTuple):
     is_discrete: bool = True
     blur: float = 0.0  # averaged over N(score, v), the mean is that at score / √(1 + blur · v)
     kurtosis: float = 0.0  # the excess of one row's, over its noise per unit of curvature
-    least_variance: float = (
-        0.0  # of one row, over the typical noise: keeps one event at a tiny rate from counting for all
-    )
+    least_variance: float = 0.0  # of a row, over the typical noise, lest one event at a tiny rate count for all
     variance_slope: float = 0.0  # of the log of that variance against the score, where it is steep
     mode_bias: float = 0.0  # a score's mode lies above its mean by this times half its variance
     position: int = 0  # in the table of families
@@ -60,7 +58,7 @@ class Fences(NamedTuple):
 class Skew(NamedTuple):
     """What a skewed y does to the noise. `skew` explains it."""
 
-    low: float  # the edges of y, standardised; for counts, zero
+    low: float  # the edges of y, standardised
     high: float
     lift: VectorIn  # the mean of θ less m, or empty
     telling: float = 1.0  # what a degree of freedom is worth for a task's noise, beside one of normal residuals

@@ -100,10 +100,8 @@ def _step(model: MixedModel, design: Design, decay: float, options: Options, run
 
 def _foresee(model: MixedModel, plan: DataPlan, design: Design) -> Forecasts:
     """For rows that may have more features than the model."""
-    now, slots = (
-        {source: a for a, source in enumerate(plan.schema.sources())},
-        model.store.index.find_keys(design.groups.keys),
-    )
+    now = {source: a for a, source in enumerate(plan.schema.sources())}
+    slots = model.store.index.find_keys(design.groups.keys)
     if len(now) > model.schema.features:
         design = design._replace(X=design.X.take([now[source] for source in model.schema.sources()], axis=1))
     parts = model.plan.read_terms(model.terms, design, model.store, slots, admits=False)

@@ -15,6 +15,7 @@ from .._runtime.memory import own_scratch, scratch, zeros
 from .._runtime.status import NOT_FINITE
 from .._runtime.threads import CHUNK_EFFORT, chunks, run_all
 from .._store.merge import merge_records
+from .._store.ranges import merge_amounts
 from .._store.records import record_width
 from .._store.rows import COUNT, START, compact_rows
 from .._store.tasks import TaskStore
@@ -22,7 +23,6 @@ from .families import FAMILIES, Family
 from .layout import NOTHING, TaskData
 from .tasks.keeping import Keeping, Rows, StandIns
 from .tasks.kernels.intake import Call, take_in
-from .tasks.kernels.ranges import merge_amounts
 from .tasks.kernels.stand_ins import fade_stand_ins
 from .tasks.shards import LocalShards, Shard
 from .terms.curves.curves import Curves

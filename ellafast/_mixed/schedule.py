@@ -50,10 +50,8 @@ def note_growth(counters: Vector, weight: float, tasks: int, auto_refine: bool) 
 @kernel
 def note_strain(counters: Vector, strain: float, newly_wild: int, auto_refine: bool) -> bool:
     counters[WILD_SINCE] += newly_wild
-    weight, crowded = (
-        counters[WEIGHT_THEN],
-        newly_wild > 0 and counters[WILD_SINCE] > most_wild(int(counters[TASKS_THEN])),
-    )
+    weight = counters[WEIGHT_THEN]
+    crowded = newly_wild > 0 and counters[WILD_SINCE] > most_wild(int(counters[TASKS_THEN]))
     # A column with a trend walks out of its fences, so old ones are drawn again before they accuse a task.
     stale = newly_wild > 0 and counters[SEEN] - counters[SEEN_THEN] >= _STALE * weight
     return strain == math.inf or (auto_refine and (crowded or stale or strain > _STRAIN * weight))

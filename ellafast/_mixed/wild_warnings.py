@@ -50,8 +50,6 @@ def warn_of_wild(
     if len(newly):
         lowest, highest = model.store.table("ranges")[newly[0]].reshape(2, -1)
         a = int(((lowest < low) | (highest > high)).argmax())
-        place, value = (
-            f"column {names[a]!r}" if a < len(names) else "y",
-            lowest[a] if lowest[a] < low[a] else highest[a],
-        )
+        place = f"column {names[a]!r}" if a < len(names) else "y"
+        value = lowest[a] if lowest[a] < low[a] else highest[a]
         _warn_of_task(ids[newly[0]], f"{place} in one of its rows", value, len(newly) - 1)

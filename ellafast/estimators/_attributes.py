@@ -11,6 +11,7 @@ from .._facade.model import locked
 from .._input.checks import NO_NUMBERS, count_threads
 from .._input.frames import read_cells
 from .._input.libraries import take_rows
+from .._input.lookup import position_of
 from .._mixed.report import effect, population
 from .._mixed.report.summary import MixedReport
 from .._mixed.report.task_fit import TaskFit, task_fit
@@ -78,7 +79,7 @@ class FittedAttributes(Inspectable):
     def _effects(self, column: Any, tasks: list[Any], label: Any) -> tuple[str, Any, np.ndarray]:
         """A column's name and values, and a row of predictions for each task. None is the population."""
         model = self._all_tasks()
-        c, position = effect.position_of(model.schema, column), self._class_position(label)
+        c, position = position_of(model.schema, column), self._class_position(label)
         slots = [-1 if task is None else model.store.index.slot_of(task) for task in tasks]
         name = f"x{c}" if model.schema.names is None else str(model.schema.names[c])
         return name, *effect.effects(model, c, slots, position, count_threads(self.n_jobs))
@@ -97,7 +98,7 @@ class FittedAttributes(Inspectable):
         model = self._all_tasks()
         schema, index, cells = model.schema, model.store.index, read_cells(X)
         slot, position = index.slot_of(task), self._class_position(label)
-        c = None if column is None else effect.position_of(schema, column)
+        c = None if column is None else position_of(schema, column)
         has_ids = schema.task is not None and cells.count == schema.count
         table = self._read_table(model, schema, cells, None if has_ids else task, warns=not has_ids)
         y = self._read_target(model.plan, y, cells.rows, NO_NUMBERS, None)

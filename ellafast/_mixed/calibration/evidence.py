@@ -17,7 +17,6 @@ from ..tasks.prior import with_components
 from ..tasks.shards import PassTotals
 from ..tasks.units import mixed, unmixed
 from .kernels import reduce
-from .kernels.varimax import rotate_basis
 
 FEW_TASKS = 64  # up to here the uncertainty of m and L is worth a second sweep in each pass
 _WORTH = 2e-3  # degrees of freedom saved for each row, which is about the share of the loss
@@ -148,5 +147,5 @@ def tidy_basis(prior: Prior, blocks: np.ndarray, codes: np.ndarray) -> Prior:
         ridges = 1 / ((1 / prior.ridge[1:, 0]) @ kept**2)
         prior, codes = with_components(prior, kept.T @ prior.basis[1:], ridges), codes @ kept
     basis, ridge = prior.basis.copy(), prior.ridge.copy()
-    unchecked(rotate_basis)(codes.T.copy(), prior, basis, ridge, own_scratch(3 * basis.size + 32))
+    unchecked(reduce.rotate_basis)(codes.T.copy(), prior, basis, ridge, own_scratch(3 * basis.size + 32))
     return prior._replace(basis=basis, ridge=ridge)

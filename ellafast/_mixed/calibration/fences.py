@@ -95,10 +95,8 @@ def find_fences(records: np.ndarray, ranges: np.ndarray) -> tuple[np.ndarray, np
     if records[:, ROWS].sum() < _LEAST_ROWS:
         return np.full(size, -FARTHEST), np.full(size, FARTHEST)
     centre, most, limits = _centre(records, ranges), min(most_wild(count), count - 1), np.empty(2 * size)
-    ranked, variances = (
-        _ranked(ranges, centre, min(2 * (most + 1 + TAIL), count)),
-        _variances(records[:: 1 + count // 1000], size),
-    )
+    ranked = _ranked(ranges, centre, min(2 * (most + 1 + TAIL), count))
+    variances = _variances(records[:: 1 + count // 1000], size)
     limit_reaches(ranked, centre, _median(variances, (len(variances) - 1) // 2), _distinct(ranges), most, limits)
     if 1 < count <= 2 * TAIL and records[:, ROWS].max() > 3:
         limits = np.minimum(limits, _lone_limits(records, ranges, centre))

@@ -7,6 +7,7 @@ import numpy as np
 from ..._jit.kernel import unchecked
 from ..families import Family
 from ..layout import THETA, Prior
+from ..tasks.kernels.skew import is_lopsided
 from ..tasks.kernels.sweep import ADVANCE, ENCODE
 from ..tasks.prior import as_certain, with_rare_held
 from ..tasks.shards import LocalShards, PassTotals, Shard, Shards
@@ -131,11 +132,11 @@ class Passes:
 
 
 def _tidied(shards: Shards, h: int, prior: Prior) -> Prior:
-    is_lopsided = prior.traits.is_quadratic and prior.skew.least_trust > 0
-    if len(prior.basis) == 1 and not is_lopsided:
+    lifts = unchecked(is_lopsided)(prior)
+    if len(prior.basis) == 1 and not lifts:
         return prior
     found = _totals(shards, h, ENCODE, as_certain(prior), with_codes=True)
-    prior = evidence.for_newcomers(prior, found) if is_lopsided else prior
+    prior = evidence.for_newcomers(prior, found) if lifts else prior
     return evidence.tidy_basis(prior, found.blocks, found.codes) if len(prior.basis) > 1 else prior
 
 

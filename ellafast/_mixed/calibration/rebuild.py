@@ -9,6 +9,7 @@ from ..._input.design import raise_for
 from ..._runtime.limits import check_sizes
 from ..._runtime.memory import zeros
 from ..._runtime.status import NOT_FINITE
+from ..._store.ranges import EXPOSURE, GRAIN, pooled_grain
 from ..._store.records import ROWS, WEIGHT
 from ..._store.rows import COUNT
 from ..._store.tasks import TaskStore
@@ -19,7 +20,6 @@ from ..options import Options
 from ..plan import DataPlan
 from ..schedule import SIGN_RANGE
 from ..tasks.effects import numbers_needed
-from ..tasks.kernels.ranges import EXPOSURE, GRAIN, pooled_grain
 from ..tasks.prior import as_certain, first_prior
 from ..tasks.shards import Overflow, Shard, Shards
 from ..terms.term import Term, learning
@@ -76,7 +76,7 @@ def screen(plan: DataPlan, store: TaskStore) -> tuple[list[Prior], Fences, np.nd
         scaling.scale[replaced], slack[replaced] = 0.0, FARTHEST
     scaling = with_mixing(scaling, records, tame, shared)
     scaling, noise = plan.family.with_units(scaling, _target(plan, store, tame, weight, pooled))
-    edges = (pooled[LOWEST:, -1] - scaling.origin) / scaling.unit * plan.family.traits.is_quadratic
+    edges = (pooled[LOWEST:, -1] - scaling.origin) / scaling.unit
     skew = Skew(edges.item(0), edges.item(1), NO_NUMBERS)
     priors = [first_prior(plan.family, label, scaling, noise, skew, shared, rare) for label in plan.labels]
     return priors, Fences(low, high, slack), tame
@@ -86,20 +86,19 @@ def _fit_everyone(
     plan: DataPlan, store: TaskStore, shards: Shards, priors: list[Prior], is_fresh: np.ndarray, tick: Tick
 ) -> np.ndarray:
     """Give the store new summaries and stand-ins. Returns the tasks' signs."""
-    count, signs, lasting = len(store), np.zeros((2, len(store))), plan.keeping.lasting
+    count, signs = len(store), np.zeros((2, len(store)))
     for h, prior in enumerate(priors):
         store.replace(**{f"summaries{h}": zeros((count, summary_width(plan.d, len(prior.basis) - 1)))})
-    store.replace(**{name: store.table(name).copy() for name in lasting})
+    plan.keeping.renew(store)
     for slots, fits in zip(shards.slots, shards.map(Shard.finish, list(map(as_certain, priors)))):
         for h, (fit, prior) in enumerate(zip(fits, priors)):
             store.table(f"summaries{h}")[slots] = fit.summaries
             signs[0, slots] += fit.states[:, SURPRISE]
             signs[1, slots] += np.log(fit.summaries[:, NOISE] / prior.typical_noise)
-        for name, fit in zip(lasting, fits):
+        for name, fit in zip(plan.keeping.lasting, fits):
             store.table(name)[slots[is_fresh[slots]]] = fit.stand_ins[is_fresh[slots]]
         tick(len(slots) / count)
-    if plan.keeping.drops_rows:
-        store.take_rows(np.zeros((0, plan.row_width)), np.zeros(count, np.int64))
+    plan.keeping.let_go(store)
     return np.minimum(np.maximum(signs / len(priors), SIGN_RANGE[0]), SIGN_RANGE[1])
 
 
@@ -109,7 +108,6 @@ def calibrated(draft: Draft, options: Options, remote: Shards | None = None) -> 
     check_plan(plan, options.max_components)
     count, weights = len(store), store.table("records")[:, WEIGHT]
     priors, fences, tame = screen(plan, store)
-    store.tables = {name: table for name, table in store.tables.items() if name not in plan.keeping.passing}
     store.replace(errors=zeros((count, ERROR_SUMS)))
     store.replace(wild=1.0 * ~tame[:, None], **{name: store.table(name).copy() for name in plan.term_tables})
     everyone = sample = remote or plan.shards(store, np.arange(count, dtype=np.int64), options.threads)

@@ -58,10 +58,8 @@ class MixedReport(Learned):
         if not len(self.model.store):
             return np.zeros(self.model.schema.count)
         model, schema, moments = self.model, self.model.schema, self._moments()
-        columns, variances = (
-            np.array([source.column for source in model.plan.sources()], np.int64),
-            np.zeros(schema.count),
-        )
+        columns = np.array([source.column for source in model.plan.sources()], np.int64)
+        variances = np.zeros(schema.count)
         within = (moments - np.outer(moments[-1], moments[-1]))[:-1, :-1] * (columns[:, None] == columns)
         for h in range(len(model.effects)):
             slopes = model.scaling.unit * self.standardised_thetas(h)[:, :-1]

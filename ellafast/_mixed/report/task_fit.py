@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from ..._input.schema import Schema, Table
+from ..._input.lookup import as_typed, natural_column, numbers_of
+from ..._input.schema import Table
 from ..families import Posteriors
 from ..model import MixedModel
 from ..predict.rows import score_rows
-from .effect import as_typed, features_of
 
 
 class TaskFit(NamedTuple):
@@ -21,18 +21,6 @@ class TaskFit(NamedTuple):
     own: np.ndarray
     bounds: np.ndarray
     population: np.ndarray
-
-
-def _numbers(schema: Schema, features: np.ndarray, c: int) -> np.ndarray:
-    values = features[:, features_of(schema, c, "number")[0]]
-    return np.where(features[:, features_of(schema, c, "gap")].any(axis=1), np.nan, values)
-
-
-def _natural_column(schema: Schema, features: np.ndarray) -> int | None:
-    """The first date or duration that varies, or else the only number that does."""
-    numbers = {s.column: _numbers(schema, features, s.column) for s in schema.sources() if s.kind == "number"}
-    varying = [c for c, values in numbers.items() if len(np.unique(values[~np.isnan(values)])) > 1]
-    return next((c for c in varying if c in schema.clocks), varying[0] if len(varying) == 1 else None)
 
 
 def _chance_bounds(model: MixedModel, scores: list[Posteriors], label: int, coverage: float) -> np.ndarray:
@@ -57,12 +45,12 @@ def task_fit(
         bounds = _chance_bounds(model, scores, label, coverage)
     else:
         bounds = family.interval(scores[0], coverage)
-    if (c := _natural_column(schema, table.features) if c is None else c) is None:
+    if (c := natural_column(schema, table.features) if c is None else c) is None:
         order, values = np.argsort(own, kind="stable"), np.arange(1, len(y) + 1)
     else:
         if c in schema.levels:
             raise ValueError(f"column must hold numbers or dates, but {schema.name(c)!r} is a category")
-        numbers = _numbers(schema, table.features, c)
+        numbers = numbers_of(schema, table.features, c)
         order = np.lexsort((own, numbers))[: np.count_nonzero(~np.isnan(numbers))]
         if not len(order):
             raise ValueError(f"column={schema.name(c)!r} holds only gaps in this task's rows")

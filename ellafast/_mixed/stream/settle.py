@@ -72,6 +72,5 @@ def withdraw_from_terms(model: MixedModel, slots: np.ndarray, decay: float) -> b
     are_out = [
         term.withdraw(leaving, plan.at[name], store, model.certain_priors) for name, term in model.learners.items()
     ]
-    for name in store.tables.keys() & plan.keeping.passing:  # so that the next step reads all their rows
-        store.table(name)[slots] = 0.0
+    plan.keeping.expire(store, slots)
     return all(are_out)

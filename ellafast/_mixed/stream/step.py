@@ -92,7 +92,7 @@ class Stepper:
         if left:
             _finish(model, left, design, slots, ledger[: len(ids)], options.clock)
         if store.has_rows:
-            plan.keeping.finish_step(store, slots)
+            plan.keeping.let_go(store, slots)
 
 
 def _head(model: MixedModel, h: int, digests: list[np.ndarray] | tuple[()]) -> tuple[object, ...]:

@@ -41,11 +41,9 @@ def _solve_with_shared(prior: Prior, blocks: np.ndarray, b: np.ndarray, basis: n
     free = np.flatnonzero((prior.psi > 0) | (np.arange(rows) == 0)[:, None])
     cholesky.assemble(blocks, rows, d, A)
     A = A[np.ix_(free, free)] + np.diag(prior.ridge.flat[free])
-    packed, solution, work = (
-        A.T[np.tril_indices(len(A))][None],
-        np.empty((1, len(A))),
-        scratch(cholesky.work_size(len(A), 1)),
-    )
+    packed = A.T[np.tril_indices(len(A))][None]
+    solution = np.empty((1, len(A)))
+    work = scratch(cholesky.work_size(len(A), 1))
     solved = cholesky.solve_cholesky(packed, b.flat[free][None], np.zeros_like(solution), solution, memory, work)
     basis[:] = 0.0
     basis.flat[free] = solution

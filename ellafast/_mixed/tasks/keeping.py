@@ -34,8 +34,18 @@ class Keeping:
         """What a fit of these tasks takes beside the rows that it reads."""
         return [store.table(name)[slots] for name in self.lasting]
 
-    def finish_step(self, store: TaskStore, slots: np.ndarray) -> None:
-        pass
+    def expire(self, store: TaskStore, slots: np.ndarray) -> None:
+        """Have the next step of these open tasks read all the rows that they keep."""
+        for name in store.tables.keys() & self.passing:
+            store.table(name)[slots] = 0.0
+
+    def renew(self, store: TaskStore) -> None:
+        """For a calibration, whose store shares its tables with a model."""
+        store.tables = {name: table for name, table in store.tables.items() if name not in self.passing}
+        store.replace(**{name: store.table(name).copy() for name in self.lasting})
+
+    def let_go(self, store: TaskStore, slots: np.ndarray | None = None) -> None:
+        """Once these tasks of a step, or all of a calibration, are fitted."""
 
     def export(self, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """From the store's arrays."""
@@ -54,8 +64,11 @@ class StandIns(Keeping):
         super().__init__(d, heads)
         self.lasting = [f"stand_ins{h}" for h in range(heads)]
 
-    def finish_step(self, store: TaskStore, slots: np.ndarray) -> None:
-        store.drop_rows(slots)
+    def let_go(self, store: TaskStore, slots: np.ndarray | None = None) -> None:
+        if slots is None:
+            store.take_rows(store.arena.array[:0].copy(), np.zeros(len(store), np.int64))
+        else:
+            store.drop_rows(slots)
 
 
 class Rows(Keeping):

@@ -28,13 +28,13 @@ from .kernels.rows import Linearised, differentiate, linearise, score_class, sub
 from .kernels.stand_ins import shift_stand_ins
 from .kernels.sums import add_tasks
 from .kernels.sweep import (
+    ABREAST_WORK,
     ADVANCE,
     ENCODE,
     RESUME,
     SETTLE,
     START,
     WIDEST_ABREAST,
-    abreast_size,
     sweep_abreast,
     sweep_moments,
     sweep_rows,
@@ -172,10 +172,7 @@ class Shard:
         data, d, k = self.data_of(h), len(prior.psi), len(prior.basis) - 1
         fits, has_rows = self._new_fits(h, mode, d, k), len(data.starts) > 0
         is_narrow = not has_rows and d <= WIDEST_ABREAST
-        if (
-            not is_narrow
-            or unchecked(sweep_abreast)(mode, data, prior, fits, clock, own_scratch(abreast_size(d, k))) >= 0
-        ):
+        if not is_narrow or unchecked(sweep_abreast)(mode, data, prior, fits, clock, own_scratch(ABREAST_WORK)) >= 0:
             fits = self._new_fits(h, mode, d, k) if is_narrow else fits
             sweep = unchecked(sweep_rows if has_rows else sweep_moments)
             work = own_scratch(task_work_size(d, k)) if work is None else work

@@ -7,8 +7,9 @@ from ...._jit.elementary import log
 from ...._jit.kernel import Matrix, MatrixIn, Vector, VectorIn, kernel
 from ...._jit.simd import LANES, gather, load_first, splat, total, where_less
 from ...._jit.workspace import flat, take, take_lanes, take_matrix
-from ...._linalg.dense import add_scaled, dot, fill, multiply_packed, triangle, unpack
+from ...._linalg.dense import add_scaled, combine_rows, dot, fill, multiply_packed, triangle, unpack
 from ...._linalg.factor import invert
+from ...._linalg.varimax import varimax
 from ...layout import DOF, Prior
 from ...tasks.kernels.posterior import LEAST_PSI
 
@@ -146,3 +147,28 @@ def has_settled(old: Prior, new: Prior, tasks: int) -> bool:
             if a == b:
                 still &= abs(new.basis[0, a] - old.basis[0, a]) <= most * math.sqrt(own + LEAST_PSI)
     return still
+
+
+@kernel
+def rotate_basis(codes: Matrix, prior: Prior, basis: Matrix, ridge: Matrix, work: Vector) -> None:
+    """Set the prior's basis and ridge as varimax turns them: the largest component first, each pointing upward."""
+    k, L = len(codes), prior.basis[1:]
+    R, work = take_matrix(work, k, k)
+    turned, work = take_matrix(work, k, L.shape[1])
+    sizes, work = take(work, k)
+    for i in range(k):
+        for j in range(k):
+            R[i, j] = i == j
+    varimax(codes, R)
+    for i in range(k):
+        combine_rows(R[i], L, turned[i])
+        sizes[i] = dot(turned[i], turned[i])
+    for i in range(k):
+        place, variance, top, bottom = 1, 0.0, -math.inf, math.inf
+        for j in range(k):
+            place += sizes[j] > sizes[i] or (sizes[j] == sizes[i] and j < i)
+            variance += R[i, j] * R[i, j] / prior.ridge[j + 1, 0]
+        for a in range(L.shape[1]):
+            top, bottom = max(top, turned[i, a]), min(bottom, turned[i, a])
+        for a in range(L.shape[1]):
+            basis[place, a], ridge[place, a] = -turned[i, a] if top < -bottom else turned[i, a], 1.0 / variance

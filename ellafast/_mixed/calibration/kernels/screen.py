@@ -3,7 +3,8 @@
 import math
 
 from ...._jit.kernel import Matrix, MatrixIn, Vector, VectorIn, inline_kernel, kernel
-from ...._linalg.dense import triangle
+from ...._jit.workspace import flat
+from ...._linalg.dense import fill, triangle
 from ...._store.records import HEADER, WEIGHT
 
 FARTHEST = 1.3e154  # a square overflows beyond this, which is an error and not a warning
@@ -81,21 +82,14 @@ def pool_columns(
             weight += records[t, WEIGHT]
             heaviest, most = (t, records[t, WEIGHT]) if records[t, WEIGHT] > most else (heaviest, most)
     origin = records[heaviest, HEADER:]  # measuring from a task's mean loses no digits
-    for a in range(size):
-        out[CENTRE, a], out[SPREAD, a], out[WITHIN, a], out[LOWEST, a], out[HIGHEST, a] = (
-            0.0,
-            0.0,
-            0.0,
-            math.inf,
-            -math.inf,
-        )
+    fill(flat(out), 0.0)
+    fill(out[LOWEST], math.inf)
+    fill(out[HIGHEST], -math.inf)
     for t in range(len(records)):
         for a in range(0 if wild[t] else size):
             out[CENTRE, a] += records[t, WEIGHT] / weight * (records[t, HEADER + a] - origin[a])
-            out[LOWEST, a], out[HIGHEST, a] = (
-                min(out[LOWEST, a], ranges[t, a]),
-                max(out[HIGHEST, a], ranges[t, size + a]),
-            )
+            out[LOWEST, a] = min(out[LOWEST, a], ranges[t, a])
+            out[HIGHEST, a] = max(out[HIGHEST, a], ranges[t, size + a])
     for t in range(len(records)):
         for a in range(0 if wild[t] else size):
             share, gap = records[t, WEIGHT] / weight, records[t, HEADER + a] - origin[a] - out[CENTRE, a]

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...._forest.forest import Forest
+from ...._forest.grower import Grower
 from ...._linalg.solvers import task_work_size
 from ...._runtime.memory import scratch
 from ...layout import BLUR, NOTHING, summary_width
@@ -12,7 +13,6 @@ from ...tasks.kernels.read import RowGroups, RowScores, predict_scores
 from ...tasks.shards import Shard
 from ...terms.trees.trees import NewLevels
 from ..fences import open_fences
-from .grower import Grower
 from .trial import Outcomes, Trial
 
 _LEAST_UNITS = 10  # tasks or levels, for a fold to have more than one
@@ -66,10 +66,8 @@ def for_new_tasks(trial: Trial, shard: Shard, grower: Grower, forest: Forest) ->
     base, blurs = np.zeros((2, len(plan.labels), len(rows)))
     unseen = RowGroups(np.array([-1], np.int64), np.array([0, len(rows)], np.int64), np.zeros(0, np.int64))
     for h, prior in enumerate(trial.passes.priors):
-        k, out = (
-            len(prior.basis) - 1,
-            RowScores(base[h], blurs[h, : len(rows) * plan.family.needs_variances], np.empty(0), NOTHING),
-        )
+        k = len(prior.basis) - 1
+        out = RowScores(base[h], blurs[h, : len(rows) * plan.family.needs_variances], np.empty(0), NOTHING)
         summaries, work = np.empty((0, summary_width(plan.d, k))), scratch(task_work_size(plan.d, k))
         predict_scores(plan.features(rows), unseen, summaries, prior, open_fences(np.zeros(plan.d)), out, work)
         base[h] += trial.other_terms(shard, h)

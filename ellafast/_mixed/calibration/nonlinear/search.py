@@ -7,6 +7,7 @@ import numpy as np
 
 from ...._forest.booster import CHANCE, Booster
 from ...._forest.forest import Forest
+from ...._forest.grower import Grower
 from ...layout import Prior
 from ...plan import DataPlan
 from ...terms.curves.curves import NO_CURVES, Curves
@@ -14,7 +15,6 @@ from ...terms.term import Term
 from ...terms.trees.trees import Trees
 from ..rebuild import Draft
 from .curve_choice import supported
-from .grower import Grower
 from .newcomers import for_new_levels, for_new_tasks
 from .rows import TaskRows
 from .trial import Trial
@@ -41,7 +41,7 @@ class Search:
     def __init__(self, rows: TaskRows, terms: dict[str, Term], seed: int, most: int, threads: int) -> None:
         self.rows, self.plan, self.seed, self.most = rows, rows.plan, seed, most
         self.terms = {name: term for name, term in terms.items() if name != "trees"}
-        self.grower = Grower(rows, seed, threads)
+        self.grower = Grower(self.plan.schema, rows.rows, rows.counts, len(self.plan.labels), seed, threads)
         # Rows are drawn as the trees read them, so that a zone changes nothing but the clock.
         lots = rows._replace(rows=self.grower.inputs.on_wall_clock(rows.rows)).lots(seed)
         # A task keeps the row of its highest lot, so that none is left with no rows.

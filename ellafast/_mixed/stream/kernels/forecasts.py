@@ -39,11 +39,9 @@ class Record(NamedTuple):
 def judge(call: Call, forecasts: Forecasts, prior: Prior, wild: MatrixIn, record: Record, work: Vector) -> None:
     """The forecasts were made under this prior."""
     (_, y, weights, order), (scores, verdicts), (errors, overall) = call.batch, forecasts, record
-    traits, (origin, unit, noise_unit), targets = (
-        prior.traits,
-        prior.scaling[3:],
-        verdicts[0] if len(verdicts) else y,
-    )
+    traits = prior.traits
+    origin, unit, noise_unit = prior.scaling[3:]
+    targets = verdicts[0] if len(verdicts) else y
     of_classes, counted, summed = traits.least_noise == traits.most_noise, 0.0, 0.0
     cells, work = take_matrix(work, 3, 1)
     for t in range(len(call.slots)):

@@ -7,10 +7,10 @@ from ...._input.batch import Batch, row_at
 from ...._jit.kernel import IntegersIn, Matrix, MatrixIn, Vector, VectorIn, kernel
 from ...._linalg.dense import triangle
 from ...._store.moments import add_rows
+from ...._store.ranges import EXPOSURE, GRAIN, common_grain, extend_range, fade_range
 from ...._store.records import WEIGHT, fields
 from ...._store.rows import Extents, store_rows
 from ...layout import Fences, Prior
-from .ranges import EXPOSURE, GRAIN, common_grain, extend_range, fade_range
 
 
 class Call(NamedTuple):

@@ -7,7 +7,7 @@ from ...._jit.simd import LANES, Lanes, total, where_less
 from ...._jit.workspace import take_registers
 from ...._linalg.lanes import exp, log, read_row
 from ...layout import DOF, RATE, RSS, STUCK, TELLING, THETA, Prior
-from .skew import about_own_mean, present
+from .skew import about_own_mean, is_lopsided, present
 
 MAX_TRUST = 30.0  # most rows' worth of trust in the typical noise
 _MILD = 0.25  # while `telling` is over this, even a task of two rows says something of its noise
@@ -17,7 +17,7 @@ _MILD = 0.25  # while `telling` is over this, even a task of two rows says somet
 def _residuals(state: Numbers, prior: Prior) -> tuple[Number, Number, Number]:
     """Their squares, their freedom, and what that is worth. However long the tail, a largest value is worth one."""
     rss, dof, own = state[RSS], state[DOF], state[TELLING]
-    if prior.skew.least_trust and prior.traits.is_quadratic:
+    if is_lopsided(prior):
         rss, dof = about_own_mean(state)
     return rss, dof, max(prior.skew.telling * own, min(own, (1.0 - state[STUCK]) / max(dof, 1.0)))
 
@@ -66,8 +66,7 @@ def weigh_noises(states: MatrixIn, noises: VectorIn, prior: Prior, work: Vector)
     skips_stuck = False
     for t in range(len(noises) if prior.skew.telling > 0.5 else 0):  # a dead sensor says nothing of the others' noise
         skips_stuck |= states[t, STUCK] == 0.0
-    is_mild = prior.skew.least_trust and prior.traits.is_quadratic and prior.skew.telling > _MILD
-    enough = 0.9 if is_mild else 2.0  # degrees of freedom
+    enough = 0.9 if is_lopsided(prior) and prior.skew.telling > _MILD else 2.0  # degrees of freedom
     all_rss = all_dof = usable = plain = weight = square = first = second = 0.0
     state, work = take_registers(work, THETA)
     for t in range(0, len(noises), LANES):

@@ -67,10 +67,8 @@ def predict_scores(
     follow, work = take(work, d)
     z[d - 1], within, has_doubts = 1.0, True, len(out.variances) + len(out.follows) > 0
     for t in range(len(slots)):
-        is_known, first = (
-            find_task(slots[t], summaries, unseen, prior, post, work),
-            max(starts[t], starts[t + 1] - most),
-        )
+        is_known = find_task(slots[t], summaries, unseen, prior, post, work)
+        first = max(starts[t], starts[t + 1] - most)
         own, is_few = summaries[slots[t]] if is_known else unseen, has_doubts and 4 * (starts[t + 1] - first) <= d + 2
         if len(out.tasks):
             out.tasks[t, ITS_NOISE], out.tasks[t, IS_KNOWN] = own[NOISE], is_known

@@ -32,6 +32,12 @@ def present(noises: VectorIn, t: int) -> Lanes:
 
 
 @inline_kernel
+def is_lopsided(prior: Prior) -> bool:
+    """Whether y is skewed, under a loss that takes it for symmetric."""
+    return prior.skew.least_trust > 0.0 and prior.traits.is_quadratic
+
+
+@inline_kernel
 def tilted_by(size: Number, noise: Number) -> Number:
     """A mean's standard error, given the curvature in the intercept; but never more than one standardised unit."""
     return root(noise / (size + noise))
@@ -52,12 +58,10 @@ def _from_edge(states: MatrixIn, noises: VectorIn, edge: float, side: float, wor
     count = weight = xs = ys = squared_cv = sampling = 0.0
     for t in range(0, len(noises), LANES):
         read_row(states, t, state)
-        (rss, dof), height, size, lever = (
-            about_own_mean(state),
-            side * (state[GAIN] * state[MEAN] - edge),
-            state[SIZE],
-            state[LEVER],
-        )
+        rss, dof = about_own_mean(state)
+        height = side * (state[GAIN] * state[MEAN] - edge)
+        size = state[SIZE]
+        lever = state[LEVER]
         counts = where_less(0.5, dof, present(noises, t), 0.0) * (1.0 - state[STUCK])
         counts = where_less(_ROUNDING, height, where_less(0.0, rss, counts, 0.0), 0.0)
         height, dof = max(height, _ROUNDING), max(dof, 0.5)
@@ -92,13 +96,14 @@ def _from_edge(states: MatrixIn, noises: VectorIn, edge: float, side: float, wor
 @kernel
 def measure_skew(states: MatrixIn, noises: VectorIn, prior: Prior, work: Vector) -> tuple[float, float]:
     """`Skew.telling` and `Skew.least_trust`."""
-    kurtosis, heights = _from_edge(states, noises, prior.skew.low, 1.0, work)
     if prior.traits.is_quadratic:
+        above = _from_edge(states, noises, prior.skew.low, 1.0, work)
         below = _from_edge(states, noises, prior.skew.high, -1.0, work)
-        kurtosis, heights = below if below[0] > kurtosis else (kurtosis, heights)
+        kurtosis, heights = below if below[0] > above[0] else above
+    else:  # the variance follows the mean by itself
+        kurtosis, heights = _from_edge(states, noises, 0.0, 1.0, work)[0], 0.0
     if not kurtosis:
         return 1.0, 0.0
-    heights = heights if prior.traits.is_quadratic else 0.0  # other families' variance follows the mean by itself
     allowed = 0.0
     for t in range(len(noises)):
         allowed += states[t, TELLING] / len(noises)
@@ -111,11 +116,9 @@ def renew_tilt(states: MatrixIn, noises: VectorIn, tilt: float) -> float:
     left = pull = known = shrunk = direct = indirect = 0.0
     for t in range(0, len(noises), LANES):
         counts, noise = present(noises, t), max(load_first(noises, t, len(noises) - t), 1e-100)
-        own, size, shrink = (
-            counts * gather(states, t, LEFT),
-            counts * gather(states, t, SIZE),
-            gather(states, t, SHRINK),
-        )
+        own = counts * gather(states, t, LEFT)
+        size = counts * gather(states, t, SIZE)
+        shrink = gather(states, t, SHRINK)
         gain, moved = gather(states, t, GAIN), size * tilted_by(size, noise)
         left, pull = left + gain * own + counts * gather(states, t, MORE), pull + (own + tilt * moved) / noise
         known, shrunk = known + size * shrink / noise, shrunk + gain * size * shrink

@@ -39,6 +39,7 @@ from .stand_ins import write_stand_in
 # as known: its uncertainty predates a stream's new rows, and would overcount the freedom that they use.
 START, ENCODE, ADVANCE, RESUME, SETTLE = range(5)
 WIDEST_ABREAST = 24  # coefficients; past this, the lanes' matrices outgrow the first-level cache
+ABREAST_WORK = 1 << 17  # numbers, which is enough at that width
 _MOST_ROUNDS = 20
 _STILL = 0.05  # a smaller change of the log noise, or squared move of θ in standard errors, ends the rounds
 _MOST_SURPRISE = 10.0  # so that no one task calls for a calibration
@@ -135,10 +136,6 @@ def _sweeping(likelihood: Likelihood) -> Callable[..., int]:
 
 
 sweep_moments, sweep_rows = _sweeping(FROM_MOMENTS), _sweeping(FROM_ROWS)
-
-
-def abreast_size(d: int, k: int) -> int:
-    return LANES * (8 * (d + 3) * (d + 3) + 6 * (k + 2) * (d + k + 2) + 64)
 
 
 @kernel

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ...._forest.forest import Forest
+from ...._forest.inputs import TreeInputs
 from ...._input.ids import Groups
 from ...._input.schema import Schema
 from ...._store.layout import SavedArrays
@@ -22,7 +23,6 @@ from ...tasks.kernels.read import ITS_NOISE, RowScores
 from ...tasks.shards import Offsets, Shard, Shards
 from ..levels.table_kernels import ROOM
 from ..term import Part, Term
-from .inputs import TreeInputs
 
 _WORTH_A_REFIT = 0.05  # of the loss
 

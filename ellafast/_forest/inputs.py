@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from ...._input.schema import Schema
-from ...._input.times import wall_clock
-from ...._jit.kernel import IntegerMatrix, IntegersIn, Matrix, MatrixIn, VectorIn, exact_kernel
+from .._input.schema import Schema
+from .._input.times import wall_clock
+from .._jit.kernel import IntegerMatrix, IntegersIn, Matrix, MatrixIn, VectorIn, exact_kernel
 
 # A column's recipe: its first feature or -1, how many levels it has, and the feature that marks its gaps or -1.
 FEATURE, LEVELS, GAP = range(RECIPE := 3)

@@ -2,11 +2,8 @@
 
 import math
 
-from ...._jit.kernel import Matrix, Vector, inline_kernel, kernel
-from ...._jit.simd import LANES, load_first, splat, store_first, total
-from ...._jit.workspace import take, take_matrix
-from ...._linalg.dense import combine_rows, dot
-from ...layout import Prior
+from .._jit.kernel import Matrix, Vector, inline_kernel, kernel
+from .._jit.simd import LANES, load_first, splat, store_first, total
 
 _MOST_SWEEPS, _STILL = 100, 1e-6  # radians
 
@@ -20,7 +17,7 @@ def _turn(x: Vector, y: Vector, cosine: float, sine: float) -> None:
 
 
 @kernel
-def _varimax(codes: Matrix, R: Matrix) -> None:
+def varimax(codes: Matrix, R: Matrix) -> None:
     """Rotate the codes, a component a row, to the largest variance of their squares. The rows of R turn with them."""
     k, count = codes.shape
     for _ in range(_MOST_SWEEPS):
@@ -40,28 +37,3 @@ def _varimax(codes: Matrix, R: Matrix) -> None:
                     _turn(R[i], R[j], cosine, sine)
         if widest < 100.0 * _STILL:
             return
-
-
-@kernel
-def rotate_basis(codes: Matrix, prior: Prior, basis: Matrix, ridge: Matrix, work: Vector) -> None:
-    """Set the prior's basis and ridge as varimax turns them: the largest component first, each pointing upward."""
-    k, L = len(codes), prior.basis[1:]
-    R, work = take_matrix(work, k, k)
-    turned, work = take_matrix(work, k, L.shape[1])
-    sizes, work = take(work, k)
-    for i in range(k):
-        for j in range(k):
-            R[i, j] = i == j
-    _varimax(codes, R)
-    for i in range(k):
-        combine_rows(R[i], L, turned[i])
-        sizes[i] = dot(turned[i], turned[i])
-    for i in range(k):
-        place, variance, top, bottom = 1, 0.0, -math.inf, math.inf
-        for j in range(k):
-            place += sizes[j] > sizes[i] or (sizes[j] == sizes[i] and j < i)
-            variance += R[i, j] * R[i, j] / prior.ridge[j + 1, 0]
-        for a in range(L.shape[1]):
-            top, bottom = max(top, turned[i, a]), min(bottom, turned[i, a])
-        for a in range(L.shape[1]):
-            basis[place, a], ridge[place, a] = -turned[i, a] if top < -bottom else turned[i, a], 1.0 / variance

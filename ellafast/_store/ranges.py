@@ -2,9 +2,9 @@
 
 import math
 
-from ...._input.batch import Batch, row_at
-from ...._jit.kernel import IntegersIn, Matrix, MatrixIn, Vector, VectorIn, inline_kernel, kernel
-from ...._jit.simd import LANES, load_first, store_first, where_less
+from .._input.batch import Batch, row_at
+from .._jit.kernel import IntegersIn, Matrix, MatrixIn, Vector, VectorIn, inline_kernel, kernel
+from .._jit.simd import LANES, load_first, store_first, where_less
 
 # A row of the table "ranges" is the lowest value of each column of (x, y), and then the highest.
 # A row of "amounts" is the largest number that divides every y (0 while all are 0), and the weighted sum of exposures.

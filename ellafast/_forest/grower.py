@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ...._forest.booster import Booster, lightgbm
-from ...terms.trees.inputs import TreeInputs
-from .rows import TaskRows
+from .._input.schema import Schema
+from .booster import Booster, lightgbm
+from .inputs import TreeInputs
 
 _COLUMN_SHARE = 0.7  # that a tree sees, so that trees differ
 _FEW_COLUMNS = 5  # of no more, a sample would keep some pairs from ever meeting in one tree
@@ -25,20 +25,23 @@ _SETTINGS = {
 class Grower:
     """Starts forests on some rows, which are binned once for all of them."""
 
-    def __init__(self, rows: TaskRows, seed: int, threads: int) -> None:
-        schema, self.rows, self.seed = rows.plan.schema, rows, seed
+    def __init__(
+        self, schema: Schema, rows: np.ndarray, counts: np.ndarray, outputs: int, seed: int, threads: int
+    ) -> None:
+        """The rows start with their features, and lie task after task. Each task has its count of them."""
+        self.rows, self.seed = rows, seed
         self.inputs = TreeInputs(schema, [c for c, clock in schema.clocks.items() if clock == "date"])
-        self.codes = np.repeat(np.arange(1.0, len(rows.counts) + 1), rows.counts)
+        self.codes = np.repeat(np.arange(1.0, len(counts) + 1), counts)
         self.binning = {"seed": seed % 2**31, "num_threads": threads, "verbose": -1, "feature_pre_filter": False}
         share = 1.0 if len({source.column for source in schema.sources()}) <= _FEW_COLUMNS else _COLUMN_SHARE
-        self.settings = _SETTINGS | self.binning | {"num_class": len(rows.plan.labels), "feature_fraction": share}
+        self.settings = _SETTINGS | self.binning | {"num_class": outputs, "feature_fraction": share}
         self._binned: dict[bool, Any] = {}
 
     def booster(
         self, objective: Any, settings: dict[str, Any], is_held: np.ndarray | None = None, with_id: bool = False
     ) -> Booster:
         if with_id not in self._binned:
-            inputs = self.inputs.of(self.rows.rows, self.codes if with_id else 0.0)
+            inputs = self.inputs.of(self.rows, self.codes if with_id else 0.0)
             categories, labels = [*self.inputs.categories, self.inputs.task_at], np.zeros(len(inputs))
             data = lightgbm().Dataset(inputs, labels, categorical_feature=categories, params=self.binning)
             self._binned[with_id] = data.construct()
