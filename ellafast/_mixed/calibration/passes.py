@@ -61,7 +61,8 @@ class Passes:
     ) -> None:
         """To go on from: `warm` has priors from much the same rows, and the passes behind them."""
         self.most, self.done, self.shards, self.family, self.refits = most, 0, shards, family, refits
-        self.tasks, self.rare = sum(map(len, shards.slots)), (priors[0].ridge[0, :-1] > len(priors[0].psi)).nonzero()[0]
+        self.tasks, rare = sum(map(len, shards.slots)), np.maximum(priors[0].ridge[0] - len(priors[0].psi), 0.0)
+        self.rare = rare if rare.any() else None
         self.are_few = self.tasks <= evidence.FEW_TASKS
         self.may_shrink = evidence.may_shrink(len(priors[0].psi), self.tasks)
         # Then no state has to converge beside the prior.
@@ -119,7 +120,7 @@ class Passes:
                 prior, found, np.concatenate(list(shards.map(Shard.weights)))
             )
         prior, keep = evidence.update_basis(prior, found, self.shrinks[h])
-        prior = with_rare_held(prior, self.rare) if len(self.rare) else prior
+        prior = prior if self.rare is None else with_rare_held(prior, self.rare)
         if self.are_few:  # the correction nearly cancels a task's information, so it must come from this very pass
             found = _totals(shards, h, ADVANCE, prior)
         if keep is not None:

@@ -42,7 +42,7 @@ def _rare_spread(pooled: list[float], weight: float, lows: np.ndarray, highs: np
 
 
 def find_scaling(pooled: np.ndarray, weight: float, ranges: np.ndarray) -> tuple[Scaling, np.ndarray, np.ndarray]:
-    """From what `pool_columns` sets and returns. With `Fences.slack`, and marks for the rare features."""
+    """From what `pool_columns` sets and returns. With `Fences.slack`, and each rare feature's rows."""
     size, scale, slack, rare = pooled.shape[1], [], [], []
     for a, column in enumerate(pooled.T.tolist()):
         middle, spread, _, low, high = column
@@ -50,7 +50,7 @@ def find_scaling(pooled: np.ndarray, weight: float, ranges: np.ndarray) -> tuple
         least = _rare_spread(column, weight, ranges[:, a], ranges[:, size + a]) if varies and a < size - 1 else 0.0
         scale.append(1.0 / max(spread, least) if varies else 0.0)
         slack.append(max(16 * (high - low), 100 * CONSTANT * abs(middle), 1e-145))
-        rare.append(least > spread)
+        rare.append(weight * (spread / max(high - middle, middle - low)) ** 2 if least > spread else 0.0)
     return Scaling(pooled[CENTRE].copy(), np.array(scale), NOTHING, 0.0, 1.0, 1.0), np.array(slack), np.array(rare)
 
 

@@ -7,6 +7,7 @@ from ..layout import NOTHING, Prior, Scaling, Skew
 from .kernels.noise import MAX_TRUST
 
 _RARE_RIDGE = 100.0  # a priori, a rare feature moves the score of its rows by a fifth of a unit
+_ALONE = 3.0  # so much more for one row, which may only be odd, as a gap that hides an extreme value is
 
 
 def with_components(prior: Prior, L: np.ndarray, ridges: np.ndarray) -> Prior:
@@ -22,15 +23,15 @@ def first_prior(
     """A ψ of zero marks a `shared` feature, which has no part in L either. A ridge over d marks a `rare` one."""
     d = len(scaling.centre)
     psi, ridge = np.array([*(~shared / d).tolist(), 0.5]), np.array([[d] * (d - 1) + [family.traits.intercept_ridge]])
-    ridge += _RARE_RIDGE * rare
+    ridge += [_RARE_RIDGE * (1 + _ALONE / max(rows, 1) ** 2) if rows else 0 for rows in rare.tolist()]
     mean, coupling = np.zeros((1, d)), family.first_coupling
     return Prior(family.traits, scaling, label, mean, ridge, psi, NOTHING, noise, MAX_TRUST, coupling, 0.0, skew)
 
 
 def with_rare_held(prior: Prior, rare: np.ndarray) -> Prior:
-    """A few rows must not set a rare feature's m for all tasks. The ridge gives way to a large effect, as a t would."""
+    """A few rows must not set m for all tasks. The `rare` features' ridges give way to a large effect, as a t would."""
     ridge = prior.ridge.copy()
-    ridge[0, rare] = np.maximum(ridge[0, rare], 1 / (1 / _RARE_RIDGE + prior.basis[0, rare] ** 2))
+    ridge[0] = np.maximum(ridge[0], rare * rare / (rare + (_RARE_RIDGE * prior.basis[0]) ** 2 + 1e-300))
     return prior._replace(ridge=ridge)
 
 
