@@ -57,6 +57,7 @@ class TaskState:
     rate: float = 0.0  # counts: their fitted mean
     telling: float = 1.0  # counts: what a degree of freedom is worth for the noise, beside one of normal residuals
     stuck: bool = False  # five or more rows, all with the same y
+    scatter: float = 0.0  # the squares of y about its mean
     left: float = 0.0  # the sum of the residuals
     size: float = 0.0  # the curvature in the intercept, at unit noise
     mean: float = 0.0  # of y
@@ -101,7 +102,8 @@ def first_state(task, prior):
         theta[-1] = np.log((total + 0.5) / (rows - total + 0.5))
     elif prior.family == "poisson":
         theta[-1] = np.log((total / prior.typical + 0.5) / (rows * np.exp(prior.origin) / prior.typical + 0.5))
-    return TaskState(theta, stuck=prior.family == "gaussian" and rows >= 5 and np.ptp(y) == 0)
+    stuck = prior.family == "gaussian" and rows >= 5 and np.ptp(y) == 0
+    return TaskState(theta, stuck=stuck, scatter=weight @ (y - total / rows) ** 2)
 
 
 def residuals(state, prior):
@@ -113,9 +115,12 @@ def residuals(state, prior):
 
 
 def task_noise(state, prior):
-    """The posterior mode of the log noise. An inverse-gamma prior would inflate small tasks beside large ones."""
+    """The posterior mode of the log noise. An inverse-gamma prior would inflate small tasks beside large ones.
+
+    And whether the task stands apart from a skewed y's pooled noise, and so has its own.
+    """
     if prior.family == "logistic":
-        return 1.0
+        return 1.0, False
     least = 1.0 if prior.family == "poisson" else MIN_NOISE
     typical = max(prior.typical * ((state.rate / prior.typical_rate) ** prior.rate_power if state.rate else 1), least)
     rss, dof, telling = residuals(state, prior)
@@ -124,7 +129,9 @@ def task_noise(state, prior):
     for _ in range(5):
         scaled = rss * np.exp(-z)
         z += np.clip((scaled - dof - prior.trust * z) / (scaled + prior.trust), -2, 2)
-    return max(typical * np.exp(z), least)
+    own = np.log(max(min(rss, telling * state.scatter / typical) / max(dof, 1), 1e-300))
+    apart = prior.family == "gaussian" and prior.least_trust > 0 and dof > 2.5 and dof * (z - own - 1) > 12
+    return max(typical * np.exp(own if apart else z), least), apart
 
 
 def flattening(variance):
@@ -145,14 +152,14 @@ def link(f, family, blur):
 
 def summarise(task, state, prior):
     X, y, weight = task
-    noise = task_noise(state, prior)
+    noise, apart = task_noise(state, prior)
     if prior.family == "gaussian":
         H, h = (X.T * weight) @ X / noise, X.T @ (weight * y) / noise
     else:
         _, fitted, curvature = link(prior.origin + X @ state.theta, prior.family, state.blur)
         H = (X.T * (weight * curvature)) @ X / noise
         h = X.T @ (weight * (y - fitted)) / noise + H @ state.theta
-    tau = (noise / prior.typical) ** prior.coupling
+    tau = max((noise / prior.typical) ** prior.coupling, apart * (state.mean - prior.mean[-1]) ** 2 / prior.psi[-1])
     precision = 1 / (tau * prior.psi)
     K = np.linalg.inv(H + np.diag(precision))
     # Equal to H − HKH, which cancels badly when the noise is tiny.
@@ -229,7 +236,7 @@ def fit_task(task, prior):
         move = state.theta - before.theta
         # A Gaussian summary does not depend on θ, so only its noise has to settle.
         arrived = prior.family == "gaussian" or (done > 1 and move @ summary.H @ move < 0.05)
-        if arrived and abs(np.log(task_noise(state, prior) / summary.noise)) < 0.05:
+        if arrived and abs(np.log(task_noise(state, prior)[0] / summary.noise)) < 0.05:
             break
     return summary, state
 
@@ -336,7 +343,8 @@ def update_rate_power(states, prior):
         noises = np.maximum(factors * (telling @ (rss / factors)) / (telling @ dof), 1)
         return worth * telling @ (dof * np.log(noises) + rss / noises) + 6 * np.sqrt(power)
 
-    power = min(np.linspace(0, 1, 6), key=cost)
+    most = 1 if abs(prior.tilt) < 0.3 else max(prior.rate_power - 0.2 * (abs(prior.tilt) > 0.5), 0)
+    power = min((power for power in np.linspace(0, 1, 6) if power < most + 1e-9), key=cost)
     factors = np.maximum((rate / middle) ** power, 1 / prior.typical) if power else 1.0
     return replace(prior, typical_rate=middle, rate_power=power), factors
 
@@ -346,8 +354,10 @@ def update_skew(summaries, states, prior, measures):
     if measures:
         telling, least_trust = naive_skew.measure(states, prior.edges)
         prior = replace(prior, telling=telling, least_trust=least_trust)
-    tilts = prior.least_trust or prior.family != "gaussian"
-    return replace(prior, tilt=naive_skew.next_tilt(states, noises, prior.tilt) if tilts else 0.0)
+    tilt = naive_skew.next_tilt(states, noises, prior.tilt)
+    if prior.family != "gaussian":
+        return replace(prior, tilt=(prior.tilt + tilt) / 2)
+    return replace(prior, tilt=tilt if prior.least_trust else 0.0)
 
 
 def update_noise_prior(states, prior):
@@ -381,11 +391,12 @@ def update_noise_prior(states, prior):
 
 def balance(tasks, states, prior):
     """Further passes for the tilt and the basis, under fixed variances."""
-    for _ in range(20 if prior.telling < 1 and prior.tilt else 0):
+    for done in range(20 if prior.least_trust and prior.tilt else 0):
         certain, summaries = replace(prior, shared_cov=None), [summarise(*each, prior) for each in zip(tasks, states)]
         posts, noises = [encode(summary, certain) for summary in summaries], np.array([one.noise for one in summaries])
         moved = [next_state(*each, prior) for each in zip(tasks, states, summaries, posts)]
-        states = [replace(new, rate=old.rate, telling=old.telling) for new, old in zip(moved, states)]
+        held = [replace(new, rate=old.rate, telling=old.telling) for new, old in zip(moved, states)]
+        states = moved if done < 10 else held
         tilt = (prior.tilt + naive_skew.next_tilt(side_by_side(states), noises, prior.tilt)) / 2
         prior = replace(solve_basis(*map(sum, zip(*map(basis_terms, summaries, posts))), prior), tilt=tilt)
         if naive_skew.is_balanced(side_by_side(states), noises):

@@ -82,8 +82,9 @@ class DenseModel:
 
     def _tilts(self, bends):
         """Each row's further pull, with its task's mean taken to be higher by a share of its standard error."""
-        tilt = self.saved["effects0/skew"][2] if "effects0/skew" in self.saved else 0.0
-        return bends * self.unit * (self.tasks @ (tilt / np.sqrt(1 + self.unit**2 * bends @ self.tasks)))
+        _, _, tilt, _, least = self.saved["effects0/skew"]
+        errors = np.maximum((1 + self.unit**2 * bends @ self.tasks) ** -0.5, least)
+        return bends * self.unit * tilt * (self.tasks @ errors)
 
     def _flattenings(self, h, bends):
         """A sigmoid averaged over a task's posterior is about the sigmoid of this times the score."""

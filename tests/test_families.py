@@ -110,10 +110,18 @@ def test_gamma_learns_events_and_is_saved(keep_rows, tmp_path):
         same(copy.predict_interval(X), model.predict_interval(X), 1e-12)
 
 
+def test_gamma_refuses_a_unit_that_it_would_clip():
+    (X, y), _ = amounts(10)
+    with pytest.raises(ValueError, match="rescale"):
+        gamma().fit(X, 1e50 * y)
+
+
 def test_gamma_with_trees():
     pytest.importorskip("lightgbm")
     (X, y), (new, z) = ((X, y * np.exp(np.sign(X.x * X.x - 0.5))) for X, y in amounts(30, 60, 0.2))
-    assert deviance(gamma(nonlinear=True).fit(X, y), new, z) < 0.4 * deviance(gamma().fit(X, y), new, z)
+    model = gamma(nonlinear=True).fit(X, y)
+    assert deviance(model, new, z) < 0.4 * deviance(gamma().fit(X, y), new, z)
+    assert model.predict(X).sum() == pytest.approx(y.sum(), rel=0.02)
 
 
 def test_gamma_on_dask():

@@ -97,6 +97,48 @@ def test_one_bad_cell_among_skewed_amounts_moves_no_other_task():
     np.testing.assert_allclose(spoiled.predict(others), clean.predict(others), rtol=0.05, atol=0.05)
 
 
+def spread_out(tasks, rows, shape, spread=0.5, seed=0):
+    """Gamma amounts, of tasks whose log sizes have this spread."""
+    rng, task = np.random.default_rng(seed), np.arange(tasks * rows) % tasks
+    X = pd.DataFrame({"task": task, "x": rng.normal(size=len(task))})
+    return rng, X, rng.gamma(shape, 100 / shape * np.exp(rng.normal(0, spread, tasks)[task] + 0.3 * X.x))
+
+
+@pytest.mark.parametrize("rows", [1, 4, 10])
+@pytest.mark.parametrize("seed", range(3))
+def test_short_tasks_of_very_different_sizes_add_up(rows, seed):
+    rng, X, y = spread_out(1000, rows, 1, 1, seed)
+    y *= rng.random(len(y)) < 0.1
+    assert total(ELLARegressor("task").fit(X, y), X, y) == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize("factor", [0.05, 0.01, 0.001])
+def test_a_step_follows_a_task_that_is_far_smaller_than_the_others(factor):
+    _, X, y = spread_out(20, 30, 0.5)
+    model, own = ELLARegressor("task", auto_refine=False).fit(X, y), (X.task == 0).to_numpy()
+    before = model.predict(X[~own])
+    model.partial_fit(X[own], factor * y[own], decay=0)
+    assert total(model, X[own], factor * y[own]) == pytest.approx(1, abs=0.15)
+    assert model.predict(X[~own]).sum() == pytest.approx(before.sum(), rel=0.05)
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "poisson", "gamma"])
+def test_one_y_far_beyond_a_long_tail_warns_and_moves_no_other_task(loss):
+    _, X, y = spread_out(20, 30, 1)
+    clean, others = ELLARegressor("task", loss=loss).fit(X, y), X[X.task > 0]
+    with pytest.warns(UserWarning, match="y, row 0"):
+        spoiled = ELLARegressor("task", loss=loss).fit(X, np.r_[15 * y.max(), y[1:]])
+    assert np.median(spoiled.predict(others) / clean.predict(others)) == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize("with_task", [False, True])
+def test_gamma_adds_up_beside_many_small_levels(with_task):
+    _, X, y = spread_out(500, 4, 0.5, 1)
+    X = X.assign(shop=np.arange(len(y)) % 7) if with_task else X
+    model = ELLARegressor("shop" if with_task else None, loss="gamma", group_columns=["task"]).fit(X, y)
+    assert total(model, X, y) == pytest.approx(1, abs=0.02)
+
+
 def test_a_flag_that_returns_under_decay_is_no_wild_value(recwarn):
     rng, model = np.random.default_rng(0), ELLARegressor()
     for step in range(120):

@@ -65,7 +65,7 @@ def _restore_prior(plan: DataPlan, scaling: Scaling, h: int, saved: SavedArrays)
     numbers = [saved.take(own + name, (1,)).item() for name in _NUMBERS]
     skew = Skew(0.0, 0.0, NO_NUMBERS)
     if f"{own}skew" in saved:  # from format 3 on
-        skew = Skew(0.0, 0.0, saved.take(f"{own}lift", (None,)), *saved.take(f"{own}skew", (4,)).tolist())
+        skew = Skew(0.0, 0.0, saved.take(f"{own}lift", (None,)), *saved.take(f"{own}skew", (5,)).tolist())
     prior = Prior._make(
         [plan.family.traits, scaling, plan.labels[h], basis, ridge, psi, covariance, *numbers[:4], skew, *numbers[4:]]
     )
@@ -76,7 +76,7 @@ def _restore_prior(plan: DataPlan, scaling: Scaling, h: int, saved: SavedArrays)
         and prior.trust > 0
         and prior.typical_rate > 0
         and min(skew.telling, skew.loudness) > 0
-        and abs(skew.tilt) <= 1
+        and max(abs(skew.tilt), abs(skew.least_error)) <= 1
         and len(skew.lift) in (0, d)
     )
     if not (

@@ -65,6 +65,7 @@ class Skew(NamedTuple):
     least_trust: float = 0.0  # in the typical noise
     tilt: float = 0.0  # every task's mean is taken to be higher by this many of its standard errors
     loudness: float = 1.0  # the mean noise over the typical one
+    least_error: float = 0.0  # for the tilt, where other terms' doubts unbalance the tasks however large they are
 
 
 class Prior(NamedTuple):
@@ -118,9 +119,11 @@ class TaskFits(NamedTuple):
 # - RATE is the mean of its counts, or 0 where there are none or it is not yet known.
 # - LEFT is the sum of its residuals, and SIZE the curvature in its intercept.
 # - MEAN is that of its y, or for counts of their variance. The fitted one is less by LEVER times LEFT.
+# - SCATTER is the sum of the squares of y about that mean, under squared error.
 # - SHRINK is how far its fitted mean follows the population's.
 # - The residuals in y's own units sum to GAIN times LEFT, plus MORE. Under a canonical link those are 1 and 0.
-RSS, DOF, BLUR, STUCK, SURPRISE, TELLING, RATE, LEFT, SIZE, MEAN, LEVER, SHRINK, GAIN, MORE = range(THETA := 14)
+THETA = 15
+RSS, DOF, BLUR, STUCK, SURPRISE, TELLING, RATE, LEFT, SIZE, MEAN, LEVER, SHRINK, GAIN, MORE, SCATTER = range(THETA)
 
 # Fading sums over a task's rows, each predicted before it was learned. ERROR is squared, or a log loss. EXCESS is the
 # deviance less its expectation.

@@ -15,7 +15,7 @@ from .._jit.kernel import MatrixIn, Vector, inline_kernel, kernel
 SEEN, SEEN_THEN, TASKS_THEN, WEIGHT_THEN, WILD_SINCE, TASKS_SINCE, SIGNS_THEN = range(7)
 SIGNS = SIGNS_THEN + 2
 UNSOLVED, GROWTH_DUE = SIGNS + 6, SIGNS + 7
-# As a file names them. "run" follows the counters, and is `sorted_stream`'s.
+# As a file names them. "run" follows the counters, and is that of `sorted_classes`.
 _NUMBERS = ("weight_seen", "weight_seen_then", "tasks_then", "weight_then", "wild_since", "tasks_since")
 SHAPES: dict[str, tuple[int, ...]] = dict.fromkeys(_NUMBERS, (1,)) | {"signs_then": (2,), "signs": (3, 2)}
 SHAPES |= {"unsolved": (1,), "growth_due": (1,), "run": (3,)}

@@ -220,7 +220,7 @@ class TaskStore:
         return slots
 
     def replace(self, **arrays: np.ndarray) -> None:
-        """Swap in whole tables, leaving the old ones to `rollback`."""
+        """Swap in whole tables, leaving the old ones to `_roll_back`."""
         self.tables = self.tables | {name: Table(array) for name, array in arrays.items()}
 
     def place_one(self, slot: int, rows: int, decay: float) -> int:

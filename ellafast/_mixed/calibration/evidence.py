@@ -75,8 +75,10 @@ def update_skew(prior: Prior, found: PassTotals, measures: bool) -> Prior:
     if measures:
         telling, trust = unchecked(skew.measure_skew)(states, noises, prior, own_scratch(3 * len(noises) + 256))
         own = own._replace(telling=telling, least_trust=trust) if trust or own.least_trust else own
-    if own.least_trust or not prior.traits.is_quadratic:
-        own = own._replace(tilt=unchecked(skew.renew_tilt)(states, noises, own.tilt))
+    if not prior.traits.is_quadratic:  # half a step, since the states follow a pass late
+        own = own._replace(tilt=(own.tilt + unchecked(skew.renew_tilt)(states, noises, prior)) / 2)
+    elif own.least_trust:
+        own = own._replace(tilt=unchecked(skew.renew_tilt)(states, noises, prior))
     elif own.tilt:
         own = own._replace(tilt=0.0)
     return prior if own is prior.skew else prior._replace(skew=own)
@@ -84,7 +86,7 @@ def update_skew(prior: Prior, found: PassTotals, measures: bool) -> Prior:
 
 def rebalance(prior: Prior, found: PassTotals) -> Prior:
     """Half a step of the tilt, since m follows it a pass late."""
-    tilt = (prior.skew.tilt + unchecked(skew.renew_tilt)(found.states, found.noises, prior.skew.tilt)) / 2
+    tilt = (prior.skew.tilt + unchecked(skew.renew_tilt)(found.states, found.noises, prior)) / 2
     return prior._replace(basis=_solved(prior, found), skew=prior.skew._replace(tilt=tilt))
 
 

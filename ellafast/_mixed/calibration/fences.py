@@ -13,6 +13,7 @@ from .kernels.screen import FARTHEST, TAIL, limit_reaches
 
 _LEAST_LONE_GAP = 20.0
 _LEAST_ROWS = 20
+_LONE_Y_GAP, _WITNESSES = 10.0, 6  # so far beyond so many tasks, one y would move the mean of all
 
 
 def open_fences(slack: np.ndarray) -> Fences:
@@ -64,7 +65,7 @@ def _distinct(ranges: np.ndarray) -> np.ndarray:
     return distinct
 
 
-def _lone_limits(records: np.ndarray, ranges: np.ndarray, centre: np.ndarray) -> np.ndarray:
+def _lone_limits(records: np.ndarray, ranges: np.ndarray, centre: np.ndarray, least: float, doubt: float) -> np.ndarray:
     """For each side of each column, the reach past which a value is wild that is also alone in its own task.
 
     A few tasks may honestly differ a hundredfold, so they are poor witnesses. Against one stray value, rows can be.
@@ -85,7 +86,7 @@ def _lone_limits(records: np.ndarray, ranges: np.ndarray, centre: np.ndarray) ->
         n, mean = rows[first, 0], means[first, columns]
         rest = n / (n - 1) * (variances[first, columns] - (1 - mean) ** 2 / (n - 1))
         own = np.abs(n * mean - 1) / (n - 1) + 3 * np.sqrt(rest + 1e-12)
-        limits = np.maximum(1000 / witnesses**1.5, _LEAST_LONE_GAP) * np.maximum(reach, own)
+        limits = np.maximum(doubt / witnesses**1.5, least) * np.maximum(reach, own)
         return np.where((n > 3) & (limits < 1) & (reach * far > rounding), limits * far, FARTHEST)
 
 
@@ -99,5 +100,12 @@ def find_fences(records: np.ndarray, ranges: np.ndarray) -> tuple[np.ndarray, np
     variances = _variances(records[:: 1 + count // 1000], size)
     limit_reaches(ranked, centre, _median(variances, (len(variances) - 1) // 2), _distinct(ranges), most, limits)
     if 1 < count <= 2 * TAIL and records[:, ROWS].max() > 3:
-        limits = np.minimum(limits, _lone_limits(records, ranges, centre))
+        limits = np.minimum(limits, _lone_limits(records, ranges, centre, _LEAST_LONE_GAP, 1000.0))
+    for side in (size - 1, 2 * size - 1) if count > _WITNESSES else ():
+        if ranked[side, 0] > _LONE_Y_GAP * ranked[side, 1] and ranked[side, _WITNESSES] > 1e-6 * ranked[side, 1] > 0:
+            y = [HEADER + size - 1, -1]
+            own = _lone_limits(
+                records[:, [*range(HEADER), *y]], ranges[:, size - 1 :: size], centre[-1:], _LONE_Y_GAP, 0.0
+            )
+            limits[side] = min(limits[side], own[side // size])
     return np.maximum(centre - limits[:size], -FARTHEST), np.minimum(centre + limits[size:], FARTHEST)

@@ -7,6 +7,7 @@ import numpy as np
 from ..._jit.kernel import unchecked
 from ..families import Family
 from ..layout import THETA, Prior
+from ..tasks.kernels.noise import MAX_TRUST
 from ..tasks.kernels.skew import is_lopsided
 from ..tasks.kernels.sweep import ADVANCE, ENCODE
 from ..tasks.prior import as_certain, with_rare_held
@@ -24,6 +25,7 @@ SAMPLE = 4096  # past this many tasks, the prior is learned from a sample
 _MEAN_PASS = 8  # the pass that decides whether m stays shrunk
 _SKEW_PASSES = (1, 3, 8, 16)  # residuals about the tasks' own means soon stand still
 _MOST_BALANCING = 20
+_MOST_TILT, _POOLING, _POOLING_PASSES = 0.7, 3.0, 4  # past that, the trust is multiplied, and the variances follow
 _SETTLED = 4e-3  # of the log loss, over three passes
 _BASIS_PASS = 2  # the pass after which L is started; before it, tasks share only m
 
@@ -97,13 +99,24 @@ class Passes:
             if self.done >= PASSES and is_steady and all(refit.is_settled for refit in self.refits):
                 break
         self._balance()
+        # A tilt that large means that the tasks' noises differ by luck, so they are pooled further.
+        while (
+            unchecked(is_lopsided)(prior := self.priors[0])
+            and abs(prior.skew.tilt) > _MOST_TILT
+            and prior.trust < MAX_TRUST
+        ):
+            self.priors[0] = prior._replace(skew=prior.skew._replace(least_trust=_POOLING * prior.trust))
+            self.done = max(self.done, *_SKEW_PASSES)
+            self.run(_POOLING_PASSES)
+            self._balance()
         tick(max(1 - len(losses) / PASSES, 0.0))
 
     def _balance(self) -> None:
         """With a few large values the variances may never stand still, so the tilt gets passes under fixed ones."""
-        for _ in range(_MOST_BALANCING if self.priors[0].skew.telling < 1 and self.priors[0].skew.tilt else 0):
-            earlier = self.priors[0]  # with no kurtosis, the rates that dispersions follow stay as they are too
-            held = as_certain(earlier)._replace(traits=earlier.traits._replace(kurtosis=0.0))
+        for done in range(_MOST_BALANCING if self.priors[0].skew.least_trust and self.priors[0].skew.tilt else 0):
+            held = as_certain(earlier := self.priors[0])
+            if 2 * done >= _MOST_BALANCING:  # with no kurtosis, the rates that dispersions follow stay as they are too
+                held = held._replace(traits=held.traits._replace(kurtosis=0.0))
             found = _totals(self.shards, 0, ADVANCE, held)
             self.priors[0] = evidence.rebalance(earlier, found)
             if evidence.is_balanced(found):

@@ -77,7 +77,8 @@ def screen(plan: DataPlan, store: TaskStore) -> tuple[list[Prior], Fences, np.nd
     scaling = with_mixing(scaling, records, tame, shared)
     scaling, noise = plan.family.with_units(scaling, _target(plan, store, tame, weight, pooled))
     edges = (pooled[LOWEST:, -1] - scaling.origin) / scaling.unit
-    skew = Skew(edges.item(0), edges.item(1), NO_NUMBERS)
+    has_terms = plan.groupings or plan.curves is not None
+    skew = Skew(edges.item(0), edges.item(1), NO_NUMBERS, least_error=plan.family.least_error if has_terms else 0.0)
     priors = [first_prior(plan.family, label, scaling, noise, skew, shared, rare) for label in plan.labels]
     return priors, Fences(low, high, slack), tame
 

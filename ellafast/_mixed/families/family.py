@@ -65,6 +65,7 @@ class Family(abc.ABC):
     # Where calibration starts. A first coupling of zero stays so.
     first_coupling: ClassVar[float] = 0.0
     psi_kept: ClassVar[float] = 1.0  # the share of ψ that is left when L is started from the same scatter
+    least_error: ClassVar[float] = 0.0  # `Skew`'s, beside other terms. Under a canonical link they keep the total.
 
     @property
     def has_noise(self) -> bool:

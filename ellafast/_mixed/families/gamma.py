@@ -46,6 +46,7 @@ class Gamma(LogLink):
     name = "gamma"
     traits = Traits(_LEAST_DISPERSION, is_discrete=False, kurtosis=6.0, mode_bias=-1.0)
     link, row_spread = staticmethod(gamma_link), staticmethod(_row_spread)
+    least_error = 0.7
 
     def check_target(self, y: np.ndarray, exposures: np.ndarray, column: Any) -> None:
         if (y <= 0).any():
@@ -55,6 +56,8 @@ class Gamma(LogLink):
         super().check_target(y, exposures, column)
 
     def with_units(self, scaling: Scaling, target: Target) -> tuple[Scaling, float]:
+        if not 1e-80 < target.mean / target.exposure < 1e30:  # `rates` would clip them
+            raise ValueError(f"y has a mean of {target.mean:g}, which is out of reach for loss='gamma': rescale it")
         dispersion = float(np.clip(target.within / self.variance(target.mean, 1.0), *_FIRST_DISPERSION))
         return scaling._replace(origin=math.log(target.mean / target.exposure)), dispersion
 

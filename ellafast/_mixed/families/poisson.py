@@ -16,6 +16,7 @@ from .log_link import LogLink, rates
 
 _POWERS = np.linspace(0, 1, 6)  # of the rate, that the dispersion may grow with
 _COST = 6 * np.sqrt(_POWERS)  # the deviance that each must save
+_STRAINED = 0.3, 0.5  # tilts from which the power may not rise, and must fall, since it is what unbalances the total
 
 
 @kernel
@@ -53,7 +54,9 @@ class Poisson(LogLink):
         noises = np.maximum(factors * ((rss / factors) @ shares)[:, None], 1.0)
         # A lucky large count raises both a task's rate and its residuals. Only rates that stand alone are evidence.
         worth = prior.skew.telling * telling * (1 - states[:, SHRINK].mean()) ** 2
-        if best := np.argmin((dof * np.log(noises) + rss / noises) @ worth + _COST):
+        costs, tilt = (dof * np.log(noises) + rss / noises) @ worth + _COST, abs(prior.skew.tilt)
+        most = 1.0 if tilt < _STRAINED[0] else prior.rate_power - _POWERS[1] * (tilt > _STRAINED[1])
+        if best := np.argmin(costs[max(most, 0.0) + 1e-9 > _POWERS]):
             states = states.copy()
             states[:, RSS] /= np.maximum(factors[best], 1 / prior.typical_noise)
         return prior._replace(typical_rate=float(np.exp(middle)), rate_power=float(_POWERS[best])), states

@@ -52,7 +52,7 @@ def _weighed_evenly(model: MixedModel, tame: np.ndarray) -> tuple[Prior, np.ndar
     prior, shard = model.certain_priors[0], attached_shard(model, model.store, tame)
     noise, psi = prior.typical_noise * prior.skew.loudness, prior.psi * prior.skew.loudness**prior.coupling
     prior = prior._replace(typical_noise=noise, psi=psi, trust=_FULL_TRUST, coupling=0.0)
-    prior = prior._replace(skew=prior.skew._replace(tilt=0.0))
+    prior = prior._replace(skew=prior.skew._replace(tilt=0.0, least_trust=0.0))
     shard.start_from([prior], [unmixed(prior.basis[:1], prior.scaling)])
     rates, (fits,) = shard.fit(0, ADVANCE, prior).states[:, RATE], shard.settle([prior])
     for _ in range(_RATE_ROUNDS if prior.rate_power else 0):  # a dispersion follows the population's rate instead

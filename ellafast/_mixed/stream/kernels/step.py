@@ -134,7 +134,7 @@ def close_step(step: Step, left: int) -> int:
         return CALIBRATE
     for t in range(len(ledger)):
         left |= WARN if ledger[t, IS_WILD] else 0
-    may_wait = len(step.call.batch.y) == 1 and not (left or ledger[0, WAS_WILD])
+    may_wait = step.call.starts[len(ledger)] == 1 and not (left or ledger[0, WAS_WILD])
     return 0 if may_wait and not note_unsolved(step.counters, ledger[0, ADDED] + ledger[0, FADED]) else left | SOLVE
 
 

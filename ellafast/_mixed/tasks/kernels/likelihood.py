@@ -7,7 +7,7 @@ from ...._jit.kernel import Numbers, kernel
 from ...._jit.simd import where_less
 from ...._linalg.lanes import fill
 from ...._store.records import HEADER, WEIGHT
-from ...layout import CONSTANT, GAIN, LEVER, MEAN, STUCK, TELLING, THETA, Prior, TaskData
+from ...layout import CONSTANT, GAIN, LEVER, MEAN, SCATTER, STUCK, TELLING, THETA, Prior, TaskData
 
 _STUCK_FROM = 5.0  # rows; fewer often agree by chance
 
@@ -45,3 +45,4 @@ def clear_state(data: TaskData, t: int, prior: Prior, task: Task, work: Numbers)
         is_constant = where_less((CONSTANT * mean) * (CONSTANT * mean), variance, 0.0, 1.0)
         state[STUCK] = where_less(record[WEIGHT], _STUCK_FROM, 0.0, is_constant)
         state[MEAN] = (mean - prior.scaling.origin) / prior.scaling.unit
+        state[SCATTER] = record[WEIGHT] * variance / prior.scaling.noise_unit

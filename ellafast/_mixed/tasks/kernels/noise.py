@@ -6,10 +6,11 @@ from ...._jit.kernel import MatrixIn, Number, Numbers, Vector, VectorIn, inline_
 from ...._jit.simd import LANES, Lanes, total, where_less
 from ...._jit.workspace import take_registers
 from ...._linalg.lanes import exp, log, read_row
-from ...layout import DOF, RATE, RSS, STUCK, TELLING, THETA, Prior
+from ...layout import DOF, RATE, RSS, SCATTER, STUCK, TELLING, THETA, Prior
 from .skew import about_own_mean, is_lopsided, present
 
 MAX_TRUST = 30.0  # most rows' worth of trust in the typical noise
+_APART, _APART_FROM = 12.0, 2.5  # deviance, which chance brings one task in 2,000; and degrees of freedom
 _MILD = 0.25  # while `telling` is over this, even a task of two rows says something of its noise
 
 
@@ -23,10 +24,13 @@ def _residuals(state: Numbers, prior: Prior) -> tuple[Number, Number, Number]:
 
 
 @kernel
-def log_noise(state: Numbers, prior: Prior) -> Number:
-    """Its posterior mode, over the typical noise. An inverse-gamma prior would inflate small tasks beside large."""
+def log_noise(state: Numbers, prior: Prior) -> tuple[Number, Number]:
+    """Its posterior mode, over the typical noise. An inverse-gamma prior would inflate small tasks beside large.
+
+    And 1 for a task that stands apart: its rows are far too small for a skewed y's pooled noise, so it gets its own.
+    """
     if prior.traits.least_noise == prior.traits.most_noise:
-        return 0.0
+        return 0.0, 0.0
     (rss, dof, telling), trust, law, rate = _residuals(state, prior), prior.trust, 0.0, state[RATE]
     squares, dof = telling * rss / prior.typical_noise, telling * dof
     least = math.log(prior.traits.least_noise / prior.typical_noise)
@@ -40,7 +44,12 @@ def log_noise(state: Numbers, prior: Prior) -> Number:
         z += step
         if total(step * step) < 1e-14:
             break
-    return max(z + law, least)
+    apart = 0.0
+    if is_lopsided(prior):
+        own = log(min(squares, telling * state[SCATTER] / prior.typical_noise) / max(dof, 1.0))
+        apart = where_less(_APART_FROM, dof, where_less(_APART, dof * (z - own - 1.0), 1.0, 0.0), 0.0)
+        z += apart * (own - z)
+    return max(z + law, least), apart
 
 
 @inline_kernel

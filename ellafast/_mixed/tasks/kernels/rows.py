@@ -121,7 +121,7 @@ def linearise(
         copy(post.theta, out.thetas[t])
         copy(post.theta, move)
         add_scaled(-1.0, states[t, THETA:], move)
-        move[d - 1] -= prior.skew.tilt * tilted_by(states[t, SIZE], summaries[t, NOISE])
+        move[d - 1] -= prior.skew.tilt * tilted_by(states[t, SIZE], summaries[t, NOISE], prior)
         for r in range(out.starts[t], out.starts[t + 1]):
             standardise(out.rows, r, prior.scaling, z)
             out.slopes[r] += out.curvatures[r] * dot(z, move)

@@ -38,9 +38,9 @@ def is_lopsided(prior: Prior) -> bool:
 
 
 @inline_kernel
-def tilted_by(size: Number, noise: Number) -> Number:
+def tilted_by(size: Number, noise: Number, prior: Prior) -> Number:
     """A mean's standard error, given the curvature in the intercept; but never more than one standardised unit."""
-    return root(noise / (size + noise))
+    return max(root(noise / (size + noise)), prior.skew.least_error)
 
 
 @inline_kernel
@@ -48,6 +48,11 @@ def about_own_mean(state: Numbers) -> tuple[Number, Number]:
     """The squared residuals and their freedom, which then do not depend on how far the task was shrunk."""
     rss = state[RSS] - state[LEFT] * state[LEFT] / max(state[SIZE], 1e-300)
     return max(rss, 0.0), max(state[DOF] - state[SHRINK], 0.0)
+
+
+@inline_kernel
+def _scaled_power(squared_cv: float) -> float:
+    return 2.0 * min(max(squared_cv / _SYMMETRIC - 1.0, 0.0), 1.0)
 
 
 @kernel
@@ -74,8 +79,9 @@ def _from_edge(states: MatrixIn, noises: VectorIn, edge: float, side: float, wor
         squared_cv += w * error / share
         sampling += w * error * (1.0 + error * (0.5 + error / 6.0))  # trigamma: a mean is about gamma
     freedom, each = total(count) - 2.0, 1.0 / total(weight)
-    if freedom < 0.0:
-        return 0.0, 0.0
+    if freedom < 0.0:  # tasks of one row show only how near the edge is to the mean of all, in standard deviations
+        near = 1.0 / (edge * edge) if edge and len(noises) > 2 else 0.0
+        return _scaled_power(near) * _scaled_power(near) * near, 0.0
     xx = xy = spread = robust = 0.0
     for i in range(len(points)):
         w, x, y = points[i, 0], points[i, 1] - each * total(xs), points[i, 2] - each * total(ys)
@@ -88,7 +94,7 @@ def _from_edge(states: MatrixIn, noises: VectorIn, edge: float, side: float, wor
     if freedom >= 2.0 and total(xy) > 0.0:
         doubt = max(along * total(spread) / freedom, total(robust), 1e-300) * (1.0 + 3.0 / freedom)  # Student's tails
         power = total(xy) / along * min(max(total(xy) * total(xy) / (_SURE * doubt) - 1.0, 0.0), 1.0)
-    power = max(power, 2.0 * min(each * total(squared_cv) / _SYMMETRIC - 1.0, 1.0) if edge else 0.0)
+    power = max(power, _scaled_power(each * total(squared_cv)) if edge else 0.0)
     luck = total(sampling) * (1.0 + _LUCK / math.sqrt(total(count)))
     return power * power * each * total(squared_cv), each * max(along - luck, 0.0)
 
@@ -111,15 +117,16 @@ def measure_skew(states: MatrixIn, noises: VectorIn, prior: Prior, work: Vector)
 
 
 @kernel
-def renew_tilt(states: MatrixIn, noises: VectorIn, tilt: float) -> float:
+def renew_tilt(states: MatrixIn, noises: VectorIn, prior: Prior) -> float:
     """One Newton step toward predictions that add up to y, with m following."""
+    tilt = prior.skew.tilt
     left = pull = known = shrunk = direct = indirect = 0.0
     for t in range(0, len(noises), LANES):
         counts, noise = present(noises, t), max(load_first(noises, t, len(noises) - t), 1e-100)
         own = counts * gather(states, t, LEFT)
         size = counts * gather(states, t, SIZE)
         shrink = gather(states, t, SHRINK)
-        gain, moved = gather(states, t, GAIN), size * tilted_by(size, noise)
+        gain, moved = gather(states, t, GAIN), size * tilted_by(size, noise, prior)
         left, pull = left + gain * own + counts * gather(states, t, MORE), pull + (own + tilt * moved) / noise
         known, shrunk = known + size * shrink / noise, shrunk + gain * size * shrink
         direct, indirect = direct + gain * moved * (1.0 - shrink), indirect + moved * shrink / noise

@@ -15,6 +15,7 @@ from ...layout import (
     DOF,
     FREEDOM,
     LEFT,
+    MEAN,
     NOISE,
     RSS,
     SHRINK,
@@ -94,11 +95,12 @@ def _sweeping(likelihood: Likelihood) -> Callable[..., int]:
             if mode == START:
                 write_row(state, fits.states, t)
                 continue
-            z, spent = log_noise(state, prior), data.spent[t] if len(data.spent) else 0.0
+            (z, apart), spent = log_noise(state, prior), data.spent[t] if len(data.spent) else 0.0
             for rounds in range(_MOST_ROUNDS):
                 noise = own[NOISE] = prior.typical_noise * exp(z)
-                own[TAU], loss = exp(prior.coupling * z), expand(data, t, prior, task, work)
-                tilt = prior.skew.tilt * tilted_by(H[len(H) - 1], noise)
+                miss, loss = state[MEAN] - prior.basis[0, d - 1], expand(data, t, prior, task, work)
+                own[TAU] = max(exp(prior.coupling * z), apart * miss * miss / prior.psi[d - 1])  # lest it pin m
+                tilt = prior.skew.tilt * tilted_by(H[len(H) - 1], noise, prior)
                 integrate_private(task.expansion, tilt, record[ROWS], prior, own, work)
                 lap(clock, FIT)
                 find_mean(own, prior, post, work)
@@ -111,7 +113,8 @@ def _sweeping(likelihood: Likelihood) -> Callable[..., int]:
                 if mode == ADVANCE:
                     break
                 moved = moved if rounds or prior.traits.is_quadratic else math.inf
-                change = log_noise(state, prior) - z
+                later, apart = log_noise(state, prior)
+                change = later - z
                 goes_on = where_less(max(change, 0.0 - change, moved / noise), _STILL, 0.0, 1.0)
                 if not total(goes_on):
                     break
