@@ -8,6 +8,7 @@ import numpy as np
 from ..._input.checks import NO_INTEGERS, NO_NUMBERS
 from ..._input.ids import Groups, group_codes
 from ..._input.schema import Table
+from ..._jit.kernel import unchecked
 from ..._runtime.threads import chunks, run_all
 from ..families import Posteriors
 from ..model import MixedModel
@@ -15,26 +16,24 @@ from ..tasks.kernels.read import IS_KNOWN, ITS_FREEDOM, ITS_NOISE, TOLD, RowGrou
 from ..terms.term import Part
 from ..wild_warnings import warn_of_query
 
-
-def _score_run(
-    model: MixedModel, h: int, X: np.ndarray, groups: RowGroups, out: RowScores, run: slice, work: np.ndarray
-) -> bool:
-    own = RowGroups(groups.slots[run], groups.starts[run.start :], groups.order, groups.most)
-    part = RowScores(out.means, out.variances, out.follows, out.tasks[run])
-    return predict_scores(X, own, model.summaries(h), model.priors[h], model.fences, part, work)
+_ONE_RUN = 8  # tasks; more are cut into runs, for threads and so that an interrupt need not wait
 
 
 def score_groups(
     model: MixedModel, X: np.ndarray, groups: RowGroups, parts: Sequence[Part], in_full: bool, threads: int = 1
 ) -> tuple[list[RowScores], bool]:
     """Standardised, for each linear model; and whether all features lie within the fences."""
-    d, runs, outs, within = model.plan.d, [slice(0, len(groups.slots))], [], True
-    if threads > 1 or len(groups.slots) * d * d > 1e5:  # a run is also how long an interrupt may have to wait
-        runs = chunks((d + 8.0) * (20 * d + np.diff(groups.starts) * (d if in_full else 4)))
-    sizes = len(X), len(X) * in_full, len(X) * model.needs_follows, (len(groups.slots) * in_full, TOLD)
+    (slots, starts, order, most), d, outs, within = groups, model.plan.d, [], True
+
+    def score(run: slice, work: np.ndarray) -> bool:
+        own, part = (slots[run], starts[run.start :], order, most), (*out[:3], out.tasks[run])
+        return unchecked(predict_scores)(X, own, model.summaries(h), model.priors[h], model.fences, part, work)
+
+    runs = chunks((d + 8.0) * (20 * d + np.diff(starts) * (d if in_full else 4))) if len(slots) > _ONE_RUN else ()
+    sizes = len(X), len(X) * in_full, len(X) * model.needs_follows, (len(slots) * in_full, TOLD)
     for h in range(len(model.priors)):
-        outs.append(out := RowScores._make(map(np.zeros, sizes)))
-        within &= all(run_all(functools.partial(_score_run, model, h, X, groups, out), runs, threads, model.work))
+        outs.append(out := RowScores(*map(np.zeros, sizes)))
+        within &= all(run_all(score, runs, threads, model.work)) if runs else score(slice(0, None), model.work)
         for part in parts:
             part.add_to(out, model.scaling.unit, h)
     return outs, within

@@ -12,11 +12,11 @@ from ..._jit.kernel import unchecked
 from ..._runtime.memory import scratch
 from ..._runtime.status import NOT_FINITE
 from ..._store.records import WEIGHT
-from ..._store.rows import COUNT
 from ..._store.tasks import TaskStore
 from ..layout import NOTHING
 from ..model import MixedModel
 from ..options import Options
+from ..tasks.keeping import most_rows
 from ..tasks.kernels.read import RowScores
 from ..terms.term import STRONG_DECAY, News
 from ..wild_warnings import warn_of_wild
@@ -82,7 +82,7 @@ class Stepper:
         step = call, tables, ledger, model.fences, model.schedule.counters, store.count, options.auto_refine
         record = store.tables["errors"].array, model.errors
         if whole_step:
-            offsets = np.empty(store.extents[slots, COUNT].max() + len(design.y)) if parts else NO_NUMBERS
+            offsets = np.empty(most_rows(store, slots, starts)) if parts else NO_NUMBERS
             columns, undo = (plan.exposure_at, offsets), (self.journal, change)
             left = whole_step(
                 step, _head(model, 0, digests), record, forecasts, columns, undo, options.clock, self.work

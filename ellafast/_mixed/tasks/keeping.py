@@ -15,6 +15,13 @@ from ..layout import stand_in_width
 _LONG, _LONG_BY_COEFFICIENT = 256, 16  # rows, from which reading them all costs more than the rest of a step
 
 
+def most_rows(store: TaskStore, slots: np.ndarray, starts: np.ndarray) -> int:
+    """That any of these open tasks will keep, with those of the call."""
+    if len(slots) == 1:
+        return store.extents.item(slots.item(), COUNT) + starts.item(1)
+    return (store.extents[slots, COUNT] + np.diff(starts)).max()
+
+
 class Keeping:
     """Moments alone, where they say all that the rows do."""
 
@@ -89,7 +96,7 @@ class Rows(Keeping):
 
     def digests(self, store: TaskStore, slots: np.ndarray, starts: np.ndarray) -> list[np.ndarray]:
         if self.passing[0] not in store.tables:
-            if max((store.extents[slots, COUNT] + starts[1:] - starts[:-1]).tolist()) < self.least_rows:
+            if most_rows(store, slots, starts) < self.least_rows:
                 return []
             self._add_tables(store)
         return [store.tables[name].array for name in self.passing]

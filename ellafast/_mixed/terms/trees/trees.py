@@ -46,14 +46,17 @@ class _Scores:
     unseen = False
 
     def __init__(self, trees: "Trees", columns: np.ndarray, while_new: Callable[[], np.ndarray] | None = None) -> None:
-        self.columns, self.widening, self.while_new = columns, trees.widening, while_new and functools.cache(while_new)
+        self.columns, self.widening, self.find_more = columns, trees.widening, while_new
+        self.while_new: np.ndarray | None = None  # which rows that are only stored never need
 
     def add_to(self, out: RowScores, unit: float, h: int) -> None:
-        scores = self.columns[:, h]
-        if self.while_new:
-            whole, shared = self.while_new()[:, :, h]
+        scores, means = self.columns[:, h], out.means
+        if self.find_more:
+            self.while_new, self.find_more = self.find_more(), None
+        if self.while_new is not None:
+            whole, shared = self.while_new[:, :, h]
             scores = scores + whole + np.minimum(np.maximum(out.follows, 0.0), 1.0) * shared
-        out.means[:] += scores / unit
+        means += scores / unit
         if len(out.tasks):
             out.tasks[:, ITS_NOISE] *= self.widening
 
@@ -91,8 +94,12 @@ class Trees(Term):
     ) -> Part:
         if not (len(self.forest) or self.needs_follows):
             return _Scores(self, np.zeros((len(X), self.forest.outputs)))
-        codes, is_seen = np.zeros(len(tasks)), tasks >= 0
-        codes[is_seen] = store.tables["tree_codes"].array[tasks[is_seen], 0]
+        table = store.tables["tree_codes"].array
+        if len(tasks) == 1:
+            codes = table[slot] if (slot := tasks.item()) >= 0 else np.zeros(1)
+        else:
+            codes = np.zeros(len(tasks))
+            codes[tasks >= 0] = table[tasks[tasks >= 0], 0]
         scores = self.forest.score(inputs := self.inputs.of(X, codes), threads)
         if not self.new_levels and (not self.newcomers or codes.all()):
             return _Scores(self, scores)
