@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +31,7 @@ def score_groups(
         return unchecked(predict_scores)(X, own, model.summaries(h), model.priors[h], model.fences, part, work)
 
     runs = chunks((d + 8.0) * (20 * d + np.diff(starts) * (d if in_full else 4))) if len(slots) > _ONE_RUN else ()
-    sizes = len(X), len(X) * in_full, len(X) * model.needs_follows, (len(slots) * in_full, TOLD)
+    sizes: Any = len(X), len(X) * in_full, len(X) * model.needs_follows, (len(slots) * in_full, TOLD)
     for h in range(len(model.priors)):
         outs.append(out := RowScores(*map(np.zeros, sizes)))
         within &= all(run_all(score, runs, threads, model.work)) if runs else score(slice(0, None), model.work)
