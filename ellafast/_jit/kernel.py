@@ -4,7 +4,7 @@ A kernel has exactly one signature, read from its annotations, and is compiled o
 releases the GIL and cannot allocate: without Numba's runtime, array views cost no atomic
 reference counts, and an exception can leak nothing. Scratch space comes from `workspace`.
 
-A kernel that varies by learner, solver or family is a closure over the kernels that vary, made by a
+A kernel that varies by learner, solver or likelihood is a closure over the kernels that vary, made by a
 cached function. A model then compiles only its own parts.
 
 An argument of type `Number`, `Numbers` or `Grid` takes plain numbers, or registers with a task in each lane. Such a
