@@ -18,7 +18,7 @@ from .._store.merge import merge_records
 from .._store.ranges import merge_amounts
 from .._store.records import record_width
 from .._store.rows import COUNT, START, compact_rows
-from .._store.tasks import TaskStore
+from .._store.tasks import NO_EXTENTS, TaskStore
 from .families import FAMILIES, Family
 from .layout import NOTHING, TaskData
 from .tasks.keeping import Keeping, Rows, StandIns
@@ -124,20 +124,15 @@ class DataPlan:
     ) -> tuple[Any, Any]:
         """Make room for open tasks' rows, with the terms' `columns`. Returns the fields of `Call` and `Tables`."""
         (X, y, weights, groups, _, exposures), tables = design, store.tables
-        stored = X = X if self.curves is None and X.shape[1] == self.d - 1 else self.features(X)
-        if len(exposures) or columns:
-            stored = np.concatenate([X, *[exposures[:, None]] * (len(exposures) > 0), *columns], axis=1)
-        places = store.place_many(slots, groups, decay) if store.has_rows else NO_INTEGERS
-        call = (X, y, weights, groups.order), stored, exposures, groups.starts, slots, places, decay
-        amounts, extents = tables["amounts"].array if "amounts" in tables else NOTHING, store.extents
-        return call, (
-            tables["records"].array,
-            tables["ranges"].array,
-            tables["wild"].array,
-            amounts,
-            store.arena.array,
-            extents,
-        )
+        stored, places, amounts, extents = X, NO_INTEGERS, NOTHING, NO_EXTENTS
+        if self.keeping.has_rows:
+            stored = X = self.features(X)
+            if len(exposures) or columns:
+                stored = np.concatenate([X, *[exposures[:, None]] * (len(exposures) > 0), *columns], axis=1)
+            places, extents = store.place_many(slots, groups, decay), store.extents
+            amounts = tables["amounts"].array if "amounts" in tables else NOTHING
+        own = tables["records"].array, tables["ranges"].array, tables["wild"].array, amounts, store.arena.array, extents
+        return ((X, y, weights, groups.order), stored, exposures, groups.starts, slots, places, decay), own
 
     def take_in(
         self, store: TaskStore, design: Design, terms: dict[str, Term], decay: float = 1.0, threads: int = 1

@@ -1,6 +1,7 @@
 """The streaming step from outside: a call's rows go into the model in place. Its kernels tell how."""
 
 import functools
+from typing import Any
 
 import numpy as np
 
@@ -50,6 +51,8 @@ class Stepper:
     def __init__(self, model: MixedModel) -> None:
         store, family, keeping = model.store, model.family, model.plan.keeping
         self.slot, self.ledger = np.zeros(1, np.int64), np.zeros((_FEW, kernels.FACTS))
+        self.counters = model.schedule.counters
+        self.heads = [(effects.prior, effects.sums, effects.name, keeping.least_rows) for effects in model.effects]
         size = len(store.shared) + sum(store.table(name).shape[1] for name in _JOURNALED)
         self.journal = kernels.Journal(store.shared, np.empty(size), np.zeros(2, np.int64))
         self.restore = None if keeping.has_rows else functools.partial(_restore, self.journal)
@@ -63,47 +66,48 @@ class Stepper:
         """Inside the store's `atomically`."""
         if self.awaits_event and design.y.any():
             raise CalibrationDue
-        store, plan, (ids, keys, starts, _), change = model.store, model.plan, design.groups, 0
+        store, plan, (ids, keys, starts, _), restore = model.store, model.plan, design.groups, self.restore
+        whole_step, ledger, forecasts, offsets, change = self.whole_step, self.ledger, _NOT_MADE, NO_NUMBERS, 0
         if len(ids) == 1:
-            slots, self.slot[0] = self.slot, store.open_one(ids[0], keys[0], self.restore, not self.restore)
-            change = store.changes if self.restore else 0
+            slots, self.slot[0] = self.slot, store.open_one(ids[0], keys[0], restore, not restore)
+            change = store.changes if restore else 0
         else:
             slots = store.open_many(ids, keys)
-        parts = plan.read_terms(model.terms, design, store, slots) if model.terms else ()
-        whole_step, forecasts = self.whole_step if len(ids) <= _FEW else None, _NOT_MADE
-        if parts or not whole_step or len(design.y) > _FORECAST_INSIDE:
-            forecasts = track_record.foresee(model, design, slots, parts)
-        if decay <= STRONG_DECAY and model.learners:
-            withdraw_from_terms(model, slots[store.table("records")[slots, WEIGHT] > 0], decay)
-            plan.fade_unkept(model.terms, design, store, slots, decay)
+            if len(ids) > _FEW:
+                whole_step, ledger = None, np.empty((len(ids), kernels.FACTS))
+        columns: Any = ()
+        if model.terms or not whole_step or len(design.y) > _FORECAST_INSIDE:
+            parts = plan.read_terms(model.terms, design, store, slots)
+            forecasts, columns = track_record.foresee(model, design, slots, parts), [part.columns for part in parts]
+            offsets = np.empty(most_rows(store, slots, starts)) if parts and whole_step else offsets
+            if decay <= STRONG_DECAY and model.learners:
+                withdraw_from_terms(model, slots[store.table("records")[slots, WEIGHT] > 0], decay)
+                plan.fade_unkept(model.terms, design, store, slots, decay)
         digests = plan.keeping.digests(store, slots, starts) if store.has_rows else ()
-        ledger = self.ledger if len(ids) <= _FEW else np.empty((len(ids), kernels.FACTS))
-        call, tables = plan.arrival(store, design, [part.columns for part in parts] if parts else (), slots, decay)
-        step = call, tables, ledger, model.fences, model.schedule.counters, store.count, options.auto_refine
+        call, tables = plan.arrival(store, design, columns, slots, decay)
+        step = call, tables, ledger, model.fences, self.counters, store.count, options.auto_refine
         record = store.tables["errors"].array, model.errors
         if whole_step:
-            offsets = np.empty(most_rows(store, slots, starts)) if parts else NO_NUMBERS
-            columns, undo = (plan.exposure_at, offsets), (self.journal, change)
-            left = whole_step(
-                step, _head(model, 0, digests), record, forecasts, columns, undo, options.clock, self.work
-            )
+            prior, sums, name, least_rows = self.heads[0]
+            head = prior, sums, store.tables[name].array, digests[0] if digests else NOTHING, least_rows
+            in_rows, undo = (plan.exposure_at, offsets), (self.journal, change)
+            left = whole_step(step, head, record, forecasts, in_rows, undo, options.clock, self.work)
         else:
-            left = _in_stages(model, kernels.Step(*step), digests, (forecasts, record), options)
+            heads = [
+                (prior, sums, store.tables[name].array, digests[h] if digests else NOTHING, least_rows)
+                for h, (prior, sums, name, least_rows) in enumerate(self.heads)
+            ]
+            left = _in_stages(model, kernels.Step(*step), heads, (forecasts, record), options)
         if left:
             _finish(model, left, design, slots, ledger[: len(ids)], options.clock)
         if store.has_rows:
             plan.keeping.let_go(store, slots)
 
 
-def _head(model: MixedModel, h: int, digests: list[np.ndarray] | tuple[()]) -> tuple[object, ...]:
-    effects, own = model.effects[h], digests[h] if digests else NOTHING
-    return effects.prior, effects.sums, model.store.tables[effects.name].array, own, model.plan.keeping.least_rows
-
-
 def _in_stages(
     model: MixedModel,
     step: kernels.Step,
-    digests: list[np.ndarray] | tuple[()],
+    heads: list[Any],
     judged: tuple[Forecasts, tuple[np.ndarray, np.ndarray]],
     options: Options,
 ) -> int:
@@ -114,8 +118,8 @@ def _in_stages(
     if refusal := unchecked(kernels.open_step)(step, prior, model.work):
         return refusal
     unchecked(judge)(call, forecasts, prior, tables[2], record, model.work)
-    heads, ledger = [_head(model, h, digests) for h in range(len(model.effects))], ledger[: len(slots)]
-    for head in heads if digests else ():
+    ledger = ledger[: len(slots)]
+    for head in heads if model.store.has_rows else ():
         unchecked(kernels.recall)(step, head)
     totals, news, left, first = ledger.sum(axis=0).tolist(), None, 0, 0
     skipped = ledger[:, SKIPPED].astype(np.int64) if totals[DIGESTS] else None
