@@ -46,7 +46,7 @@ SPELLINGS = {
         [7.0, np.int8(-1)],
         np.float32([7, -1]),
         [decimal.Decimal("7.0"), -1],
-        pl.Series([7, -1], dtype=pl.Int128),
+        pl.Series([7, -1], dtype=getattr(pl, "Int128", pl.Int64)),
     ],
     "large": [*containers(pa.array([2**63, 2**63 + 1], pa.uint64()))],
     "text": [*containers(pa.array(["a", "a\0"])), pl.Series(["a", "a\0"], dtype=pl.Categorical)],

@@ -186,6 +186,7 @@ def _laid_out(forest: Forest) -> Nodes:
     place[children[:, 0]], place[children[:, 1]] = first_child + is_category, first_child + ~is_category
 
     kinds, probe = np.unique(8 * forest.columns + forest.rules, return_inverse=True)
+    kinds = kinds if splits else np.zeros(1, np.int64)  # a leaf reads the first probe's key, and ignores it
     reaches, bit_starts, bits = _bitsets(forest, probe, len(kinds))
     patterns = (forest.thresholds + 0.0).view(np.int64)  # the sum turns -0 into 0
 
