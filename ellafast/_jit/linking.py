@@ -33,6 +33,13 @@ _NEEDLESS_PASSES = {
 class _CalleeLibrary(JITCodeLibrary):
     """Holds a function's unoptimised code until an entry point links it."""
 
+    def add_ir_module(self, module: Any) -> None:
+        # Marked before parsing: on a parsed function, older llvmlite puts the attribute on the return value.
+        for function in module.functions:
+            if len(function.blocks) > _LARGE and "alwaysinline" not in function.attributes:
+                function.attributes.add("noinline")
+        super().add_ir_module(module)
+
     def _optimize_functions(self, module: Any) -> None:
         pass
 
@@ -41,6 +48,8 @@ class _CalleeLibrary(JITCodeLibrary):
 
 
 class _EntryLibrary(_CalleeLibrary):
+    add_ir_module = JITCodeLibrary.add_ir_module
+
     def finalize(self) -> None:
         own = {function.name for function in self._final_module.functions if not function.is_declaration}
         for library in self._linking_libraries:  # grows as it goes, to take in the callees' callees
@@ -55,8 +64,6 @@ class _EntryLibrary(_CalleeLibrary):
         for function in self._final_module.functions:
             if not function.is_declaration and function.name not in self._own_functions:
                 function.linkage = llvm.Linkage.internal
-                if sum(1 for _ in function.blocks) > _LARGE and b"alwaysinline" not in b" ".join(function.attributes):
-                    function.add_function_attribute("noinline")
         # Inner loops here run a few turns of whole registers, so unrolling only adds prologues.
         tuning = llvm.create_pipeline_tuning_options(speed_level=3)
         tuning.loop_unrolling = tuning.loop_interleaving = tuning.slp_vectorization = False
