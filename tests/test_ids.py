@@ -32,7 +32,8 @@ def containers(array):
     series, coded = array.to_pandas(), array.dictionary_encode()
     arrows = [array, pa.chunked_array([array[:1], array[1:]]), coded, pa.table({"id": array})]
     inside = [pd.Series(pd.arrays.ArrowExtensionArray(each)) for each in (array, coded)]
-    others = [series.astype("category"), series.to_frame(), pd.Index(series), series.to_numpy(), series.tolist()]
+    categorical = pd.Series(pd.Categorical.from_codes(range(len(series)), series))  # pandas 2's astype cuts at "\0"
+    others = [categorical, series.to_frame(), pd.Index(series), series.to_numpy(), series.tolist()]
     return [series, *others, *inside, pl.from_arrow(array), *arrows, list(array)]
 
 

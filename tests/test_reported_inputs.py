@@ -47,7 +47,8 @@ def test_a_date_column_keeps_the_zone_it_first_came_in(learns_missing):
         "when": datetime.datetime(2024, 3, 1, tzinfo=zoneinfo.ZoneInfo("Asia/Tokyo")),
     }
     backed = pa.table(frame).to_pandas(types_mapper=pd.ArrowDtype)
-    other = frame.assign(when=naive.tz_localize("dateutil/Asia/Tokyo"))
+    zone = "Asia/Tokyo" if pd.__version__.startswith("2.") else "dateutil/Asia/Tokyo"  # pandas 2 fails on new dateutil
+    other = frame.assign(when=naive.tz_localize(zone))
     for X in (frame, backed, other, frame.astype(object), pl.from_pandas(frame), pa.table(frame), row_cells(row)):
         schema = schema_of(X, learns_missing)
         assert schema.zones == restored_schema(describe_schema(schema)).zones == {1: "Asia/Tokyo"}

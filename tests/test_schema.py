@@ -29,12 +29,12 @@ from ellafast._store.values import decode, encode
 ONES, LEARN = np.zeros(0), {"missing": "learn"}
 TABLES = {
     "pandas": lambda columns: pa.table(columns).to_pandas(),
-    "nullable": lambda columns: pa.table(columns).to_pandas().convert_dtypes(),
+    "nullable": np.errstate(invalid="ignore")(lambda columns: pa.table(columns).to_pandas().convert_dtypes()),
     "arrow in pandas": lambda columns: pa.table(columns).to_pandas(types_mapper=pd.ArrowDtype),
     "objects": lambda columns: pd.DataFrame({n: pa.array(c).to_pylist() for n, c in columns.items()}, dtype=object),
     "polars": lambda columns: pl.from_arrow(pa.table(columns)),
     "arrow": pa.table,
-    "batch": pa.record_batch,
+    "batch": pa.RecordBatch.from_pydict,
 }
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
