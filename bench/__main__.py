@@ -18,6 +18,9 @@ FIGURES = (
     "tables",
     "lifelong",
     "serving",
+    "backtests",
+    "young",
+    "clock",
     "selection",
     "tune",
     "concepts",
@@ -29,10 +32,10 @@ def main() -> None:
     parser.add_argument("names", nargs="+", choices=[*FIGURES, "all"])
     parser.add_argument("--out", type=Path, help="write here, in place of docs/")
     parser.add_argument("--events", type=int, help="for `serving`: the length of its long runs (default a million)")
-    own = parser.add_argument_group("for `tables`, which keeps each result in build/tables")
-    own.add_argument("--only", nargs="+", default=(), metavar="NAME", help="measure only these tables or methods")
+    own = parser.add_argument_group("for `tables`, `backtests` and `young`, which keep each result in build/")
+    own.add_argument("--only", nargs="+", default=(), metavar="NAME", help="measure only these sets or methods")
     own.add_argument("--reuse", action="store_true", help="measure only what has no result yet")
-    own.add_argument("--limit", type=float, default=300.0, help="the seconds that a fit may take")
+    own.add_argument("--limit", type=float, default=300.0, help="for `tables`: the seconds that a fit may take")
     options = parser.parse_args()
     # Before NumPy loads: one thread for all, and OpenBLAS's own choice of kernels.
     os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1", RAYON_NUM_THREADS="1")
@@ -40,10 +43,11 @@ def main() -> None:
         os.environ.pop(name, None)
     from .report import DOCS, Page
 
+    parts = options.only, options.reuse
+    settings = {"tables": (*parts, options.limit), "backtests": parts, "young": parts, "serving": (options.events,)}
     for name in FIGURES if "all" in options.names else options.names:
         page = Page(options.out or DOCS, f"python -m bench {name}")
-        settings = {"tables": (options.only, options.reuse, options.limit), "serving": (options.events,)}.get(name, ())
-        importlib.import_module(f"bench.figures.{name}").write(page, *settings)
+        importlib.import_module(f"bench.figures.{name}").write(page, *settings.get(name, ()))
 
 
 if __name__ == "__main__":
