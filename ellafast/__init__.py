@@ -8,18 +8,31 @@ from .ella import ELLA
 
 if TYPE_CHECKING:
     from . import baselines, datasets
+    from .backtesting import backtest
     from .estimators import ELLAClassifier, ELLARegressor
     from .profiling import profile
     from .selection import rank_tasks
     from .tuning import tune
 
 __version__ = "0.1.0"
-__all__ = ["ELLA", "ELLAClassifier", "ELLARegressor", "baselines", "datasets", "load", "profile", "rank_tasks", "tune"]
+__all__ = [
+    "ELLA",
+    "ELLAClassifier",
+    "ELLARegressor",
+    "backtest",
+    "baselines",
+    "datasets",
+    "load",
+    "profile",
+    "rank_tasks",
+    "tune",
+]
 
 # Imported on first use, so that `import ellafast` stays quick and brings in no scikit-learn.
 _HOMES = {
     "ELLAClassifier": "estimators",
     "ELLARegressor": "estimators",
+    "backtest": "backtesting",
     "profile": "profiling",
     "rank_tasks": "selection",
     "tune": "tuning",

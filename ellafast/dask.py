@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ._runtime.errors import missing_extra
+from ._runtime.errors import missing_extra, warn
 
 try:
     import dask
@@ -17,12 +17,14 @@ except ImportError as error:
 from ._cluster import bends, worker
 from ._cluster.remote import RemoteShards, literal
 from ._facade.persistent import Persistent
+from ._input.clock import Timing
 from ._input.ids import key_of
 from ._input.labels import find_classes
 from ._input.schema import Schema
 from ._input.survey import merged_schema, numeric_schema
 from ._input.weights import WeightSurvey
 from ._mixed.calibration.rebuild import Draft, calibrated
+from ._mixed.calibration.reclock import with_new_clock
 from ._mixed.families import FAMILIES
 from ._mixed.plan import DataPlan
 from ._mixed.wild_warnings import warn_of_wild
@@ -66,6 +68,20 @@ def _summaries(frame: Any, reader: worker.Reader) -> worker.Summaries:
     if (merged := parts[0].compute()) is None:
         raise ValueError("the frame has no rows")
     return merged._replace(tables={name: np.array(table) for name, table in merged.tables.items()})
+
+
+def _with_clock(frame: Any, reader: worker.Reader) -> worker.Reader:
+    shared = literal(reader), len(frame)
+    parts = list(
+        filter(None, dask.compute(*(dask.delayed(worker.time_rows)(part, *shared) for part in frame.to_delayed())))
+    )
+    if not parts:
+        raise ValueError("the frame has no rows")
+    plan = with_new_clock(reader.plan, timing := Timing.merged(parts), may_hold_rows=False)
+    if plan.clock and (strays := timing.rows[~plan.clock.spans(plan.clock.steps(timing.stamps[:, None], 0))].sum()):
+        name = plan.schema.name(plan.schema.time or 0)
+        warn(f"column {name!r}: in {strays:,.0f} rows the time is far from all others, so they are left out")
+    return reader._replace(plan=plan)
 
 
 def _whole_tasks(frame: Any, task: Any) -> list[Any]:
@@ -114,7 +130,7 @@ def fit(model: AnyModel, frame: Any, *, y: Any, task: Any, sample_weight: Any = 
     """`model.fit` on a Dask DataFrame, whose columns other than `y`, `task` and `sample_weight` are X.
 
     A task's rows may span partitions. The model is an ordinary one that holds no rows, so for
-    classes, other losses or your own learner it must have `keep_rows=False`. With groupings or `nonlinear=True`,
+    classes, other losses or your own learner it must have `keep_rows=False`. With groupings, a clock or trees,
     squared error goes on as if it had that too.
     """
     own: Any = model
@@ -138,8 +154,9 @@ def fit(model: AnyModel, frame: Any, *, y: Any, task: Any, sample_weight: Any = 
     classes = None if labels is None else find_classes(labels, None, 2 if is_ella else None)
     plan = DataPlan(schema, classes, FAMILIES["squared_error"], False) if is_ella else own._plan(schema, classes)
     if rows_stay := plan.keeping.has_rows and plan.keep_rows:  # squared error with other terms
-        plan = DataPlan(schema, classes, plan.family, False, plan.curves)
+        plan = DataPlan(schema, classes, plan.family, False, plan.curves, plan.clock)
     reader = worker.Reader(plan, y, task, sample_weight)
+    reader = _with_clock(frame, reader) if plan.clock else reader
     own._adopt((_fit_ella if is_ella else _fit_estimator)(own, frame, reader))
     if not is_ella:
         own._rows_stayed = rows_stay

@@ -8,7 +8,7 @@ import numpy as np
 from .._input.ids import key_of
 from .._mixed.calibration.nonlinear import bend
 from .._mixed.calibration.nonlinear.rows import TaskRows
-from .._mixed.calibration.nonlinear.search import Bends, find_bends
+from .._mixed.calibration.nonlinear.search import Bends
 from .._mixed.calibration.rebuild import Draft
 from .._mixed.options import Options
 from .._mixed.plan import DataPlan
@@ -32,7 +32,7 @@ def _sample(shard: Shard, plan: DataPlan, chosen: np.ndarray, cap: int, seed: in
 def _find(parts: list[Any], plan: DataPlan, terms: dict[str, Term], seed: int, most: int, threads: int) -> Bends:
     rows, slots = map(np.concatenate, zip(*parts))
     sample = TaskRows(plan, rows[np.argsort(slots, kind="stable")], np.unique(slots, return_counts=True)[1])
-    return find_bends(sample, terms, seed, most, threads, lambda share: None)
+    return bend.search_for(plan)(sample, terms, seed, most, threads, lambda share: None)
 
 
 def _lay_out(shard: Shard, plan: DataPlan, bends: Bends, codes: np.ndarray) -> tuple[Shard, dict[str, np.ndarray]]:

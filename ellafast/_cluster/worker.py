@@ -9,6 +9,7 @@ import numpy as np
 from .._ella.settings import Settings
 from .._ella.summarizer import Summarizer
 from .._input.checks import read_numbers, read_weights
+from .._input.clock import Timing
 from .._input.design import Design
 from .._input.hashes import stable_hashes
 from .._input.labels import encode_labels
@@ -16,6 +17,7 @@ from .._input.schema import Schema
 from .._input.survey import Finding, first_findings
 from .._input.table import read_table
 from .._input.weights import WeightSurvey
+from .._mixed.calibration.reclock import timing_of
 from .._mixed.plan import DataPlan
 from .._mixed.tasks.shards import Shard
 from .._mixed.terms.term import learning
@@ -85,6 +87,17 @@ def survey(
     findings = first_findings(schema, partition[schema.names], weights, is_partition=True) if categories else {}
     counted = partition[weights > 0] if len(weights) else partition
     return findings, None if y is None else np.asarray(counted[y].drop_duplicates())
+
+
+def time_rows(partition: Any, reader: Reader, among: int) -> Timing | None:
+    """What a partition, of a frame with so many rows, shows of the clock."""
+    if (design := reader.design(partition)) is None:
+        return None
+    firsts = design.groups.starts[:-1]
+    hashes = stable_hashes(
+        partition[reader.task].iloc[design.groups.order[firsts] if len(design.groups.order) else firsts]
+    )
+    return timing_of(reader.plan, design, (hashes % 2**52).astype(np.int64), among)
 
 
 def _summaries(store: TaskStore, weights: list[WeightSurvey], terms: dict[str, Any]) -> Summaries:

@@ -30,7 +30,7 @@ class Grower:
     ) -> None:
         """The rows start with their features, and lie task after task. Each task has its count of them."""
         self.rows, self.seed = rows, seed
-        self.inputs = TreeInputs(schema, [c for c, clock in schema.clocks.items() if clock == "date"])
+        self.inputs = TreeInputs(schema, schema.dates)
         self.codes = np.repeat(np.arange(1.0, len(counts) + 1), counts)
         self.binning = {"seed": seed % 2**31, "num_threads": threads, "verbose": -1, "feature_pre_filter": False}
         share = 1.0 if len({source.column for source in schema.sources()}) <= _FEW_COLUMNS else _COLUMN_SHARE

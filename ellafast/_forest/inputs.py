@@ -49,7 +49,7 @@ class TreeInputs:
             if source.column in schema.levels:
                 recipe[FEATURE], recipe[LEVELS] = a - recipe[LEVELS], recipe[LEVELS] + 1
             else:
-                recipe[FEATURE if source.kind == "number" else GAP] = a
+                recipe[GAP if source.kind == "gap" else FEATURE] = a
         self._dates = np.array(dates, np.int64)
         self._zones = [(self._recipes[c, FEATURE], schema.zones[c]) for c in dates if c in schema.zones]
 
@@ -63,4 +63,6 @@ class TreeInputs:
         """A code of zero is a task that the trees do not know."""
         inputs = np.empty((len(features), self.width))
         _read_inputs(self.on_wall_clock(features), np.array(codes, float, ndmin=1), self._recipes, self._dates, inputs)
+        if self.schema.time is not None:  # the paths have the trend, which trees cannot carry on
+            inputs[:, self.schema.time] = 0.0
         return inputs

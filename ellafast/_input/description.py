@@ -50,6 +50,9 @@ def _is_valid(schema: Schema) -> bool:
         and set(clocks.values()) <= set(CLOCKS.values())
         and all(clocks.get(c) == "date" and type(zone) is str for c, zone in schema.zones.items())
         and all(type(fill) is float and math.isfinite(fill) for fill in fills.values())
+        and schema.time not in special
+        and schema.time_kind in ("number", *CLOCKS.values())
+        and (schema.time_zone is None or (type(schema.time_zone) is str and schema.time_kind == "date"))
         and type(schema.learns_missing) is bool
         and (schema.learns_missing or not has_gaps)
     )

@@ -1,6 +1,7 @@
 """X as it came, an array or a frame, behind one face."""
 
 import collections
+import copy
 import functools
 from typing import Any
 
@@ -77,12 +78,20 @@ class FrameCells(Cells):
             self._columns[position] = self.library.column(self.data, position)
         return self._columns[position]
 
+    def padded(self, names: list[Any]) -> "FrameCells":
+        """With further columns of ids, which are all alike."""
+        twin = copy.copy(self)
+        twin.names, twin.count = [*(self.names or ()), *names], self.count + len(names)
+        return twin
+
     @functools.cached_property
     def _whole(self) -> np.ndarray:
         """Of a pandas frame. If it is short, that is as quick as taking one column."""
         return self.data.to_numpy(None if self._is_plain else object)
 
     def ids(self, position: int) -> Any:
+        if position >= len(self.kinds):
+            return [0] * self.rows
         if self._is_short and self.kinds[position] is not Kind.TIME:
             if self.library is not PANDAS:
                 listed = self.library.to_list(self.column(position))

@@ -29,14 +29,15 @@ def position_of(schema: Schema, column: Any) -> int:
 
 
 def features_of(schema: Schema, c: int, kind: str | None = None) -> list[int]:
-    return [a for a, source in enumerate(schema.sources()) if source.column == c and kind in (None, source.kind)]
+    kinds = (None, "number") if c == schema.time else (None,)
+    return [a for a, source in enumerate(schema.sources()) if source.column == c and kind in (*kinds, source.kind)]
 
 
 def as_typed(schema: Schema, c: int, values: np.ndarray) -> np.ndarray:
-    """A feature's numbers as its column holds them: dates as dates, in UTC if they had a zone."""
-    if c not in schema.clocks:
+    """A feature's numbers as its column holds them: dates as dates, in UTC if a feature's had a zone."""
+    if (holding := schema.time_kind if c == schema.time else schema.clocks.get(c, "number")) == "number":
         return values
-    is_date = schema.clocks[c] == "date"
+    is_date = holding == "date"
     if is_date and not (values[~np.isnan(values)] % 1).any():
         return values.astype("M8[D]")
     return np.round(values * 86_400e6).astype("M8[us]" if is_date else "m8[us]")
@@ -48,7 +49,9 @@ def numbers_of(schema: Schema, features: np.ndarray, c: int) -> np.ndarray:
 
 
 def natural_column(schema: Schema, features: np.ndarray) -> int | None:
-    """The first date or duration that varies, or else the only number that does."""
+    """The time column, or the first date or duration that varies, or else the only number that does."""
+    if schema.time is not None:
+        return schema.time
     numbers = {s.column: numbers_of(schema, features, s.column) for s in schema.sources() if s.kind == "number"}
     varying = [c for c, values in numbers.items() if len(np.unique(values[~np.isnan(values)])) > 1]
     return next((c for c in varying if c in schema.clocks), varying[0] if len(varying) == 1 else None)

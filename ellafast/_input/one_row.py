@@ -14,6 +14,7 @@ from .columns import days_of_cell
 from .frames import Cells
 from .ids import PLAIN_IDS, Groups
 from .schema import Schema
+from .stamps import stamp_of
 
 _NUMBERS = {float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_}
 ONE_ROW = np.array([0, 1], np.int64)
@@ -69,7 +70,9 @@ def row_cells(row: Any, schema: Schema | None = None) -> RowCells:
 
 
 def _getter(keys: list[Any]) -> Callable[[Any], tuple[Any, ...]]:
-    return operator.itemgetter(*keys) if len(keys) > 1 else lambda row: tuple(row[key] for key in keys)
+    if len(keys) > 1:
+        return operator.itemgetter(*keys)
+    return (lambda row: (row[keys[0]],)) if keys else lambda row: ()
 
 
 class RowReader:
@@ -93,7 +96,8 @@ class RowReader:
         self.groupings = [Groups(level, level, ONE_ROW, NO_INTEGERS) for _, level, _ in self._groups]
         self._id, self._exposure = ([keys[c]] if c in keys else [] for c in (schema.task, schema.exposure))
         self._gaps = _gaps(schema) if by_name else {}
-        self._has_more = bool(self._measures or self._levels or self._groups or self._exposure)
+        self._time = [(keys[c], schema.time_kind, schema.time_zone) for c in [schema.time] if c is not None]
+        self._has_more = bool(self._measures or self._levels or self._groups or self._exposure or self._time)
 
     @staticmethod
     def suits(schema: Schema) -> bool:
@@ -133,6 +137,10 @@ class RowReader:
             elif type(cell) in _NUMBERS and abs(cell) < 1e300:
                 features[a] = float(cell)
             else:
+                return False
+        for key, kind, zone in self._time:
+            features[-1] = stamp = stamp_of(row[key], kind, zone)
+            if stamp != stamp:
                 return False
         for key, places in self._levels:
             if type(level := row[key]) not in PLAIN_IDS:

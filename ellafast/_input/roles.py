@@ -29,6 +29,7 @@ class Roles:
     groups: tuple[int, ...] = _role("group_columns", is_list=True)
     shared: tuple[int, ...] = _role("shared_columns", is_list=True, stays_feature=True)
     exposure: int | None = _role("exposure_column")
+    time: int | None = _role("time_column", stays_feature=True)
     learns_missing: bool = False
 
     def name(self, position: int) -> Any:

@@ -21,7 +21,7 @@ class Source(NamedTuple):
 
     column: int
     level: Any
-    kind: str  # "number", "level" or "gap"
+    kind: str  # "number", "level", "gap" or "time"
 
 
 class Table(NamedTuple):
@@ -57,7 +57,10 @@ class Encoding(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Schema(Roles):
-    """Columns go by position. One with no role and no entry below is a feature of plain numbers."""
+    """Columns go by position. One with no role and no entry below is a feature of plain numbers.
+
+    The time column's stamps travel as a last feature, which gets no slope and is never shown.
+    """
 
     levels: dict[int, list[Any]] = dataclasses.field(default_factory=dict)  # None is the level of gaps
     wide: tuple[int, ...] = ()  # categories whose levels are not features
@@ -65,6 +68,8 @@ class Schema(Roles):
     fills: dict[int, float] = dataclasses.field(default_factory=dict)  # of the numbers and times that had gaps
     blank: tuple[int, ...] = ()  # all gaps so far, so each has only its indicator
     zones: dict[int, str] = dataclasses.field(default_factory=dict)  # of the dates that first came with one
+    time_kind: str = "number"  # or "date" or "duration"
+    time_zone: str | None = None
 
     @functools.cached_property
     def features(self) -> int:
@@ -72,10 +77,21 @@ class Schema(Roles):
         levels = sum(len(levels) for c, levels in self.levels.items() if c not in self.wide)
         return self.count - len(self.apart) - len(self.levels) + levels + len(self.fills)
 
+    @property
+    def shown(self) -> int:
+        """The features that have a slope."""
+        return self.features - (self.time is not None)
+
+    @property
+    def dates(self) -> list[int]:
+        """The columns that hold them."""
+        kinds = self.clocks if self.time is None else self.clocks | {self.time: self.time_kind}
+        return [c for c, kind in kinds.items() if kind == "date"]
+
     @functools.cached_property
     def is_plain(self) -> bool:
         """Whether X is the features as they are."""
-        return not (self.apart or self.levels or self.clocks or self.fills or self.blank)
+        return not (self.apart or self.levels or self.clocks or self.fills or self.blank or self.time is not None)
 
     @functools.cached_property
     def may_grow(self) -> bool:
@@ -84,7 +100,7 @@ class Schema(Roles):
 
     @functools.cached_property
     def encoding(self) -> Encoding:
-        columns = [c for c in range(self.count) if c not in self.apart]
+        columns = [c for c in range(self.count) if c not in self.apart and c != self.time]
         groupings = dict.fromkeys(self.groups) | {c: set(self.levels[c]) for c in self.wide}
         places = [f"X, column {self.name(c)!r}" for c in range(self.count)]
         plan = Encoding([], columns, {}, {}, {}, {}, groupings, places)
@@ -101,6 +117,8 @@ class Schema(Roles):
             elif c not in self.wide:
                 plan.categories[c] = {level: at + j for j, level in enumerate(self.levels[c])}
                 plan.sources.extend(Source(c, level, "gap" if level is None else "level") for level in self.levels[c])
+        if self.time is not None:
+            plan.sources.append(Source(self.time, None, "time"))
         return plan
 
     def sources(self) -> list[Source]:
@@ -118,7 +136,7 @@ class Schema(Roles):
                 return stem if kind == "number" else f"{stem}={_GAP}"
             return f"{stem}={level!r}" if self.learns_missing and level == _GAP else f"{stem}={level}"
 
-        return [name(*source) for source in self.encoding.sources]
+        return [name(*source) for source in self.encoding.sources[: self.shown]]
 
 
 def warn_if_id_names_a_column(task: Any, columns: Schema) -> None:

@@ -16,6 +16,7 @@ from .frames import Cells, listed_width, read_cells
 from .libraries import frame_library
 from .roles import Settings, placed
 from .schema import Schema
+from .stamps import find_kind
 from .table import known_levels, locate
 
 MOST_ENCODED = 100  # a category with more levels than this in the first call is wide
@@ -91,6 +92,9 @@ def first_findings(schema: Schema, X: Any, weights: np.ndarray, is_partition: bo
             findings[c] = Finding(holding)
         if holding == "date":
             findings[c] = findings[c]._replace(zone=zone_of(cells, c, place))
+    if schema.time is not None:
+        kind, zone = find_kind(cells, schema.time, schema.encoding.places[schema.time])
+        findings[schema.time] = Finding(kind, zone=zone)
     return findings
 
 
@@ -189,7 +193,11 @@ def _survey_measures(
 def _with(schema: Schema, findings: dict[int, Finding], is_first: bool, centres: np.ndarray | None = None) -> Schema:
     levels, clocks, fills, zones = dict(schema.levels), dict(schema.clocks), dict(schema.fills), dict(schema.zones)
     wide, blank = set(schema.wide), set(schema.blank)
+    fields: dict[str, Any] = {}
     for c, found in findings.items():
+        if c == schema.time:
+            fields = {"time_kind": found.holding, "time_zone": found.zone}
+            continue
         was_blank = c in blank
         if found.holding is None and schema.learns_missing and (is_first or was_blank):
             blank.add(c)
@@ -209,7 +217,7 @@ def _with(schema: Schema, findings: dict[int, Finding], is_first: bool, centres:
             fills[c] = float(centres[schema.encoding.measures[c].at])
         elif found.has_gaps or was_blank:
             fills[c] = fill_of(found.histogram)
-    fields: dict[str, Any] = {"levels": levels, "clocks": clocks, "fills": fills, "zones": zones}
+    fields |= {"levels": levels, "clocks": clocks, "fills": fills, "zones": zones}
     fields |= {"wide": tuple(sorted(wide)), "blank": tuple(sorted(blank))}
     grown = schema if fields.items() <= vars(schema).items() else dataclasses.replace(schema, **fields)
     _check_features(grown.features)

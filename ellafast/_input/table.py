@@ -11,6 +11,7 @@ from .design import has_nan, is_ready
 from .frames import Cells, read_cells
 from .ids import Groups
 from .schema import Schema, Table
+from .stamps import read_stamps
 
 
 def _positions(names: list[Any] | None, count: int, cells: Cells, model: str) -> list[int]:
@@ -93,6 +94,8 @@ def _encode(schema: Schema, cells: Cells, positions: list[int], warns: bool, cen
     for c in plan.measures if block is None else schema.clocks:
         measure = plan.measures[c]
         X[:, measure.at] = read_measures(cells, positions[c], plan.places[c], measure.holding, learns_missing)
+    if (at := schema.time) is not None:
+        X[:, -1] = read_stamps(cells, positions[at], plan.places[at], schema.time_kind, schema.time_zone)
     for c in plan.categories:
         _mark_levels(schema, cells, positions[c], c, X, warns)
     for c, gap_at in plan.blanks.items():  # nothing is known of its values, so they count as gaps

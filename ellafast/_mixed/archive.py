@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._input.checks import NO_NUMBERS, check_choice, check_flag, check_integer
+from .._input.clock import Clock
 from .._input.schema import Schema
 from .._linalg.sums import sums_shapes
 from .._store.index import TaskIndex
@@ -12,7 +13,7 @@ from .._store.layout import SavedArrays
 from .._store.records import KIND, MOMENTS, WEIGHT
 from .calibration.rebuild import check_plan
 from .families import FAMILIES
-from .layout import ERROR_SUMS, FREEDOM, Fences, Prior, Scaling, Skew, summary_width
+from .layout import ERROR_SUMS, FREEDOM, Fences, Prior, Scaling, Skew, Traits, summary_width
 from .model import MixedModel, shared_layout
 from .plan import DataPlan
 from .terms.curves.curves import Curves
@@ -28,6 +29,8 @@ def export(model: MixedModel) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         arrays |= {f"effects{h}/{name}": np.array([getattr(prior, name)]) for name in _NUMBERS}
         arrays[f"effects{h}/lift"], arrays[f"effects{h}/skew"] = prior.skew.lift, np.array(prior.skew[3:])
     details = {"family": model.family.name, "keep_rows": model.plan.keep_rows, "seed": model.seed}
+    if clock := model.plan.clock:
+        details |= {"clock": clock.describe(), "is_sparse": model.priors[0].traits.is_sparse}
     arrays |= model.store.export() | ({} if model.plan.curves is None else model.plan.curves.export())
     arrays = model.plan.keeping.export(arrays)
     if any(model.plan.extras.values()):
@@ -53,7 +56,7 @@ def _restore_scaling(d: int, saved: SavedArrays) -> Scaling:
     return scaling
 
 
-def _restore_prior(plan: DataPlan, scaling: Scaling, h: int, saved: SavedArrays) -> Prior:
+def _restore_prior(plan: DataPlan, traits: Traits, scaling: Scaling, h: int, saved: SavedArrays) -> Prior:
     d, own = plan.d, f"effects{h}/"
     basis = saved.check(f"{own}basis", (None, d))
     if not 1 <= len(basis) <= d + 1:
@@ -67,7 +70,7 @@ def _restore_prior(plan: DataPlan, scaling: Scaling, h: int, saved: SavedArrays)
     if f"{own}skew" in saved:  # from format 3 on
         skew = Skew(0.0, 0.0, saved.take(f"{own}lift", (None,)), *saved.take(f"{own}skew", (5,)).tolist())
     prior = Prior._make(
-        [plan.family.traits, scaling, plan.labels[h], basis, ridge, psi, covariance, *numbers[:4], skew, *numbers[4:]]
+        [traits, scaling, plan.labels[h], basis, ridge, psi, covariance, *numbers[:4], skew, *numbers[4:]]
     )
     positive = (
         (ridge > 0).all()
@@ -97,10 +100,14 @@ def restore(schema: Schema, classes: Any, index: TaskIndex, details: dict[str, A
     ):
         raise ValueError("its classes do not match its loss")
     curves = Curves.restored(saved, schema) if "curves/columns" in saved else None
-    plan = DataPlan(schema, classes, family, check_flag("keep_rows", details["keep_rows"]), curves)
+    clock = None if schema.time is None else Clock.restored(details["clock"])
+    plan = DataPlan(schema, classes, family, check_flag("keep_rows", details["keep_rows"]), curves, clock)
+    if clock and curves and len(curves.columns):
+        raise ValueError("its curves are invalid")
+    traits = family.traits_in_time(plan.traits, check_flag("is_sparse", details["is_sparse"])) if clock else plan.traits
     scaling = _restore_scaling(plan.d, saved)
     fences = Fences(*(saved.take(f"fences/{name}", (plan.d,)) for name in Fences._fields))
-    priors, store = [_restore_prior(plan, scaling, h, saved) for h in range(len(plan.labels))], plan.new_store()
+    priors, store = [_restore_prior(plan, traits, scaling, h, saved) for h in range(len(plan.labels))], plan.new_store()
     for h, prior in enumerate(priors):
         store.replace(**{f"summaries{h}": np.zeros((0, summary_width(plan.d, len(prior.basis) - 1)))})
     if extras := _extras(plan):

@@ -28,6 +28,8 @@ class Traits(NamedTuple):
     variance_slope: float = 0.0  # of the log of that variance against the score, where it is steep
     mode_bias: float = 0.0  # a score's mode lies above its mean by this times half its variance
     position: int = 0  # in the table of families
+    waves: int = -1  # with a clock, so many features at the end are its seasons', and tasks' rows come whitened
+    is_sparse: bool = False  # then a path could explain any count away, so dispersions are measured apart from it
 
 
 @inline_kernel

@@ -12,12 +12,14 @@ from .._store.records import WEIGHT
 from .._store.tasks import TaskStore
 from .calibration.nonlinear.bend import bent
 from .calibration.rebuild import Draft, calibrated
+from .calibration.reclock import reclocked
 from .calibration.widen import widened
 from .model import MixedModel
 from .options import Options
 from .plan import DataPlan
 from .schedule import SEEN
 from .stream import sorted_classes, track_record
+from .stream.in_time import TimedStepper
 from .stream.kernels.forecasts import Forecasts
 from .stream.settle import withdraw_from_terms
 from .stream.step import CalibrationDue, Stepper
@@ -29,6 +31,8 @@ _MOST_VACANT = 0.25  # slots for each task: closing them then adds a constant to
 def _calibrate(draft: Draft, options: Options, design: Design | None = None, decay: float = 1.0) -> MixedModel:
     python_lap(options.clock, phase.CHECKS)
     was_wild, slots = draft.data.table("wild").nonzero()[0], NO_INTEGERS
+    if draft.plan.clock and draft.has_all_rows:
+        draft = reclocked(draft, design, options.threads)
     if design is not None:
         slots = draft.plan.take_in(draft.data, design, draft.terms, decay, options.threads)
         draft = draft._replace(seen=draft.seen + (design.weights.sum() if len(design.weights) else len(design.y)))
@@ -79,6 +83,8 @@ def partial_fit(model: MixedModel, plan: DataPlan, design: Design, decay: float,
             return copy
         except CalibrationDue:
             pass
+    if model.paths and plan.keeping.drops_rows and len(model.store):
+        return _step_and_refine(model, plan, design, decay, options, run)
     forecasts = options.exclusively(_foresee, model, plan, design)
     data = model.store.copy([*model.plan.widths, "errors"])
     errors = data.table("errors").copy()
@@ -90,9 +96,28 @@ def partial_fit(model: MixedModel, plan: DataPlan, design: Design, decay: float,
     return new
 
 
+def _step_and_refine(
+    model: MixedModel, plan: DataPlan, design: Design, decay: float, options: Options, run: np.ndarray | None
+) -> MixedModel:
+    """With no rows to run filters on again, the new ones go in as a stream's do, and the calibration comes after."""
+    if plan.schema.sources() == model.schema.sources():
+        new = model.on(model.store.copy(), plan)
+    else:
+        draft = _draft(model, plan, widened(old := model.store.copy(), model.plan, plan))
+        fills, draft.terms["paths"] = plan.schema.fills, plan.new_term("paths")
+        values = {source: fills.get(source.column, 0.0) * (source.kind == "number") for source in plan.sources()}
+        model.paths.widen(draft.terms["paths"], (old, draft.data), model.plan.sources(), values)
+        track_record.carry_over(model, old.table("errors"), new := _calibrate(draft, options))
+    new.stepper = TimedStepper(new, new.paths, insists=True)
+    new.store.atomically(_step, new, design, decay, options._replace(auto_refine=False), None)
+    new = refine(new, options)
+    new.views["schedule/run"][:] = 0.0 if run is None else run
+    return new
+
+
 def _step(model: MixedModel, design: Design, decay: float, options: Options, run: np.ndarray | None) -> None:
     if model.stepper is None:
-        model.stepper = Stepper(model)
+        model.stepper = TimedStepper(model, model.paths) if model.paths else Stepper(model)
     model.stepper.step(model, design, decay, options)
     if run is not None:
         model.views["schedule/run"][:] = run

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .._runtime.memory import scratch
 from .._store.layout import Layout
 from .._store.tasks import TaskStore
 from . import schedule
@@ -46,6 +47,7 @@ class MixedModel:
         self.schema, self.classes, self.family = plan.schema, plan.classes, plan.family
         self.terms, self.scaling = terms, priors[0].scaling
         self.learners, self.needs_follows = learning(terms), any(term.needs_follows for term in terms.values())
+        self.paths: Any = terms.get("paths")
         for term in terms.values():
             term.join(terms)
         self.views = shared_layout(priors).views(store.shared)
@@ -55,9 +57,16 @@ class MixedModel:
         self.certain_priors = list(map(as_certain, self.priors))
         self.stepper: Any = None  # made by the first step
         self.work = max((effects.work for effects in self.effects), key=len)
+        if more := sum(term.work_size for term in terms.values()):
+            self.work = scratch(len(self.work) + more)
 
     def summaries(self, h: int) -> np.ndarray:
         return self.store.table(f"summaries{h}")
+
+    @property
+    def level_stores(self) -> list[TaskStore]:
+        """They hold the ids of each grouping, and then of each wide category."""
+        return getattr(self.terms.get("levels"), "stores", [])
 
     def tame(self) -> np.ndarray:
         """Marks the tasks that have a say in what all share."""

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .._input.checks import NO_INTEGERS, NO_NUMBERS, check_finite
+from .._input.clock import Clock
 from .._input.design import Design, gather_rows, raise_for
 from .._input.ids import key_of
 from .._input.schema import Schema, Source, Table
@@ -21,33 +22,49 @@ from .._store.rows import COUNT, START, compact_rows
 from .._store.tasks import NO_EXTENTS, TaskStore
 from .families import FAMILIES, Family
 from .layout import NOTHING, TaskData
-from .tasks.keeping import Keeping, Rows, StandIns
+from .tasks.keeping import History, Keeping, Passing, Rows, StandIns
 from .tasks.kernels.intake import Call, take_in
 from .tasks.kernels.stand_ins import fade_stand_ins
 from .tasks.shards import LocalShards, Shard
 from .terms.curves.curves import Curves
 from .terms.levels.levels import Levels
+from .terms.levels.rosters import Rosters
+from .terms.paths.kernels.absorb import Columns
+from .terms.paths.kernels.sites import SITE
+from .terms.paths.paths import Paths
 from .terms.term import STRONG_DECAY, Part, Term, learning
 from .terms.trees.trees import Trees
 
-_TERMS: dict[str, Any] = {"levels": Levels, "trees": Trees}  # each under the name of its columns
+_TERMS = "levels", "paths", "trees"  # each under the name of its columns
 
 
 class DataPlan:
     def __init__(
-        self, schema: Schema, classes: np.ndarray | None, family: Family, keep_rows: bool, curves: Curves | None = None
+        self,
+        schema: Schema,
+        classes: np.ndarray | None,
+        family: Family,
+        keep_rows: bool,
+        curves: Curves | None = None,
+        clock: Clock | None = None,
     ) -> None:
-        """A plan with `curves`, even none at all, is nonlinear and has trees too."""
+        """A plan with `curves`, even none at all, is nonlinear and has trees too. With a `clock` it has none."""
         self.schema, self.classes, self.family, self.keep_rows, self.curves = schema, classes, family, keep_rows, curves
         self._curved = NO_INTEGERS if curves is None else curves.positions(schema)
-        self.d = schema.features + len(self._curved) + 1
+        self.clock, self.d = clock, schema.features + len(self._curved) + (clock.features if clock else 0) + 1
         # The class that each linear model scores.
         self.labels = [1.0] if classes is None or len(classes) == 2 else [*map(float, range(len(classes)))]
         self.groupings = len(schema.groups) + len(schema.wide)
         needs_rows = not family.traits.is_quadratic or self.groupings > 0 or curves is not None
-        self.keeping = (Keeping if not needs_rows else Rows if keep_rows else StandIns)(self.d, len(self.labels))
+        keeping = Keeping if not needs_rows else Rows if keep_rows else StandIns
+        self.fitted_as, self.traits = family, family.traits  # as the tasks' own fits see the loss
+        if clock:
+            keeping, self.traits = Passing if clock.is_fixed else History, family.traits._replace(waves=clock.features)
+            self.fitted_as = FAMILIES["logistic"] if family.couples_classes else family  # the sites couple the classes
+        self.keeping = keeping(self.d, len(self.labels))
         # A stored row is the features, these columns, the target and the weight.
         self.extras = {"exposure": int(schema.exposure is not None), "levels": self.groupings}
+        self.extras["paths"] = SITE * len(self.labels) if clock else 0
         self.extras["trees"] = 0 if curves is None else len(self.labels)
         self.at = dict(zip(self.extras, itertools.accumulate(self.extras.values(), initial=self.d - 1)))
         self.row_width = self.d + 1 + sum(self.extras.values())
@@ -59,20 +76,26 @@ class DataPlan:
         self.widths |= self.term_tables | dict.fromkeys(self.keeping.lasting, self.keeping.width)
 
     def with_schema(self, schema: Schema) -> "DataPlan":
-        return DataPlan(schema, self.classes, self.family, self.keep_rows, self.curves)
+        return DataPlan(schema, self.classes, self.family, self.keep_rows, self.curves, self.clock)
 
     def with_curves(self, curves: Curves) -> "DataPlan":
-        return DataPlan(self.schema, self.classes, self.family, self.keep_rows, curves)
+        return DataPlan(self.schema, self.classes, self.family, self.keep_rows, curves, self.clock)
+
+    def with_clock(self, clock: Clock) -> "DataPlan":
+        return DataPlan(self.schema, self.classes, self.family, self.keep_rows, self.curves, clock)
 
     def sources(self) -> list[Source]:
-        """Of all features: the schema's, and then the curves."""
-        return self.schema.sources() + ([] if self.curves is None else self.curves.sources())
+        """Of all features: the schema's, and then the curves or the seasons' waves."""
+        waves = [Source(self.schema.time or 0, j, "wave") for j in range(self.traits.waves)]
+        return self.schema.sources() + ([] if self.curves is None else self.curves.sources()) + waves
 
     def shared_features(self) -> np.ndarray:
         return np.array([source.column in self.schema.shared for source in self.sources()], bool)
 
     def features(self, X: np.ndarray) -> np.ndarray:
         """From the schema's, with which X starts."""
+        if self.traits.waves > 0 and self.clock:
+            return self.clock.beside(X, self.schema.features)
         if self.curves is None or not len(self._curved):
             return X if X.shape[1] == self.d - 1 else X[:, : self.d - 1].copy()
         return self.curves.beside(X, self._curved, self.schema.features)
@@ -99,7 +122,14 @@ class DataPlan:
         return TaskStore(NO_NUMBERS, self.widths, self.row_width if self.keeping.has_rows and with_rows else None)
 
     def new_terms(self) -> dict[str, Term]:
-        return {name: kind.empty(self.schema, len(self.labels)) for name, kind in _TERMS.items() if self.extras[name]}
+        return {name: self.new_term(name) for name in _TERMS if self.extras[name]}
+
+    def new_term(self, name: str) -> Term:
+        if name == "paths" and self.clock:
+            at = self.exposure_at, self.at["levels"], self.groupings, self.at["paths"]
+            return Paths(self.clock, Columns(*at, self.at["trees"] if self.extras["trees"] else -1), len(self.labels))
+        kind: Any = Trees if name == "trees" else Rosters if self.clock else Levels
+        return kind.empty(self.schema, len(self.labels))
 
     def read_terms(
         self, terms: dict[str, Term], design: Design, store: TaskStore, slots: np.ndarray, admits: bool = True
@@ -197,7 +227,7 @@ class DataPlan:
                 rows = zeros((int(starts[-1]), rows.shape[1]))
                 compact_rows(store.arena.array, extents, rows)
         data = TaskData(store.table("records")[own], rows, starts, NOTHING, NO_NUMBERS, NO_NUMBERS, self.exposure_at)
-        return Shard(self.family, slots, data, self.keeping.stand_ins(store, own, skipped is not None))
+        return Shard(self.fitted_as, slots, data, self.keeping.stand_ins(store, own, skipped is not None))
 
     def shards(
         self, store: TaskStore, slots: np.ndarray, threads: int, skipped: np.ndarray | None = None

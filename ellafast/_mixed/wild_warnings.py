@@ -6,6 +6,8 @@ import numpy as np
 
 from .._input.checks import NO_INTEGERS, check_finite
 from .._input.design import Design
+from .._input.schema import Schema
+from .._input.stamps import as_times
 from .._runtime.errors import warn
 from .model import MixedModel
 
@@ -53,3 +55,14 @@ def warn_of_wild(
         place = f"column {names[a]!r}" if a < len(names) else "y"
         value = lowest[a] if lowest[a] < low[a] else highest[a]
         _warn_of_task(ids[newly[0]], f"{place} in one of its rows", value, len(newly) - 1)
+
+
+def warn_of_strays(schema: Schema, design: Design, rows: np.ndarray) -> None:
+    """These rows of a call have times far from all others."""
+    if len(rows := rows[design.weights[rows] > 0] if len(design.weights) else rows):
+        (time,) = as_times(design.X[rows[:1], schema.shown], schema.time_kind, schema.time_zone)
+        more = f" So are those of {len(rows) - 1:,} more rows." if len(rows) > 1 else ""
+        warn(
+            f"X, row {rows[0]}, column {schema.name(schema.time or 0)!r}: the time {time} is far from all others."
+            f"{more} Such a row is taken for a mistake, and is left out unless more rows join it"
+        )

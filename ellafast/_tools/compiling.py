@@ -16,7 +16,7 @@ from .._ella.kernels.logistic import summarize_logistic
 from .._jit.kernel import Kernel
 from .._linalg.solvers import find_solver
 from .._mixed.families import FAMILIES
-from .._mixed.tasks.kernels.sweep import sweep_moments, sweep_rows
+from .._mixed.tasks.kernels.sweep import sweep_moments, sweep_rows, sweep_whitened
 
 _PACKAGE = __name__.rsplit(".", 2)[0]
 _SKIPPED = ("__main__", "dask", "_cluster", "plot", "_tools.figures")  # they need extras, and call no kernel themselves
@@ -57,7 +57,7 @@ def _makes_kernels(code: CodeType) -> bool:
 
 def _variants() -> Iterator[Any]:
     """The entries that are picked or made for a family, a learner or a solver."""
-    yield from (sweep_moments, sweep_rows, *(family.link for family in FAMILIES.values()))
+    yield from (sweep_moments, sweep_rows, sweep_whitened, *(family.link for family in FAMILIES.values()))
     yield from (find_solver(name).solve for name in ("cholesky", "cg"))
     yield from map(step.summarizing_stage, (summarize_linear, summarize_logistic))
     for solver in ("cholesky", "cg", "eigen"):

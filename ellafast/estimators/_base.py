@@ -25,6 +25,7 @@ from .._input.checks import (
     draw_seed,
     read_weights,
 )
+from .._input.clock import Clock, check_season_length
 from .._input.design import Design, is_ready
 from .._input.frames import count_rows, read_cells
 from .._input.one_row import row_cells
@@ -47,6 +48,7 @@ from .._runtime.errors import UnknownTaskError, warn
 from .._runtime.imports import IMPORTING
 from ._attributes import FittedAttributes
 from ._events import Events, near_misses
+from ._future import Clocked
 
 _UNKNOWN_TASK = ("warn", "population", "error")
 
@@ -60,10 +62,12 @@ def _cells(X: Any) -> Any:
     return X if type(X) is np.ndarray else read_cells(X)
 
 
-class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
+class SelfTuning(Persistent, FittedAttributes, Clocked, BaseEstimator):
     task_column: Any
     group_columns: Any
     shared_columns: Any
+    time_column: Any
+    season_length: Any
     missing: str
     nonlinear: bool
     max_components: int
@@ -90,6 +94,14 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
         return None
 
     def _read_target(self, plan: DataPlan, y: Any, rows: int, weights: np.ndarray, classes: Any) -> np.ndarray:
+        raise NotImplementedError
+
+    def _fit_first(self, X: Any, y: np.ndarray, every_y: np.ndarray) -> None:
+        """For a backtest, in which all of `every_y` will come."""
+        self._learn(True, X, y, None, None, None, 1.0)
+
+    def _foretell(self, X: Any, y: np.ndarray, coverage: float) -> dict[str, np.ndarray]:
+        """A backtest's columns for one window."""
         raise NotImplementedError
 
     def _roles(self) -> Settings:
@@ -127,12 +139,16 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
             name = schema.name(schema.exposure)
             losses = " or ".join(f"loss={loss!r}" for loss, other in FAMILIES.items() if other.takes_exposure)
             raise ValueError(f"exposure_column={name!r} needs {losses}, not {family.name!r}")
+        lengths = check_season_length(self.season_length)
+        if lengths and schema.time is None:
+            raise ValueError(f"season_length={self.season_length!r} needs a time_column")
         plan = DataPlan(
             schema,
             classes,
             family,
             check_flag("keep_rows", self.keep_rows),
             NO_CURVES if self._is_nonlinear() else None,
+            None if schema.time is None else Clock(lengths),
         )
         check_plan(plan, 0)
         return plan
@@ -147,11 +163,12 @@ class SelfTuning(Persistent, FittedAttributes, BaseEstimator):
         plan, family = events.model.plan, self._family()
         same_plan = self.keep_rows == plan.keep_rows or (self.keep_rows is True and self._rows_stayed)
         same_plan &= self.nonlinear == (plan.curves is not None)
+        same_plan &= plan.clock is None or plan.clock.given == check_season_length(self.season_length)
         if not ((family is plan.family or family.of_classes) and same_plan and plan.schema.has_roles(self._roles())):
             first, *others = (role.setting for role in ROLES.values())
             raise ValueError(
-                f"loss, keep_rows, missing, nonlinear, {', '.join(others)} and {first} cannot change between calls "
-                "to partial_fit: call fit"
+                f"loss, keep_rows, missing, nonlinear, season_length, {', '.join(others)} and {first} cannot change "
+                "between calls to partial_fit: call fit"
             )
         events.may_learn = True
 

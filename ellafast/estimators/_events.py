@@ -29,14 +29,9 @@ class _Readers(dict[Any, Any]):
         return self[key]
 
 
-def _level_stores(model: MixedModel) -> list[Any]:
-    terms: Any = model.terms
-    return terms["levels"].stores[: len(model.schema.groups)] if model.schema.groups else []
-
-
 def near_misses(model: MixedModel, groupings: list[Groups]) -> Iterator[str]:
     """A warning for each grouping whose new levels look like known ones in another type or spelling."""
-    for c, groups, store in zip(model.schema.groups, groupings, _level_stores(model)):
+    for c, groups, store in zip(model.schema.groups, groupings, model.level_stores):
         index, known = store.index, store.index.slots
         unknown = [level for level, key in zip(groups.ids, groups.keys) if key not in known and key is not None]
         if unknown and index.near_misses(unknown):
@@ -51,7 +46,7 @@ class Events:
         # Readers and the writer hold different locks, so each has its own buffers.
         self.readers, self.writer = _Readers(model), _Readers(model)
         self.predictor: Any = None
-        self.levels = _level_stores(model)
+        self.levels = model.level_stores[: len(model.schema.groups)]
         self.store, self.slots, self.family, schema = model.store, model.store.index.slots, model.family, model.schema
         labels = [] if model.classes is None else model.classes.tolist()
         self.codes = {(type(label), label): float(code) for code, label in enumerate(labels)}

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 
 from .._facade.model import locked
-from .._input.checks import read_weights
+from .._input.checks import NO_NUMBERS, read_weights
 from .._input.labels import check_same_classes, encode_labels, first_classes, label_positions
 from .._mixed.families import FAMILIES, Family
 from .._mixed.plan import DataPlan
@@ -33,6 +33,8 @@ class ELLAClassifier(ClassifierMixin, SelfTuning):
         *,
         group_columns: Any = None,
         shared_columns: Any = None,
+        time_column: Any = None,
+        season_length: Any = None,
         missing: str = "error",
         nonlinear: bool = False,
         max_components: int = 10,
@@ -45,7 +47,7 @@ class ELLAClassifier(ClassifierMixin, SelfTuning):
     ) -> None:
         self.task_column, self.max_components = task_column, max_components
         self.group_columns, self.shared_columns, self.missing = group_columns, shared_columns, missing
-        self.nonlinear = nonlinear
+        self.time_column, self.season_length, self.nonlinear = time_column, season_length, nonlinear
         self.unknown_task, self.auto_refine, self.keep_rows = unknown_task, auto_refine, keep_rows
         self.n_jobs, self.verbose, self.random_state = n_jobs, verbose, random_state
 
@@ -114,6 +116,14 @@ class ELLAClassifier(ClassifierMixin, SelfTuning):
     def classes_(self) -> np.ndarray:
         """The labels, sorted."""
         return self._learned().classes.copy()
+
+    def _fit_first(self, X: Any, y: np.ndarray, every_y: np.ndarray) -> None:
+        self.fit(X, y, classes=self._find_classes(every_y, NO_NUMBERS, len(every_y), None))
+
+    def _foretell(self, X: Any, y: np.ndarray, coverage: float) -> dict[str, np.ndarray]:
+        chances, classes = self.predict_proba(X), self.classes_
+        own = encode_labels(y, classes, len(y), NO_NUMBERS).astype(np.intp)
+        return {"prediction": classes[chances.argmax(axis=1)], "probability": chances[np.arange(len(y)), own]}
 
     def _family(self) -> Family:
         return FAMILIES["logistic"]

@@ -13,11 +13,12 @@ from .._mixed.plan import DataPlan
 from .._mixed.stream import track_record
 from ._attributes import check_coverage
 from ._base import SelfTuning
+from ._future import Forecaster
 
 _LOSSES = {name: family for name, family in FAMILIES.items() if not family.of_classes}
 
 
-class ELLARegressor(RegressorMixin, SelfTuning):
+class ELLARegressor(RegressorMixin, SelfTuning, Forecaster):
     """A linear model for each task, which borrows from all the others, with nothing to tune.
 
     A task's coefficients are the population's, plus a few shared components, plus a part of its own.
@@ -31,6 +32,9 @@ class ELLARegressor(RegressorMixin, SelfTuning):
     exposure_column : the column that multiplies the mean of counts or amounts, or that holds the trials.
     group_columns : columns of further ids, crossed or nested. Each level has an effect on the intercept.
     shared_columns : features whose coefficient is the same for all tasks.
+    time_column : the column of dates, periods or numbers that says when a row happened. Each task, each level of a
+        grouping and all together then get a level, a trend and seasons that move in time.
+    season_length : one length or several, in steps, or () for none. With dates the default follows the step.
     missing : whether a gap in a feature or a grouping is an error ("error") or is learned from ("learn").
     nonlinear : whether to add smooth curves for each task, and boosted trees that all share. It needs LightGBM.
     max_components : the most shared components; the data may choose fewer.
@@ -58,6 +62,8 @@ class ELLARegressor(RegressorMixin, SelfTuning):
         exposure_column: Any = None,
         group_columns: Any = None,
         shared_columns: Any = None,
+        time_column: Any = None,
+        season_length: Any = None,
         missing: str = "error",
         nonlinear: bool = False,
         max_components: int = 10,
@@ -71,7 +77,7 @@ class ELLARegressor(RegressorMixin, SelfTuning):
         self.task_column, self.loss, self.max_components = task_column, loss, max_components
         self.exposure_column = exposure_column
         self.group_columns, self.shared_columns, self.missing = group_columns, shared_columns, missing
-        self.nonlinear = nonlinear
+        self.time_column, self.season_length, self.nonlinear = time_column, season_length, nonlinear
         self.unknown_task, self.auto_refine, self.keep_rows = unknown_task, auto_refine, keep_rows
         self.n_jobs, self.verbose, self.random_state = n_jobs, verbose, random_state
 
@@ -102,17 +108,22 @@ class ELLARegressor(RegressorMixin, SelfTuning):
         They widen for known tasks while a stream's rows keep falling outside them.
         """
         coverage = check_coverage(coverage)
-        scores, family = self._widened_scores(X, task)
+        scores, family = self._widened_scores(X, task, coverage)
         return family.interval(scores, coverage)
 
     @locked
-    def _widened_scores(self, X: Any, task: Any) -> tuple[Posteriors, Family]:
+    def _widened_scores(self, X: Any, task: Any, coverage: float) -> tuple[Posteriors, Family]:
         (scores,), model = self._scores(X, task, in_full=True)
-        return track_record.widened(model, scores), model.family
+        return track_record.widened(model, scores, coverage), model.family
 
     def score(self, X: Any, y: Any, task: Any = None, *, sample_weight: Any = None) -> float:
         """R² over all rows."""
         return r2_score(y, self.predict(X, task), sample_weight=sample_weight)
+
+    def _foretell(self, X: Any, y: np.ndarray, coverage: float) -> dict[str, np.ndarray]:
+        scores, family = self._widened_scores(X, None, coverage)
+        lower, upper = family.interval(scores, coverage).T
+        return {"prediction": family.expected([scores]), "lower": lower, "upper": upper}
 
     def _family(self) -> Family:
         return _LOSSES[check_choice("loss", self.loss, _LOSSES)]

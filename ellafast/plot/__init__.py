@@ -5,9 +5,10 @@ With more than two classes, `label` says which class's model to draw.
 
 from .._tools.figures import pyplot as _pyplot
 from ._coefficients import basis, codes, coefficient
+from ._forecast import forecast
 from ._latency import profile
 from ._predictions import effect, task
 
-__all__ = ["basis", "codes", "coefficient", "effect", "profile", "task"]
+__all__ = ["basis", "codes", "coefficient", "effect", "forecast", "profile", "task"]
 
 _pyplot()  # to fail now, with the install command, if Matplotlib is missing

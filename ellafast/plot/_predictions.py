@@ -18,7 +18,7 @@ def _check_estimator(model: Any) -> None:
         raise TypeError(f"model must be an ELLARegressor or ELLAClassifier, not a {type(model).__name__}")
 
 
-def _along(ax: Any, values: np.ndarray, name: str) -> np.ndarray:
+def along(ax: Any, values: np.ndarray, name: str) -> np.ndarray:
     """Label the horizontal axis, and return the values as Matplotlib takes them."""
     if values.dtype.kind == "m":
         values, name = values / np.timedelta64(1, "D"), f"{name} (days)"
@@ -31,7 +31,7 @@ def _along(ax: Any, values: np.ndarray, name: str) -> np.ndarray:
     return values
 
 
-def _chosen_tasks(model: Any, tasks: Any) -> list[Any]:
+def chosen_tasks(model: Any, tasks: Any) -> list[Any]:
     known = model.tasks_
     if tasks is None:
         return [known[t] for t in np.linspace(0, len(known) - 1, min(len(known), _MOST_CURVES)).round().astype(int)]
@@ -46,7 +46,7 @@ def effect(model: Any, column: Any, tasks: Any = None, ax: Any = None, *, label:
     Of a category with many levels, the 20 lowest and the 20 highest are drawn.
     """
     _check_estimator(model)
-    chosen = _chosen_tasks(model, tasks)
+    chosen = chosen_tasks(model, tasks)
     name, values, curves = model._effects(column, [None, *chosen], label)
     meaning, is_named = model._meaning(label, per_unit=True), len(chosen) <= _MOST_COLOURS
     if has_levels := isinstance(values, list):
@@ -63,7 +63,7 @@ def effect(model: Any, column: Any, tasks: Any = None, ax: Any = None, *, label:
         ax.set_xlabel(meaning, **AS_TYPED)
     else:
         ax = axes(ax, width=7)
-        values = _along(ax, values, short(name))
+        values = along(ax, values, short(name))
         ax.set_ylabel(meaning, **AS_TYPED)
 
     def draw(curve: np.ndarray, size: float, **look: Any) -> Any:
@@ -90,7 +90,7 @@ def task(model: Any, task: Any, X: Any, y: Any, ax: Any = None, *, column: Any =
     _check_estimator(model)
     fit = model._task_fit(task, X, y, column, label, _COVERAGE)
     ax, rows = axes(ax, width=7.5), np.linspace(0, len(fit.y) - 1, min(len(fit.y), _MOST_DOTS)).round().astype(int)
-    x = _along(ax, fit.values[rows], "rows, in order of their fit" if fit.column is None else short(fit.column))
+    x = along(ax, fit.values[rows], "rows, in order of their fit" if fit.column is None else short(fit.column))
     lower, upper = fit.bounds[rows].T
     if is_curve := len(np.unique(x)) > 1:
         band = ax.fill_between(x, lower, upper, color="C0", alpha=0.2, linewidth=0)

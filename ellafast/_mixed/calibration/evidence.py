@@ -72,6 +72,8 @@ def update_basis(prior: Prior, found: PassTotals, shrinks_mean: bool) -> tuple[P
 def update_skew(prior: Prior, found: PassTotals, measures: bool) -> Prior:
     """The tilt; and if it `measures`, how skewed y is."""
     own, states, noises = prior.skew, found.states, found.noises
+    if prior.traits.waves >= 0:  # it is told from the tasks' means, which a path leaves none of
+        return prior
     if measures:
         telling, trust = unchecked(skew.measure_skew)(states, noises, prior, own_scratch(3 * len(noises) + 256))
         own = own._replace(telling=telling, least_trust=trust) if trust or own.least_trust else own
@@ -114,7 +116,7 @@ def update_variances(prior: Prior, family: Family, found: PassTotals, taken: flo
     if family.has_noise:
         prior, states = family.renew_parameters(prior, found.states)
         rss, dof, middle, trust = unchecked(noise.weigh_noises)(states, found.noises, prior, own_scratch(256))
-        pooled = family.pool_noise(rss, dof, typical)
+        pooled = family.pool_noise(rss, dof, prior)
         trust = trust and min(max(trust, prior.skew.least_trust), noise.MAX_TRUST)
         if trust and prior.skew.telling < 0.5:  # logs of such variances are a rough guide, but their mean is sound
             middle = min(max(middle, pooled * math.exp(-1 / trust)), pooled)

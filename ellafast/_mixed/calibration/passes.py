@@ -88,6 +88,7 @@ class Passes:
     def converge(self, tick: Tick) -> None:
         """Squared error may need fewer passes. A softmax and other terms get further ones if they need them."""
         losses: list[float] = []
+        least = max((refit.least_passes for refit in self.refits), default=0) or PASSES
         while self.done < MOST_PASSES:
             earlier, may_stop = self.priors[0], self.done >= (_MEAN_PASS if self.may_shrink else _BASIS_PASS)
             self.run()
@@ -96,7 +97,7 @@ class Passes:
             if self.is_exact and may_stop and unchecked(has_settled)(earlier, self.priors[0], self.tasks):
                 break
             is_steady = len(losses) >= 4 and max(losses[-4:]) - min(losses[-4:]) <= _SETTLED * losses[-1]
-            if self.done >= PASSES and is_steady and all(refit.is_settled for refit in self.refits):
+            if self.done >= least and is_steady and all(refit.is_settled for refit in self.refits):
                 break
         self._balance()
         # A tilt that large means that the tasks' noises differ by luck, so they are pooled further.

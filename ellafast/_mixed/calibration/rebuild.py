@@ -10,7 +10,7 @@ from ..._runtime.limits import check_sizes
 from ..._runtime.memory import zeros
 from ..._runtime.status import NOT_FINITE
 from ..._store.ranges import EXPOSURE, GRAIN, pooled_grain
-from ..._store.records import ROWS, WEIGHT
+from ..._store.records import HEADER, ROWS, WEIGHT
 from ..._store.rows import COUNT
 from ..._store.tasks import TaskStore
 from ..families import Target
@@ -20,13 +20,15 @@ from ..options import Options
 from ..plan import DataPlan
 from ..schedule import SIGN_RANGE
 from ..tasks.effects import numbers_needed
-from ..tasks.prior import as_certain, first_prior
+from ..tasks.prior import as_certain, first_prior, in_time
 from ..tasks.shards import Overflow, Shard, Shards
 from ..terms.term import Term, learning
 from .fences import find_fences, open_fences
 from .kernels.screen import CENTRE, FARTHEST, LOWEST, POOLED, SPREAD, WITHIN, pool_columns
 from .passes import PASSES, Tick, choose_sample, learn_priors
 from .scaling import find_scaling, with_mixing
+
+_SPARSE = 3.0  # events in a task's row, as its mean and variance have it
 
 
 class Draft(NamedTuple):
@@ -63,8 +65,8 @@ def screen(plan: DataPlan, store: TaskStore) -> tuple[list[Prior], Fences, np.nd
     """The priors to start from, the fences, and which tasks are not wild."""
     records, ranges, shared = store.table("records"), store.table("ranges"), plan.shared_features()
     low, high = find_fences(records, ranges)
-    curves = slice(plan.schema.features, -1)  # they are bounded, and a value that matters is wild in its own column
-    low[curves], high[curves] = -FARTHEST, FARTHEST
+    derived = slice(plan.schema.shown, -1)  # a time has its own checks, and curves and waves are bounded
+    low[derived], high[derived] = -FARTHEST, FARTHEST
     marks, pooled = np.empty(len(records)), np.empty((POOLED, plan.d))
     weight = pool_columns(records, ranges, low, high, marks, pooled)
     if 2 * np.count_nonzero(marks) > len(marks):  # many columns, each with a few
@@ -74,12 +76,18 @@ def screen(plan: DataPlan, store: TaskStore) -> tuple[list[Prior], Fences, np.nd
     if plan.curves:  # a column whose line they replace is as a constant, which may take any value
         replaced = plan.curves.replaced(plan.schema)
         scaling.scale[replaced], slack[replaced] = 0.0, FARTHEST
+    if plan.clock:
+        scaling.scale[derived], slack[derived], rare[derived] = 0.0, FARTHEST, 0.0
     scaling = with_mixing(scaling, records, tame, shared)
     scaling, noise = plan.family.with_units(scaling, _target(plan, store, tame, weight, pooled))
     edges = (pooled[LOWEST:, -1] - scaling.origin) / scaling.unit
     has_terms = plan.groupings or plan.curves is not None
     skew = Skew(edges.item(0), edges.item(1), NO_NUMBERS, least_error=plan.family.least_error if has_terms else 0.0)
     priors = [first_prior(plan.family, label, scaling, noise, skew, shared, rare) for label in plan.labels]
+    if plan.clock:
+        means, variances = records[tame, HEADER + plan.d - 1], records[tame, -1]
+        traits = plan.family.traits_in_time(plan.traits, bool(np.mean(means * means <= _SPARSE * variances) > 0.5))
+        priors = [in_time(prior, traits) for prior in priors]
     return priors, Fences(low, high, slack), tame
 
 
@@ -112,8 +120,7 @@ def calibrated(draft: Draft, options: Options, remote: Shards | None = None) -> 
     store.replace(errors=zeros((count, ERROR_SUMS)))
     store.replace(wild=1.0 * ~tame[:, None], **{name: store.table(name).copy() for name in plan.term_tables})
     everyone = sample = remote or plan.shards(store, np.arange(count, dtype=np.int64), options.threads)
-    learners = learning(terms)
-    chosen, last_share = choose_sample(weights * tame, plan.d, draft.seed, bool(learners)), 0.0
+    chosen, last_share = choose_sample(weights * tame, plan.d, draft.seed, bool(learning(terms))), 0.0
     if not chosen.all():
         sample = remote.select(chosen) if remote else plan.shards(store, np.flatnonzero(chosen), options.threads)
         last_share = 3 * count / (3 * count + PASSES * chosen.sum())
@@ -126,13 +133,14 @@ def calibrated(draft: Draft, options: Options, remote: Shards | None = None) -> 
 
     try:
         with options.progress() as tick:
-            refits = [
-                term.refit(sample, plan.at[name], store, priors, draft.has_all_rows) for name, term in learners.items()
-            ]
+            found = (
+                term.refit(sample, plan.at[name], store, priors, draft.has_all_rows) for name, term in terms.items()
+            )
+            refits = [refit for refit in found if refit]
             attach(sample)
             priors = learn_priors(
                 sample,
-                plan.family,
+                plan.fitted_as,
                 priors,
                 refits,
                 options.max_components,
@@ -142,6 +150,8 @@ def calibrated(draft: Draft, options: Options, remote: Shards | None = None) -> 
             for refit in refits:
                 refit.finish(list(map(as_certain, priors)))
             if everyone is not sample:
+                for refit in refits:
+                    refit.extend(everyone)
                 attach(everyone)
             signs = _fit_everyone(plan, store, everyone, priors, is_fresh, lambda share: tick(share * last_share))
     except Overflow as error:

@@ -108,6 +108,8 @@ def _move_gaps(store: TaskStore, plan: DataPlan, a: int, gap: int, old: float, n
 
 def refilled(model: MixedModel) -> MixedModel | None:
     """To be calibrated, if a fill has strayed from its column's mean, as one from a stream's first rows will."""
+    if model.paths and model.plan.keeping.drops_rows:  # its filters have taken the fills in
+        return None
     plan, fills, records = model.plan, {}, model.store.table("records")[model.tame()]
     at = {(source.column, source.kind): a for a, source in enumerate(model.schema.sources())}
     for c, fill in model.schema.fills.items():

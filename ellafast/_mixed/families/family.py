@@ -93,13 +93,17 @@ class Family(abc.ABC):
         """With the origin and unit of a score and the unit of the noise; and the noise to start from."""
         return scaling, 1.0
 
+    def traits_in_time(self, traits: Traits, is_sparse: bool) -> Traits:
+        """For tasks with paths. y `is_sparse` if a typical row is worth only an event or two."""
+        return traits
+
     def renew_parameters(self, prior: Prior, states: np.ndarray) -> tuple[Prior, np.ndarray]:
         """Learn the family's own, in each pass. Returns the states too, with the residuals that are left for noise."""
         return prior, states
 
-    def pool_noise(self, rss: float, dof: float, earlier: float) -> float:
+    def pool_noise(self, rss: float, dof: float, prior: Prior) -> float:
         """The noise of all tasks together."""
-        return max((rss + earlier) / (dof + 1), self.traits.least_noise)
+        return max((rss + prior.typical_noise) / (dof + 1), prior.traits.least_noise)
 
     def parameters(self, prior: Prior) -> dict[str, float]:
         """Rows for `population_table`. The prior's typical noise is here the mean over tasks."""

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from ..._jit.kernel import Vector, VectorIn, kernel
-from ..layout import Scaling, Traits
+from ..layout import Prior, Scaling, Traits
 from .family import Family, Posteriors, Target
 
 _LEAST_NOISE = 1e-10  # of the variance of y
@@ -40,9 +40,9 @@ class Gaussian(Family):
         unit = 1 / scale if scale else abs(origin) or 1.0  # a constant y has no spread, so its own size stands in
         return scaling._replace(origin=origin, unit=unit, noise_unit=unit * unit), 0.5
 
-    def pool_noise(self, rss: float, dof: float, earlier: float) -> float:
+    def pool_noise(self, rss: float, dof: float, prior: Prior) -> float:
         # Holds the noise off zero while the rows can be interpolated, yet fades with it, so it sets no floor.
-        nudge = 0.1 * earlier
+        nudge = 0.1 * prior.typical_noise
         return (rss + nudge) / (dof + 2 * nudge)
 
     def variance(self, means: np.ndarray, exposures: Any) -> float:

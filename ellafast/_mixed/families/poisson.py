@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from scipy.special import gammaincinv, kl_div, ndtri
-from scipy.stats import nbinom
+from scipy.stats import binom, nbinom
 
 from ..._jit.elementary import exp
 from ..._jit.kernel import Vector, VectorIn, kernel
@@ -16,6 +16,7 @@ from .log_link import LogLink, rates
 
 _POWERS = np.linspace(0, 1, 6)  # of the rate, that the dispersion may grow with
 _COST = 6 * np.sqrt(_POWERS)  # the deviance that each must save
+_STEADIEST = 1e-3  # dispersion
 _STRAINED = 0.3, 0.5  # tilts from which the power may not rise, and must fall, since it is what unbalances the total
 
 
@@ -44,6 +45,10 @@ class Poisson(LogLink):
         origin = math.log((target.mean + 0.5 * grain / target.weight) / target.exposure)
         # A dispersion that starts too low lets the slopes chase single rows, and is then confirmed by them.
         return scaling._replace(origin=origin, noise_unit=grain), max(spread / grain, 1.0)
+
+    def traits_in_time(self, traits: Traits, is_sparse: bool) -> Traits:
+        """Counts may be far steadier than Poisson's, as a timetable's are, unless they are too sparse to show it."""
+        return traits._replace(is_sparse=True) if is_sparse else traits._replace(least_noise=_STEADIEST)
 
     def renew_parameters(self, prior: Prior, states: np.ndarray) -> tuple[Prior, np.ndarray]:
         """Whether larger counts are also more dispersed, as under a negative binomial."""
@@ -82,5 +87,9 @@ class Poisson(LogLink):
         variances[unseen] = clipped
         means = np.maximum(rates(logs) * np.reshape(scores.exposures, (-1, 1)) / scores.noise_unit, 1e-100)
         dispersions = scores.groups.spread(scores.noises)[:, None]
-        excess = np.maximum(dispersions - 1 + means * variances, 1e-6)  # variance over mean, less one
-        return scores.noise_unit * nbinom.ppf(tails, means / excess, 1 / (1 + excess))
+        excess = dispersions - 1 + means * variances  # variance over mean, less one
+        bounds = nbinom.ppf(tails, means / np.maximum(excess, 1e-6), 1 / (1 + np.maximum(excess, 1e-6)))
+        if (is_steady := excess < -1e-3).any():  # binomial, with at least this variance
+            trials = np.ceil(means / np.maximum(-excess, 1e-3))
+            bounds = np.where(is_steady, binom.ppf(tails, trials, means / trials), bounds)
+        return scores.noise_unit * bounds

@@ -12,6 +12,9 @@ from ..families import Posteriors
 from ..layout import NOTHING
 from ..model import MixedModel
 from ..tasks.kernels.read import RowGroups, RowScores, predict_scores
+from ..terms.paths.kernels.read import score_in_time
+from ..terms.paths.kernels.state import STEP
+from ..terms.term import Part
 from . import kernels
 
 _KEPT_NUMBERS = 1 << 15  # of tasks' θ, between changes of the model
@@ -30,12 +33,15 @@ class SinglePredictor:
             out = RowScores(np.zeros(1), np.zeros(1), np.zeros(1 if model.needs_follows else 0), NOTHING)
             self.heads.append((h, effects.name, effects.prior, out))
 
+    def _score(self, X: np.ndarray, parts: list[Part], h: int, given: tuple[Any, ...], out: RowScores) -> bool:
+        return unchecked(predict_scores)(X, *given, out, self.work)
+
     def expected(self, row: RowReader, slot: int) -> Any:
-        """None if the row leaves the fences."""
-        store, X, kernel, self.slots[0] = self.store, self.plan.features(row.X), unchecked(predict_scores), slot
+        """None if the row leaves the fences, or needs the smoother."""
+        store, X, self.slots[0] = self.store, self.plan.features(row.X), slot
         parts = [term.read(row.X, row.groupings, self.slots, store) for term in self.terms]
         for h, summaries, prior, out in self.heads:
-            if not kernel(X, self.groups, store.tables[summaries].array, prior, self.fences, out, self.work):
+            if not self._score(X, parts, h, (self.groups, store.tables[summaries].array, prior, self.fences), out):
                 return None
             for part in parts:
                 part.add_to(out, self.unit, h)
@@ -64,5 +70,21 @@ class _PlainPredictor(SinglePredictor):
         return self.family.expected_one(score, 0.0, row.exposure) if score == score else None
 
 
+class _TimedPredictor(SinglePredictor):
+    def __init__(self, model: MixedModel) -> None:
+        super().__init__(model)
+        self.paths, self.no_levels = model.paths, np.zeros((1, 0))
+        self.terms = [term for term in self.terms if term is not model.paths]
+
+    def _score(self, X: np.ndarray, parts: list[Part], h: int, given: tuple[Any, ...], out: RowScores) -> bool:
+        lines, slot = self.paths.timelines(h, self.store), self.slots.item()
+        if slot >= 0 and self.paths.clock.steps(X, self.plan.schema.shown).item() < lines.own.table.item(slot, STEP):
+            return False
+        rows = X, parts[0].columns if self.plan.groupings else self.no_levels, NOTHING
+        return unchecked(score_in_time)(rows, *given, lines, out, NOTHING, self.work)
+
+
 def predictor_of(model: MixedModel) -> SinglePredictor:
+    if model.paths:
+        return _TimedPredictor(model)
     return (SinglePredictor if model.terms or model.family.needs_variances else _PlainPredictor)(model)

@@ -12,23 +12,36 @@ from ..._input.schema import Table
 from ..._jit.kernel import unchecked
 from ..._runtime.threads import chunks, run_all
 from ..families import Posteriors
+from ..layout import NOTHING
 from ..model import MixedModel
 from ..tasks.kernels.read import IS_KNOWN, ITS_FREEDOM, ITS_NOISE, TOLD, RowGroups, RowScores, predict_scores
+from ..terms.paths.kernels.read import score_in_time
 from ..terms.term import Part
 from ..wild_warnings import warn_of_query
+from .behind import smoothed
 
 _ONE_RUN = 8  # tasks; more are cut into runs, for threads and so that an interrupt need not wait
 
 
 def score_groups(
-    model: MixedModel, X: np.ndarray, groups: RowGroups, parts: Sequence[Part], in_full: bool, threads: int = 1
+    model: MixedModel,
+    X: np.ndarray,
+    groups: RowGroups,
+    parts: Sequence[Part],
+    in_full: bool,
+    threads: int = 1,
+    behind: list[np.ndarray] | None = None,
 ) -> tuple[list[RowScores], bool]:
     """Standardised, for each linear model; and whether all features lie within the fences."""
     (slots, starts, order, most), d, outs, within = groups, model.plan.d, [], True
 
     def score(run: slice, work: np.ndarray) -> bool:
         own, part = (slots[run], starts[run.start :], order, most), (*out[:3], out.tasks[run])
-        return unchecked(predict_scores)(X, own, model.summaries(h), model.priors[h], model.fences, part, work)
+        given = own, model.summaries(h), model.priors[h], model.fences
+        if not model.paths:
+            return unchecked(predict_scores)(X, *given, part, work)
+        rows = X, parts[0].columns if model.plan.groupings else np.empty((len(X), 0)), behind[h] if behind else NOTHING
+        return unchecked(score_in_time)(rows, *given, model.paths.timelines(h, model.store), part, NOTHING, work)
 
     runs = chunks((d + 8.0) * (20 * d + np.diff(starts) * (d if in_full else 4))) if len(slots) > _ONE_RUN else ()
     sizes: Any = len(X), len(X) * in_full, len(X) * model.needs_follows, (len(slots) * in_full, TOLD)
@@ -48,7 +61,8 @@ def score_rows(model: MixedModel, table: Table, slots: np.ndarray, in_full: bool
         firsts, starts, order = group_codes(slots)
         tasks = slots[firsts]
     parts = [term.read(table.features, table.groupings, slots, model.store, threads) for term in model.terms.values()]
-    outs, within = score_groups(model, X, RowGroups(tasks, starts, order), parts, in_full, threads)
+    behind = model.paths and smoothed(model, model.paths, X, np.broadcast_to(slots, len(X)))
+    outs, within = score_groups(model, X, RowGroups(tasks, starts, order), parts, in_full, threads, behind)
     if not within:
         warn_of_query(model, X, np.broadcast_to(slots, len(X)))
     exposures, groups = table.exposures if len(table.exposures) else 1.0, Groups([], [], starts, order)

@@ -39,7 +39,8 @@ def _coefficients(model: MixedModel, h: int, mean: Mean, contrasts: np.ndarray) 
         np.maximum(((M @ to_user) * to_user).sum(axis=0), 0) for M in (mean.covariance, doubt, mean.spread)
     )
     # The levels follow when the ridge comes off m.
-    estimates = mean.estimate + doubt @ ((prior.ridge[0] - prior.traits.intercept_ridge) * prior.basis[0])
+    pull = (prior.ridge[0] - prior.traits.intercept_ridge) * prior.basis[0] * (not model.paths)
+    estimates = mean.estimate + doubt @ pull
     estimates = in_user_units(unmixed(estimates[None], scaling), scaling)[0] @ contrasts
     # A class's pulls and levels are centred over the classes, which takes this share of their variance.
     left = 1 - model.family.couples_classes / len(model.effects)
@@ -83,7 +84,9 @@ def population_table(model: MixedModel, h: int, coverage: float) -> dict[str, An
     reach, noise = se * stdtrit(freedom, (1 + coverage) / 2), np.nan
     if model.family.has_noise:  # the mean over tasks: as measured, or else that of the log-normal
         loudness = prior.skew.loudness if len(prior.skew.lift) else np.exp((prior.trust < MAX_TRUST) / prior.trust)
-        noise = prior.typical_noise * model.scaling.noise_unit * loudness
+        noise = (
+            prior.typical_noise * model.scaling.noise_unit * loudness * (model.paths.dispersion if model.paths else 1)
+        )
     levels: Any = model.terms.get("levels")
     others = np.sqrt([*(levels.variances[h, g] for g in range(len(schema.groups))), noise])
     own = model.family.parameters(prior._replace(typical_noise=noise))

@@ -19,6 +19,7 @@ from .joint_softmax import fit_jointly, likelihoods
 # What the joint fit of a softmax leaves of the bias, as a share of what it removes: with the rows, and without.
 _LEFT_WITH_ROWS, _LEFT_WITHOUT = 0.2, 1.0
 _FULL_TRUST = 1e12  # in the typical noise, so that no task's rows move its own
+_PATH_FREEDOM = 20.0  # about what the variances of shared paths rest on
 _RATE_ROUNDS = 4  # Newton steps, from a fit that differs only in its dispersion
 
 
@@ -72,7 +73,7 @@ def _of_tasks(model: MixedModel, h: int, tame: np.ndarray) -> Mean:
     records, work = model.store.table("records")[tame], model.effects[h].work
     inform_population(records, summaries, prior, precision, pulls, excess, work)
     # Under a log link a task's mode is the log of its mean rate, which is above its mean log rate.
-    pulls -= prior.traits.mode_bias * excess / max(count, 1)
+    pulls -= prior.traits.mode_bias * excess / max(count, 1) * (not model.paths)  # which match moments instead
     return _unshrunk(prior, prior.basis[0], precision, pulls, _roots(prior).T @ _roots(prior))
 
 
@@ -80,7 +81,7 @@ def find_means(model: MixedModel) -> list[Mean]:
     """One a linear model."""
     tame = np.flatnonzero(model.tame())
     apart = [_of_tasks(model, h, tame) for h in range(len(model.effects))]
-    if not (model.family.couples_classes and len(tame)):
+    if not (model.plan.fitted_as.couples_classes and len(tame)):
         return apart
     joint = map(_unshrunk, model.priors, *fit_jointly(model, tame, [*map(_roots, model.priors)]))
     left = _LEFT_WITHOUT if model.plan.keeping.drops_rows else _LEFT_WITH_ROWS
@@ -88,9 +89,11 @@ def find_means(model: MixedModel) -> list[Mean]:
 
 
 def level_doubt(model: MixedModel, h: int) -> tuple[np.ndarray, float]:
-    """What the levels' uncertainty adds to the covariance of m, and the degrees of freedom behind that."""
+    """What uncertain levels or shared paths add to the covariance of m, and the degrees of freedom behind that."""
     prior, levels, tame = model.certain_priors[h], model.terms.get("levels"), np.flatnonzero(model.tame())
     doubt = np.zeros((model.plan.d,) * 2)
+    if model.paths:
+        return model.paths.lines[h].doubt, _PATH_FREEDOM
     if not isinstance(levels, Levels) or not len(tame):
         return doubt, np.inf
     counts = np.array([max(np.count_nonzero(table[:, ROOM + 2 * h]), 1) for table in levels.tables])

@@ -65,7 +65,7 @@ class MixedReport(Learned):
             slopes = model.scaling.unit * self.standardised_thetas(h)[:, :-1]
             variances += np.bincount(columns, ((slopes @ within) * slopes).mean(axis=0), schema.count)
         sizes = np.sqrt(np.maximum(variances, 0))
-        sizes[np.setdiff1d(np.arange(schema.count), columns)] = sizes.max()
+        sizes[np.setdiff1d(np.arange(schema.count), columns[: schema.shown])] = sizes.max()
         return sizes
 
     def components(self, h: int) -> int:
@@ -86,7 +86,9 @@ class MixedReport(Learned):
         """Puts the features, the levels of wide categories and the intercept in the order of X's columns."""
         schema = self.model.schema
         wide = [c for c in schema.wide for _ in schema.levels[c]]
-        return np.argsort([*(source.column for source in schema.sources()), *wide, schema.count], kind="stable")
+        return np.argsort(
+            [*(source.column for source in schema.sources()[: schema.shown]), *wide, schema.count], kind="stable"
+        )
 
     def wide_levels(self, h: int) -> tuple[np.ndarray, np.ndarray]:
         """The effects of the wide categories' levels, and their standard errors."""
@@ -98,9 +100,9 @@ class MixedReport(Learned):
         return effects, errors
 
     def with_wide(self, values: np.ndarray, of_levels: Any) -> np.ndarray:
-        """Rows of slopes and an intercept, without the curves' and with one for each level of a wide category."""
-        if self.model.plan.d - 1 > self.model.schema.features:
-            values = np.hstack([values[:, : self.model.schema.features], values[:, -1:]])
+        """Rows of slopes and an intercept, without curves or a clock, and with the levels of wide categories."""
+        if self.model.plan.d - 1 > self.model.schema.shown:
+            values = np.hstack([values[:, : self.model.schema.shown], values[:, -1:]])
         if not self.model.schema.wide:
             return values
         order = self._order()

@@ -11,12 +11,15 @@ from ..._store.tasks import TaskStore
 from ..layout import TaskFits
 from ..model import MixedModel
 from ..tasks.shards import LocalShards, Overflow, Shard
+from ..terms.paths.own import fit_under
 from ..terms.term import Leaving, News
 
 
 def attached_shard(model: MixedModel, store: TaskStore, slots: np.ndarray, skipped: np.ndarray | None = None) -> Shard:
     """Tasks of a store, with the offsets of the model's terms."""
     shard = model.plan.shard(store, slots, skipped)
+    if model.paths and store is not model.store:
+        fit_under(shard, model.paths, model.certain_priors, np.ones(len(shard.data.rows), bool))
     for name, term in model.terms.items():
         term.attach(LocalShards([shard], 1), model.plan.at[name], store, model.scaling)
     return shard

@@ -99,7 +99,7 @@ class Stepper:
             ]
             left = _in_stages(model, kernels.Step(*step), heads, (forecasts, record), options)
         if left:
-            _finish(model, left, design, slots, ledger[: len(ids)], options.clock)
+            finish(model, left, design, slots, ledger[: len(ids)], options.clock)
         if store.has_rows:
             plan.keeping.let_go(store, slots)
 
@@ -137,7 +137,7 @@ def _in_stages(
     return unchecked(kernels.close_step)(step, left)
 
 
-def _finish(
+def finish(
     model: MixedModel, left: int, design: Design, slots: np.ndarray, ledger: np.ndarray, clock: np.ndarray
 ) -> None:
     """Do what the kernels have left."""

@@ -63,18 +63,22 @@ def task_columns(model: MixedModel) -> dict[str, np.ndarray]:
     return {"recent_error": _mean(errors, model.family.of_classes), "drifting": drifting}
 
 
-def widened(model: MixedModel, scores: Posteriors) -> Posteriors:
+def widened(model: MixedModel, scores: Posteriors, coverage: float) -> Posteriors:
     """For intervals. Only rows of known tasks measure the factor, and only they get it.
 
     A factor under one is only for tasks that have decayed, whose doubt allows for more drift than there may be.
-    Elsewhere it would come from heavy tails, and would spoil intervals of higher coverage.
+    Elsewhere it would come from heavy tails, and would spoil intervals of higher coverage. With a clock it may as
+    well come from calmer times, so it counts up to the coverage that it was measured at, and fades out above that.
     """
     log, groups = model.errors.item(WIDENING), scores.groups
     if abs(log) <= CHANCE:
         return scores
     slots, records = np.array(groups.keys, np.int64), model.store.table("records")
     applies = slots >= 0
-    if log < 0:
+    power = min((abs(log) - CHANCE) / (CERTAIN - CHANCE), 1.0)
+    if log < 0 and model.paths:
+        power *= min(max((0.99 - coverage) / 0.09, 0.0), 1.0)
+    elif log < 0:
         applies[applies] = records[slots[applies], WEIGHT] < 0.8 * records[slots[applies], ROWS]
-    factors = np.where(applies, math.exp(log * min((abs(log) - CHANCE) / (CERTAIN - CHANCE), 1.0)), 1.0)
+    factors = np.where(applies, math.exp(log * power), 1.0)
     return scores._replace(variances=scores.variances * groups.spread(factors), noises=scores.noises * factors)

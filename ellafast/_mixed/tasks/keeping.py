@@ -62,20 +62,30 @@ class Keeping:
         pass
 
 
-class StandIns(Keeping):
+class History(Keeping):
+    """All rows, and no digests: a clock's filters keep the cost of a step flat."""
+
+    has_rows = True
+
+
+class Passing(Keeping):
     """Rows are stored only for the call that brings them."""
 
     has_rows = drops_rows = True
-
-    def __init__(self, d: int, heads: int) -> None:
-        super().__init__(d, heads)
-        self.lasting = [f"stand_ins{h}" for h in range(heads)]
 
     def let_go(self, store: TaskStore, slots: np.ndarray | None = None) -> None:
         if slots is None:
             store.take_rows(store.arena.array[:0].copy(), np.zeros(len(store), np.int64))
         else:
             store.drop_rows(slots)
+
+
+class StandIns(Passing):
+    """And a quadratic stands in for them."""
+
+    def __init__(self, d: int, heads: int) -> None:
+        super().__init__(d, heads)
+        self.lasting = [f"stand_ins{h}" for h in range(heads)]
 
 
 class Rows(Keeping):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..families import Family
-from ..layout import NOTHING, Prior, Scaling, Skew
+from ..layout import NOTHING, Prior, Scaling, Skew, Traits
 from .kernels.noise import MAX_TRUST
 
 _RARE_RIDGE = 100.0  # a priori, a rare feature moves the score of its rows by a fifth of a unit
@@ -26,6 +26,14 @@ def first_prior(
     ridge += [_RARE_RIDGE * (1 + _ALONE / max(rows, 1) ** 2) if rows else 0 for rows in rare.tolist()]
     mean, coupling = np.zeros((1, d)), family.first_coupling
     return Prior(family.traits, scaling, label, mean, ridge, psi, NOTHING, noise, MAX_TRUST, coupling, 0.0, skew)
+
+
+def in_time(prior: Prior, traits: Traits) -> Prior:
+    """A first prior, for a clock. Waves stay as they are, and m has no part in them: the path of all has that."""
+    waves, ridge = slice(len(prior.psi) - 1 - traits.waves, -1), prior.ridge.copy()
+    centre, scale = prior.scaling.centre.copy(), prior.scaling.scale.copy()
+    centre[waves], scale[waves], ridge[0, waves] = 0.0, 1.0, 1e12
+    return prior._replace(traits=traits, scaling=prior.scaling._replace(centre=centre, scale=scale), ridge=ridge)
 
 
 def with_rare_held(prior: Prior, rare: np.ndarray) -> Prior:

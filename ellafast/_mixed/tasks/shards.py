@@ -38,6 +38,7 @@ from .kernels.sweep import (
     sweep_abreast,
     sweep_moments,
     sweep_rows,
+    sweep_whitened,
 )
 from .units import unmixed
 
@@ -93,6 +94,7 @@ class Shard:
     def __init__(self, family: Family, slots: np.ndarray, data: TaskData, stand_ins: list[np.ndarray]) -> None:
         self.family, self.slots, self.data = family, slots, data
         self.stand_ins = stand_ins  # one array a linear model, or none
+        self.whitened: dict[int, np.ndarray] = {}  # by linear model: under a clock, all that a fit reads
         self.states: dict[int, np.ndarray] = {}  # by linear model
         self.offsets: dict[tuple[str, int], Offsets] = {}  # by term and linear model
         self.scores = NOTHING  # of a softmax: each class's score of each row
@@ -153,6 +155,8 @@ class Shard:
 
     def data_of(self, h: int) -> TaskData:
         """As linear model h sees it."""
+        if self.whitened:
+            return TaskData(self.whitened[h], NOTHING, NO_INTEGERS, NOTHING, NO_NUMBERS, NO_NUMBERS, -1)
         data = self.data._replace(stand_ins=self.stand_ins[h]) if self.stand_ins else self.data
         if not (self.offsets or len(self.scores)):
             return data
@@ -171,10 +175,10 @@ class Shard:
         """One sweep of linear model h."""
         data, d, k = self.data_of(h), len(prior.psi), len(prior.basis) - 1
         fits, has_rows = self._new_fits(h, mode, d, k), len(data.starts) > 0
-        is_narrow = not has_rows and d <= WIDEST_ABREAST
+        is_narrow = not (has_rows or self.whitened) and d <= WIDEST_ABREAST
         if not is_narrow or unchecked(sweep_abreast)(mode, data, prior, fits, clock, own_scratch(ABREAST_WORK)) >= 0:
             fits = self._new_fits(h, mode, d, k) if is_narrow else fits
-            sweep = unchecked(sweep_rows if has_rows else sweep_moments)
+            sweep = unchecked(sweep_rows if has_rows else sweep_whitened if self.whitened else sweep_moments)
             work = own_scratch(task_work_size(d, k)) if work is None else work
             if (failed := sweep(mode, data, prior, fits, clock, work)) >= 0:
                 raise Overflow(int(self.slots[failed]))

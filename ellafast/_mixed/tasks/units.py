@@ -4,7 +4,7 @@ import numpy as np
 
 from ..._linalg.dense import unpack
 from ..._store.records import HEADER, WEIGHT
-from ..layout import Scaling
+from ..layout import Prior, Scaling
 
 
 def unmixed(basis: np.ndarray, scaling: Scaling) -> np.ndarray:
@@ -14,6 +14,13 @@ def unmixed(basis: np.ndarray, scaling: Scaling) -> np.ndarray:
 
 def mixed(thetas: np.ndarray, scaling: Scaling) -> np.ndarray:
     return np.linalg.solve(scaling.mixing.T, thetas.T).T if len(scaling.mixing) else thetas
+
+
+def to_features(prior: Prior) -> np.ndarray:
+    """The matrix that turns coefficients of the prior into those of the centred features, in the user's units."""
+    scaling = prior.scaling
+    factors = scaling.unit * np.append(scaling.scale[:-1], 1.0)
+    return factors[:, None] * scaling.mixing.T if len(scaling.mixing) else np.diag(factors)
 
 
 def pooled_moments(records: np.ndarray, scaling: Scaling, tame: np.ndarray) -> np.ndarray:

@@ -44,6 +44,11 @@ class Term(abc.ABC):
 
     needs_follows = False
 
+    @property
+    def work_size(self) -> int:
+        """Of scratch, beyond a task's."""
+        return 0
+
     def join(self, terms: dict[str, Any]) -> None:  # noqa: B027
         """It has become part of a model with these terms, or they have forgotten a task."""
 
@@ -56,6 +61,12 @@ class Term(abc.ABC):
     @abc.abstractmethod
     def attach(self, shards: Shards, at: int, store: TaskStore, scaling: Scaling) -> None:
         """Score stored rows: set the shards' offsets. Its columns start `at` this one."""
+
+    def refit(
+        self, shards: Shards, at: int, store: TaskStore, priors: list[Prior], has_all_rows: bool
+    ) -> "Refit | None":
+        """Its part in a calibration's passes, if it has one."""
+        return None
 
     def growth_due(self) -> float:
         """By what share the rows may grow before a refit of the term is worth its time."""
@@ -74,33 +85,39 @@ class Term(abc.ABC):
         """Into an empty term, with the store restored already. Refuses what does not fit it."""
 
 
-class Refit(Protocol):
+class Refit:
     """A term's part in the passes of one calibration."""
 
+    least_passes = 0  # or else as many as the tasks' own effects take
+
     @property
-    def is_settled(self) -> bool: ...
+    def is_settled(self) -> bool:
+        return True
 
     def step(self, h: int, prior: Prior) -> tuple[Prior, float]:
         """Improve the term for linear model h. Returns the prior, whose m may have moved with it, and how much of what
         the tasks' intercepts seem to tell of their variance the term has taken."""
+        return prior, 0.0
 
     def finish(self, priors: list[Prior]) -> None:
         """After the last pass."""
+
+    def extend(self, everyone: Shards) -> None:
+        """To all tasks, if the passes ran on some."""
 
     def note_fits(self, everyone: Shards) -> None:
         """All tasks' summaries have just been made under the finished term."""
 
 
 class LearningTerm(Term):
-    """One that learns from the loss's gradients, beside the tasks, and so has to unlearn too."""
+    """One that learns from the loss's gradients, beside the tasks, and so has to unlearn too.
+
+    A calibration's passes then run on every task.
+    """
 
     @abc.abstractmethod
     def admit(self, design: Design, store: TaskStore) -> None:
         """Make room for what is new in rows that are to be learned. That is undone with the store's change."""
-
-    @abc.abstractmethod
-    def refit(self, shards: Shards, at: int, store: TaskStore, priors: list[Prior], has_all_rows: bool) -> Refit:
-        """In a calibration, whose passes then run on every task."""
 
     @abc.abstractmethod
     def follow(self, shard: Shard, at: int, store: TaskStore, priors: list[Prior], news: "News") -> None:

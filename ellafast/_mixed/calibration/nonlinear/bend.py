@@ -1,13 +1,15 @@
 """From a draft with all its rows to one with new curves and trees."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from ...._store.records import ROWS
 from ...._store.tasks import TaskStore
 from ...options import Options
 from ...plan import DataPlan
 from ..rebuild import Draft, screen
-from .rows import TaskRows
+from .in_time import find_trees
+from .rows import TaskRows, in_place_of
 from .search import Bends, find_bends
 
 SAMPLE_ROWS = 200_000  # bounds the time and memory of a search
@@ -41,6 +43,10 @@ def codes_of(chosen: np.ndarray) -> np.ndarray:
     return (np.cumsum(chosen) * chosen)[:, None].astype(float)
 
 
+def search_for(plan: DataPlan) -> Callable[..., Bends]:
+    return find_trees if plan.clock else find_bends
+
+
 def with_bends(rows: TaskRows, bends: Bends, codes: np.ndarray, threads: int) -> tuple[DataPlan, TaskStore]:
     """The rows stored anew, with their curves and the trees' scores. `codes` has a row for each task."""
     plan, trees, scores = rows.plan.with_curves(bends.curves), bends.trees, None
@@ -58,11 +64,7 @@ def bent(draft: Draft, options: Options) -> Draft:
     chosen = choose_tasks(draft.plan, old, rows.counts, draft.seed)
     sample, codes = thinned(rows.take_tasks(chosen), row_cap(rows.counts[chosen]), draft.seed), codes_of(chosen)
     with options.progress() as tick:
-        bends = find_bends(sample, draft.terms, draft.seed, options.max_components, options.threads, tick)
+        bends = search_for(draft.plan)(sample, draft.terms, draft.seed, options.max_components, options.threads, tick)
     plan, store = with_bends(rows, bends, codes, options.threads)
-    store.index = old.index
-    # What the kept rows cannot tell: how many there have been, and how far a wild value has faded.
-    store.table("records")[:, ROWS] = old.table("records")[:, ROWS]
-    own, (ranges, earlier) = np.r_[: plan.schema.features, -1], (each.table("ranges") for each in (store, old))
-    ranges.reshape(len(store), 2, -1)[:, :, own] = earlier.reshape(len(old), 2, -1)[:, :, own]
+    store = in_place_of(old, store, plan.schema)
     return draft._replace(plan=plan, data=store, terms=draft.terms | {"trees": bends.trees}, priors=bends.priors)

@@ -7,6 +7,8 @@ import numpy as np
 from ...._input.checks import NO_INTEGERS
 from ...._input.design import Design
 from ...._input.ids import Groups
+from ...._input.schema import Schema
+from ...._store.records import ROWS
 from ...._store.rows import COUNT
 from ...._store.tasks import TaskStore
 from ...plan import DataPlan
@@ -19,6 +21,15 @@ def _mixed(bits: np.ndarray) -> np.ndarray:
     for mixer in _MIXERS:
         bits = (bits ^ (bits >> np.uint64(29))) * mixer
     return bits ^ (bits >> np.uint64(32))
+
+
+def in_place_of(old: TaskStore, store: TaskStore, schema: Schema) -> TaskStore:
+    """A store of the old one's rows gets what they cannot tell: the ids, how many rows there have been, and how far a
+    wild value has faded."""
+    store.index, store.table("records")[:, ROWS] = old.index, old.table("records")[:, ROWS]
+    own, (ranges, earlier) = np.r_[: schema.features, -1], (each.table("ranges") for each in (store, old))
+    ranges.reshape(len(store), 2, -1)[:, :, own] = earlier.reshape(len(old), 2, -1)[:, :, own]
+    return store
 
 
 class TaskRows(NamedTuple):
@@ -56,7 +67,7 @@ class TaskRows(NamedTuple):
         return bits / 2.0**64
 
     def stored(self, plan: DataPlan, trees: np.ndarray | None = None, threads: int = 1) -> TaskStore:
-        """A store of tasks 0, 1, ... under a plan with other curves. Every task must have a row."""
+        """A store of tasks 0, 1, ... under a plan with other curves or waves. Every task must have a row."""
         store, ids, old = plan.new_store(), list(range(len(self.counts))), self.plan
         trees = np.zeros((len(self.rows), len(plan.labels))) if trees is None else trees
         y, weights = self.rows[:, -2:].T.copy()

@@ -20,14 +20,14 @@ from .rows import TaskRows
 from .trial import Trial
 
 _HELD = 0.2  # of the rows: enough to judge by, and the rest still resemble the whole
-_LEAST_ROWS, _LEAST_HELD = 150, 15  # fewer cannot tell a bend from noise
-_RACE = 25  # rounds, by which a better start of a forest has shown itself
-_ROWS_FOR_ID = 15  # a task, for trees to be tried with its id; with fewer, its own effects say all that they can
-_PROGRESS = 0.2  # least gains that a spell of rounds must bring, to be worth its time
-_MORE_ROUNDS = 1.15  # on all rows, which bear more trees than did those that were not held out
+LEAST_ROWS, LEAST_HELD = 150, 15  # fewer cannot tell a bend from noise
+RACE = 25  # rounds, by which a better start of a forest has shown itself
+ROWS_FOR_ID = 15  # a task, for trees to be tried with its id; with fewer, its own effects say all that they can
+PROGRESS = 0.2  # least gains that a spell of rounds must bring, to be worth its time
+MORE_ROUNDS = 1.15  # on all rows, which bear more trees than did those that were not held out
 _SHARES = {"curves": 0.2, "rounds": 0.35, "forest": 0.3, "newcomers": 0.15}  # of the time, for the bar
 # Without these, a few greedy early splits make the result swing by several percent from seed to seed.
-_SETTINGS = {"feature_fraction_bynode": 0.6, "path_smooth": 10.0}
+SETTINGS = {"feature_fraction_bynode": 0.6, "path_smooth": 10.0}
 
 
 class Bends(NamedTuple):
@@ -76,15 +76,15 @@ class Search:
         """The best start of a forest: on a fork of which trial, and whether it sees the task's id."""
 
         def started(trial: Trial, with_id: bool) -> tuple[Booster, Trial, bool]:
-            booster = self.grower.booster(trial.fork(), _SETTINGS, self.is_held, with_id)
-            booster.grow_while_it_helps(_PROGRESS * least, _RACE)
+            booster = self.grower.booster(trial.fork(), SETTINGS, self.is_held, with_id)
+            booster.grow_while_it_helps(PROGRESS * least, RACE)
             return booster, trial, with_id
 
         def standing(racer: tuple[Booster, Trial, bool]) -> float:
             return racer[0].prospect + racer[2] * CHANCE * least
 
         best = min((started(trial, False) for trial in trials), key=standing)
-        if len(self.rows.counts) > 1 and self.rows.counts.mean() >= _ROWS_FOR_ID:
+        if len(self.rows.counts) > 1 and self.rows.counts.mean() >= ROWS_FOR_ID:
             best = min(best, started(best[1], True), key=standing)
         return best
 
@@ -93,14 +93,14 @@ class Search:
         tick(_SHARES["curves"])
         least = trials[0].outcomes[1].least_gain(trials[0].held_scores())
         booster, trial, with_id = self._race(trials, least)
-        rounds, curves = booster.best_rounds(least, _PROGRESS), trial.draft.plan.curves or NO_CURVES
+        rounds, curves = booster.best_rounds(least, PROGRESS), trial.draft.plan.curves or NO_CURVES
         tick(_SHARES["rounds"])
         forest, widening = Forest.empty(len(self.plan.labels)), 1.0
         if rounds:
             widening = booster.objective.widening(rounds, booster.rounds)
             trial = Trial(self._draft(self.rows, curves), self.most, earlier=trial.passes.priors)
-            booster = self.grower.booster(trial, _SETTINGS, None, with_id)
-            forest = booster.forest(round(_MORE_ROUNDS * rounds), trial.scaling.unit)
+            booster = self.grower.booster(trial, SETTINGS, None, with_id)
+            forest = booster.forest(round(MORE_ROUNDS * rounds), trial.scaling.unit)
         tick(_SHARES["forest"])
         trial.attach(shard := self.rows.beside(trial.draft.plan, trial.shard))
         given = trial, shard, self.grower, forest
@@ -114,8 +114,8 @@ def find_bends(
 ) -> Bends:
     """With at `most` so many components. The trees know the rows' tasks by the codes 1, 2, ..."""
     schema = rows.plan.schema
-    if len(rows.rows) >= _LEAST_ROWS and schema.features:
+    if len(rows.rows) >= LEAST_ROWS and schema.features:
         search = Search(rows, terms, seed, most, threads)
-        if len(search.held.rows) >= _LEAST_HELD:
+        if len(search.held.rows) >= LEAST_HELD:
             return search.run(tick)
     return Bends(NO_CURVES, Trees.empty(schema, len(rows.plan.labels)))

@@ -15,7 +15,6 @@ from ...tasks.kernels.rows import add_scores
 from ...tasks.prior import as_certain
 from ...tasks.shards import LocalShards, Offsets, Shard, log_totals
 from ...terms.curves.kernels import find_gains, follow_offsets
-from ...terms.term import learning
 from ..passes import Passes
 from ..rebuild import Draft, screen
 from .rows import TaskRows
@@ -91,7 +90,8 @@ class Trial:
         parts = [shard.data.rows for shard in (self.shard, self.held) if shard]
         self.outcomes = [Outcomes.of(plan, self.scaling, rows) for rows in parts]
         self.trees, self.work = np.zeros((len(first), sum(map(len, parts)))), scratch(task_work_size(plan.d, 0))
-        refits = [term.refit(shards, plan.at[name], store, first, True) for name, term in learning(draft.terms).items()]
+        found = (term.refit(shards, plan.at[name], store, first, True) for name, term in draft.terms.items())
+        refits = [refit for refit in found if refit]
         self.attach(self.shard)
         warm = (earlier, _PASSES - 1) if earlier and not refits else None
         self.passes = Passes(shards, plan.family, first, refits, most, warm)

@@ -43,6 +43,7 @@ def judge(call: Call, forecasts: Forecasts, prior: Prior, wild: MatrixIn, record
     origin, unit, noise_unit = prior.scaling[3:]
     targets = verdicts[0] if len(verdicts) else y
     of_classes, counted, summed = traits.least_noise == traits.most_noise, 0.0, 0.0
+    may_not_narrow = traits.is_discrete and traits.least_noise >= 1.0
     cells, work = take_matrix(work, 3, 1)
     for t in range(len(call.slots)):
         own, last, noise = errors[call.slots[t]], call.starts[t + 1], scores.tasks[t, ITS_NOISE] * noise_unit
@@ -76,6 +77,6 @@ def judge(call: Call, forecasts: Forecasts, prior: Prior, wild: MatrixIn, record
                 bound = (1.0 + 2.0 / scores.tasks[t, ITS_FREEDOM]) * variance * math.exp(overall[WIDENING])
                 allowed = _DRIFTING_MISSES if overall[WIDENING] > CERTAIN else 0.1
                 step = _STEP * min(_MOST_SAY / (last - first), 1.0) * ((beyond > _NORMAL_SQUARE * bound) - allowed)
-                overall[WIDENING] = min(max(overall[WIDENING] + step, -0.1 if traits.is_discrete else -0.7), 20.0)
+                overall[WIDENING] = min(max(overall[WIDENING] + step, -0.1 if may_not_narrow else -0.7), 20.0)
     kept = math.exp(-counted / MEMORY)
     overall[COUNTED], overall[ERROR] = kept * overall[COUNTED] + counted, kept * overall[ERROR] + summed

@@ -83,8 +83,8 @@ def weigh_noises(states: MatrixIn, noises: VectorIn, prior: Prior, work: Vector)
         counts = present(noises, t) * (1.0 - state[STUCK] * (1.0 if skips_stuck else 0.0))
         all_rss, all_dof = all_rss + counts * state[RSS], all_dof + counts * state[DOF]
         rss, dof, telling = _residuals(state, prior)
-        if prior.traits.is_discrete:  # never steadier than the family's own variance
-            rss = max(rss, dof)
+        if prior.traits.is_discrete:
+            rss = max(rss, dof * prior.traits.least_noise)
         size, half = 0.5 * telling * rss / prior.typical_noise, 0.5 * telling * dof
         counts = where_less(enough, state[TELLING] * dof, where_less(0.5e-8, size, counts, 0.0), 0.0)
         counts *= 1.0 - state[STUCK]

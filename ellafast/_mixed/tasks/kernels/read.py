@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ...._input.batch import row_at
 from ...._jit.interrupt import CHECK_EVERY, check_interrupt
-from ...._jit.kernel import IntegersIn, Matrix, MatrixIn, Vector, kernel
+from ...._jit.kernel import IntegersIn, Matrix, MatrixIn, Vector, inline_kernel, kernel
 from ...._jit.workspace import flat, take, take_matrix
 from ...._linalg.dense import add_scaled, copy, dot, fill, multiply_vector, padded, triangle
 from ...._linalg.factor import factor_packed, solve_factored
@@ -53,6 +53,13 @@ def find_task(slot: int, summaries: Matrix, unseen: Vector, prior: Prior, post: 
     return is_known
 
 
+@inline_kernel
+def tell_of(own: Vector, is_known: bool, prior: Prior, told: Matrix, t: int) -> None:
+    if len(told):
+        told[t, ITS_NOISE], told[t, IS_KNOWN] = own[NOISE], is_known
+        told[t, ITS_FREEDOM] = max(min(own[FREEDOM] + prior.trust / 2.0, prior.pooled_dof + 1.0), 2.0)
+
+
 @kernel
 def predict_scores(
     X: MatrixIn, groups: RowGroups, summaries: Matrix, prior: Prior, fences: Fences, out: RowScores, work: Vector
@@ -70,9 +77,7 @@ def predict_scores(
         is_known = find_task(slots[t], summaries, unseen, prior, post, work)
         first = max(starts[t], starts[t + 1] - most)
         own, is_few = summaries[slots[t]] if is_known else unseen, has_doubts and 4 * (starts[t + 1] - first) <= d + 2
-        if len(out.tasks):
-            out.tasks[t, ITS_NOISE], out.tasks[t, IS_KNOWN] = own[NOISE], is_known
-            out.tasks[t, ITS_FREEDOM] = max(min(own[FREEDOM] + prior.trust / 2.0, prior.pooled_dof + 1.0), 2.0)
+        tell_of(own, is_known, prior, out.tasks, t)
         if has_doubts and not is_few:
             add_covariance(own, prior, post, work)
         if len(out.follows) and not is_few:

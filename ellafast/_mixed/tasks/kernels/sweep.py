@@ -34,6 +34,7 @@ from .noise import log_noise
 from .posterior import Posterior, find_evidence, find_mean, integrate_private, take_posterior
 from .skew import tilted_by
 from .stand_ins import write_stand_in
+from .whitened import FROM_WHITENED
 
 # START sets the states. ENCODE sets the summaries at the states as they are; ADVANCE then also moves the states
 # and sets the evidence. RESUME advances until a task stands still, and SETTLE starts first. These two take the basis
@@ -138,7 +139,7 @@ def _sweeping(likelihood: Likelihood) -> Callable[..., int]:
     return sweep
 
 
-sweep_moments, sweep_rows = _sweeping(FROM_MOMENTS), _sweeping(FROM_ROWS)
+sweep_moments, sweep_rows, sweep_whitened = map(_sweeping, (FROM_MOMENTS, FROM_ROWS, FROM_WHITENED))
 
 
 @kernel

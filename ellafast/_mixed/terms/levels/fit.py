@@ -12,6 +12,7 @@ from ...._store.rows import COUNT
 from ...._store.tasks import TaskStore
 from ...layout import NOTHING, THETA, Prior, Scaling
 from ...tasks.shards import Shard, Shards
+from ..term import Refit
 from . import system_kernels as kernels
 from .system_kernels import MOST_ITERATIONS, TOLERANCE, LevelTotals, multiply_levels, sum_levels
 from .table_kernels import EFFECT, ROOM, ROWS, WEIGHT
@@ -114,8 +115,8 @@ class LevelSystem:
         list(self.shards.map(_follow, self.h, step[None, :d] @ self.mixing, step[None, d:], self.scaling))
 
 
-class LevelFit:
-    """A `Refit` of all levels, in standardised units, from the rows at hand and from what earlier rows left."""
+class LevelFit(Refit):
+    """Of all levels, in standardised units, from the rows at hand and from what earlier rows left."""
 
     def __init__(
         self, levels: LevelTables, shards: Shards, at: int, store: TaskStore, scaling: Scaling, has_all_rows: bool

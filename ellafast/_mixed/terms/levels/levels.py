@@ -30,7 +30,7 @@ def _are_within(slots: np.ndarray, last: int) -> bool:
     return bool(((slots >= -1) & (slots <= last) & (slots == np.floor(slots))).all())
 
 
-class _RowLevels(NamedTuple):
+class RowLevels(NamedTuple):
     """The slots of some rows' levels, and of their tasks, which may be one for all."""
 
     levels: LevelTables
@@ -54,7 +54,7 @@ def _ids_only(index: TaskIndex) -> TaskStore:
 
 
 class Levels(LevelTables, LearningTerm):
-    needs_follows = True
+    needs_follows, _part = True, RowLevels
 
     @classmethod
     def empty(cls, schema: Schema, heads: int) -> Self:
@@ -93,13 +93,13 @@ class Levels(LevelTables, LearningTerm):
         for g, groups in enumerate(groupings):
             index, keys = self.stores[g].index, groups.keys
             columns[:, g] = index.slots.get(keys[0], -1) if len(keys) == 1 else groups.spread(index.find_keys(keys))
-        return _RowLevels(self, columns, tasks, store)
+        return self._part(self, columns, tasks, store)
 
     def merge(self, other: Self) -> None:
         for g, theirs in enumerate(other.stores):
             self._admit(g, theirs.index.ids, list(theirs.index.slots), theirs)
 
-    def refit(self, shards: Shards, at: int, store: TaskStore, priors: list[Prior], has_all_rows: bool) -> Refit:
+    def refit(self, shards: Shards, at: int, store: TaskStore, priors: list[Prior], has_all_rows: bool) -> Refit | None:
         return LevelFit(self, shards, at, store, priors[0].scaling, has_all_rows)
 
     def follow(self, shard: Shard, at: int, store: TaskStore, priors: list[Prior], news: News) -> None:
@@ -139,10 +139,14 @@ class Levels(LevelTables, LearningTerm):
             kept[left] = kept[at_home] = True
             table[~kept[:-1]] = 0.0
             if g < self.count - self.wide and not kept[:-1].all():
-                moved = np.append(np.cumsum(kept[:-1]) - 1, -1)
+                moved = np.append(np.where(kept[:-1], np.cumsum(kept[:-1]) - 1, -1), -1)
                 others[:, at + g], homes[homes > 0] = moved[left], moved[at_home] + 1
                 self.stores[g].index = TaskIndex(list(itertools.compress(self.stores[g].index.ids, kept)), True)
                 table[:] = table[np.argsort(~kept[:-1], kind="stable")]
+                self._renumber(g, moved, store)
+
+    def _renumber(self, g: int, moved: np.ndarray, store: TaskStore) -> None:
+        """Each level of the grouping has moved to this slot, or to -1."""
 
     def adjust(self, thetas: np.ndarray, h: int, store: TaskStore, prior: Prior, work: np.ndarray) -> None:
         homes = store.table("homes")

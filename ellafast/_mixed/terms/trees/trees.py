@@ -152,7 +152,7 @@ class Trees(Term):
         schema, heads = self.inputs.schema, self.forest.outputs
         dates = saved.take("trees/dates", (None,), np.int64).tolist()
         self.widening = saved.take("trees/widening", (1,)).item()
-        if not (set(dates) <= set(schema.clocks) and len(set(dates)) == len(dates) and self.widening > 0):
+        if not (set(dates) <= {*schema.clocks, *schema.dates} and len(set(dates)) == len(dates) and self.widening > 0):
             raise ValueError("its trees are invalid")
         codes = store.table("tree_codes")
         if not np.array_equal(codes, np.abs(np.round(codes))):
