@@ -78,3 +78,9 @@ def as_times(stamps: np.ndarray, kind: str, zone: str | None) -> np.ndarray:
         return times
     distinct, codes = np.unique(times, return_inverse=True)
     return np.array([time.replace(tzinfo=zone_named(zone)) for time in distinct.tolist()], object)[codes]
+
+
+def are_shown(stamps: np.ndarray, zone: str) -> np.ndarray:
+    """Marks the times that a zone's clocks do not skip."""
+    instants = np.array([time.timestamp() for time in as_times(stamps, "date", zone)]) / 86_400
+    return np.abs(wall_clock(instants, zone) - stamps) < 1e-6

@@ -1,5 +1,6 @@
 """The rows that a forecast is about, and those that it follows on."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from ..._input.checks import NO_NUMBERS, check_room
 from ..._input.ids import Groups, group_codes
 from ..._input.schema import Table
-from ..._input.stamps import as_times
+from ..._input.stamps import are_shown, as_times
 from ..model import MixedModel
 
 
@@ -22,7 +23,11 @@ class Ahead(NamedTuple):
         if (latest := model.paths.latest_steps(model.store).max(initial=-np.inf)) == -np.inf:
             raise ValueError("the model has forgotten all its tasks, so it has no latest time to go on from")
         check_room(len(slots) * horizon * (model.plan.d + 16), f"a forecast of {horizon:,} steps")
-        return cls(slots, model.paths.clock.after(latest, horizon))
+        clock, zone = model.paths.clock, model.schema.time_zone
+        if zone is None or clock.by_month or clock.step >= 1:
+            return cls(slots, clock.after(latest, horizon))
+        steps = clock.after(latest, horizon + math.ceil((horizon / 365 + 1 / clock.step) / 12))
+        return cls(slots, steps[are_shown(clock.stamps(steps), zone)][:horizon])
 
 
 def times_at(model: MixedModel, stamps: np.ndarray) -> np.ndarray:

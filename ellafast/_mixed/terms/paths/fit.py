@@ -62,9 +62,7 @@ class PathFit(Refit):
         list(self.system.shards.map(system.refilter, h, bank, prior, self._values(h), costs))
 
     def _first_sizes(self, prior: Prior) -> np.ndarray:
-        sizes = np.full(len(self.parts.shapes), _FIRST_SHARE * self.first_size * _noise(prior) * prior.scaling.unit**2)
-        sizes[QUICK] *= not self.paths.is_calm
-        return sizes
+        return np.full(len(self.parts.shapes), _FIRST_SHARE * self.first_size * _noise(prior) * prior.scaling.unit**2)
 
     def _start_tiers(self, h: int, prior: Prior) -> None:
         for g, cells in enumerate(self.system.cells):
@@ -159,6 +157,8 @@ class PathFit(Refit):
         among = np.ix_(asked, asked)
         follows = np.linalg.solve(precision[among] + prior.traits.intercept_ridge * np.eye(len(asked)), crossed)
         doubt[among] = sum(tier.covariance_of(follows[:, self.system.spans[g]]) for g, tier in tiers.items())
+        for tier in tiers.values() if self.paths.is_calm else ():
+            tier.leave_out(QUICK)
         shared = [tiers[g].variances if g in tiers else 0 * of_task for g in range(len(self.system.cells))]
         lines = Lines(self.paths.clock, np.array([of_task, *shared]), doubt)
         for g, tier in tiers.items():  # from these pulls, a filter ends at the smoother's own state

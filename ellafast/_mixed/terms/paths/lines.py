@@ -103,11 +103,12 @@ class Lines:
     def export(self) -> dict[str, np.ndarray]:
         levels = self.levels.array[: 1 + self.levels.array[:, STARTED].nonzero()[0].max(initial=0)]
         tables = {"everyone": self.everyone.array, "levels": levels, "log": self.log.array[: self.entries]}
-        return tables | {"variances": self.variances, "doubt": self.doubt}
+        return tables | {"variances": self.variances.reshape(len(self.variances), -1), "doubt": self.doubt}
 
     @classmethod
     def restored(cls, clock: Clock, groupings: int, d: int, saved: SavedArrays, prefix: str) -> Self:
-        variances = saved.take(prefix + "variances", (2 + groupings, KINDS, len(find_parts(clock).rates)))
+        states = len(find_parts(clock).rates)
+        variances = saved.take(prefix + "variances", (2 + groupings, KINDS * states)).reshape(-1, KINDS, states)
         has_further_waves = variances[[0, *range(2, len(variances))], :, PLAIN + 2 * clock.features :].any()
         if has_further_waves or not ((variances[:, :CROSSED] >= 0).all() and np.isfinite(variances).all()):
             raise ValueError("its paths' variances are invalid")

@@ -13,6 +13,7 @@ from ...tasks.shards import Shard
 from .kernels.read import believe
 from .kernels.sites import FIRMNESS, SITE, TARGET
 from .kernels.state import Bank
+from .parts import gained_over
 from .rows import Head, TimedRows
 
 if TYPE_CHECKING:
@@ -114,6 +115,10 @@ def open_with(shard: Shard, paths: "Paths", prior: Prior, asked: np.ndarray, cou
     rows, starts = np.vstack([rows, asked])[places], shard.data.starts + np.append(0, np.cumsum(counts))
     is_asked = places >= len(shard.data.rows)
     rows[is_asked, paths.at.site : paths.at.site + SITE * paths.heads] = 0.0
+    # A path begins at its task's first row, whatever is asked.
+    stamps = rows[:, len(prior.psi) - 2 - paths.clock.features]
+    firsts = np.minimum.reduceat(np.where(paths.counted(rows), stamps, np.inf), starts[:-1])
+    np.maximum(stamps, np.where(firsts < np.inf, firsts, -np.inf).repeat(np.diff(starts)), out=stamps)
     timed = TimedRows(rows, starts, is_asked | paths.counted(rows), paths.clock, paths.at, prior)
     heads = [timed.stored_head(rows, h, np.full(timed.tasks, paths.dispersion)) for h in range(paths.heads)]
     shard.notes = {"rows": timed, "heads": heads}
@@ -126,10 +131,14 @@ def look_back(shard: Shard, paths: "Paths", priors: list[Prior], X: np.ndarray, 
     asked[:, : X.shape[1]] = X
     places = open_with(shard, paths, priors[0], asked, counts) - len(shard.data.rows)
     rows, is_asked = shard.notes["rows"], places >= 0
+    early = rows.steps - np.where(
+        is_asked, paths.clock.steps(X, X.shape[1] - 1 - paths.clock.features)[places * is_asked], rows.steps
+    )
     for h, (prior, lines) in enumerate(zip(priors, paths.lines)):
         common = np.where(is_asked, -prior.scaling.origin, lines.common(rows.levels, rows.steps))
         refilter(shard, h, lines.own, prior, common)
         form_beliefs(shard, h, prior, SETTLE)
         residuals, variances, _ = rows.smooth(head := shard.notes["heads"][h], prior, common)
+        variances[early > 0] += gained_over(lines.own, early[early > 0])
         out[h, places[is_asked]] = np.column_stack([-residuals, variances * head.beliefs[rows.owners, 0]])[is_asked]
     return out

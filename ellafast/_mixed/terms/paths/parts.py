@@ -59,13 +59,13 @@ def find_parts(clock: Clock, of_all: bool = False) -> Parts:
     for i, steps in enumerate(_SLOPES, slopes):
         own, ahead = shapes[i + 1], steps**2 / 2000
         own[SETTLED, i], own[CROSSED, i], own[INITIAL, 0], own[GAINED, 0] = ahead, -2 * ahead, ahead, 2 * ahead / steps
-    is_coarse = harmonics <= FEW_HARMONICS  # a finer wave has only one of its states, to save time
+    is_coarse = harmonics <= FEW_HARMONICS  # to save time, a finer wave drifts only for all, and in its fixed state
     for own, length in zip(shapes[1 + PLAIN :].reshape(-1, 2, 2, *shapes.shape[1:]), seasons):
         of_season = (lengths == length) & (of_all | (np.arange(count) < clock.features))
         smooth, even = of_season * (harmonics <= _SMOOTH) / harmonics**2, 2 * of_season / of_season.sum()
         for (fixed, drifting), shape in zip(own, (smooth, even)):
-            fixed[INITIAL, PLAIN::2] = shape * (is_coarse | (not of_all))
-            drifting[SETTLED, PLAIN + 1 :: 2] = shape * (is_coarse | of_all)
+            fixed[INITIAL, PLAIN::2], drifting[SETTLED, PLAIN + 1 :: 2] = shape, shape * is_coarse
+            drifting[GAINED, PLAIN::2] = shape * (of_all & ~is_coarse) * 2 / (_CYCLES * length)
     rates = np.append(_RATES, np.column_stack([0 * lengths, 1 / (_CYCLES * lengths)]))
     return Parts(shapes, rates, np.append(np.zeros(PLAIN, np.int64), np.arange(1, count + 1, dtype=np.int64).repeat(2)))
 
@@ -75,6 +75,12 @@ def states_of(*variances: np.ndarray) -> np.ndarray:
     in_use: Any = np.vstack([own.reshape(-1, own.shape[-1]) for own in variances]).any(axis=0)
     in_use[0] = True
     return in_use.nonzero()[0]
+
+
+def gained_over(bank: Bank, steps: np.ndarray) -> np.ndarray:
+    """The variance that a path gains over so many steps, without its seasons."""
+    own, fades = bank.variances.reshape(KINDS, -1) * (bank.waves == 0), np.exp(-steps[:, None] * bank.rates)
+    return np.maximum((1 - fades**2) @ own[SETTLED] + steps * own[GAINED].sum() + 2 * (1 - fades) @ own[CROSSED], 0.0)
 
 
 def factors(seen: np.ndarray, expected: np.ndarray) -> np.ndarray:

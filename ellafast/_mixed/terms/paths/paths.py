@@ -53,7 +53,7 @@ class Paths(Term):
         self.clock, self.at, self.heads = clock, at, heads
         offsets = [at.offset + h * (at.offset >= 0) for h in range(heads)]
         self.columns = [at._replace(site=at.site + SITE * h, offset=offset) for h, offset in enumerate(offsets)]
-        self.is_calm = False  # whether the shared paths go without their quick parts
+        self.is_calm = False  # whether the shared paths are left without their quick parts
         # A calibration sets these.
         self.lines: list[Lines] = []
         self.centre = np.zeros(0)  # what the filters take off each feature, and last off the target

@@ -91,6 +91,11 @@ class TierFit:
         self.values, self.duals = self._fitted_to(series)
         return np.append(traces[0][0] - traces[1][0], traces[1][1] - traces[0][1])
 
+    def leave_out(self, parts: slice) -> None:
+        """Keep of the values only what the other parts have made."""
+        self.sizes[parts] = 0.0
+        self.values = self.times.spread(self.parts.bank(self.variances), self.duals)
+
     def covariance_of(self, weights: np.ndarray) -> np.ndarray:
         """Of sums over the cells, with a row of weights each. A free constant is no part of it."""
         sizes = self.sizes.copy()
