@@ -25,6 +25,10 @@ for kind in KINDS:
 X, y, task = KINDS[0].data()
 X[:, 0] = X[:, 0] > 0
 ellafast.ELLARegressor(group_columns=[0]).fit(X, y, task).partial_fit(X, y, task).predict_interval(X, task)
+X[:, 1] = range(len(X))
+timed = ellafast.ELLARegressor(loss="poisson", group_columns=[0], time_column=1, season_length=4)
+timed.fit(X, y > 0, task).partial_fit(X[:5], y[:5] > 0, 0).learn_one(X[-1], 1, 0).predict_interval(X, task)
+timed.predict_one(X[-1], 0), timed.population_table()
 for baseline in (ellafast.baselines.GOMTL(2), ellafast.baselines.STL()):
     baseline.fit(X, y, task).predict(X, task)
 used = {each for each in gc.get_objects() if type(each) is Kernel and each.overloads}

@@ -24,7 +24,7 @@ LAYERS = [
     {"_facade", "_forest"},
     {"_ella", "_mixed"},
     {"ella", "estimators", "baselines", "datasets"},
-    {"profiling", "selection", "tuning", "_cluster", "dask", "plot", "_tools"},
+    {"backtesting", "profiling", "selection", "tuning", "_cluster", "dask", "plot", "_tools"},
     {"cli", "__init__", "__main__", "__version__"},
 ]
 MIXED_LAYERS = [

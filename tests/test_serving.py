@@ -364,7 +364,7 @@ def test_a_reader_is_answered_while_another_thread_works(name, tmp_path, monkeyp
         "fit": (learn, "calibrated", lambda: model.fit(*rows)),
         "refine": (learn, "calibrated", model.refine),
         "calibrating step": (learn, "calibrated", lambda: model.partial_fit(*rows)),
-        "long step": (step, "_finish", lambda: model.partial_fit(*rows)),
+        "long step": (step, "finish", lambda: model.partial_fit(*rows)),
         "forget": (learn, "calibrated", lambda: model.forget(3)),
         "save": (persistent, "write_file", lambda: model.save(tmp_path / "model")),
     }[name]

@@ -38,10 +38,13 @@ def forecast(model: Any, tasks: Any, horizon: int, X: Any = None, ax: Any = None
         first = min(first, *ax.convert_xunits(np.append(past, ahead)[:1]))
     if len(chosen) == 1:
         entries = [(dots, "rows"), (fit, "fit"), (line, f"forecast for {entries[0][1]}")]
+    else:  # the legend's band is no one task's
+        band = ax.fill_between(ahead[:0], [], [], color="0.4", alpha=0.2, linewidth=0)
+    begins = ax.axvline(ahead[0], color="0.4", linewidth=0.8, linestyle=":")
     start, end = ax.convert_xunits(ahead[[0, -1]])
     shown = (end - start) / max(horizon - 1, 1) * max(_HORIZONS * horizon, _LEAST_STEPS)
     if 0 < shown < start - first:
         ax.set_xlim(start - shown, end + 0.02 * shown)
     ax.set_ylabel("y")
-    legend(ax, [*entries, (band, f"{_COVERAGE:.0%} interval")])
+    legend(ax, [*entries, (band, f"{_COVERAGE:.0%} interval"), (begins, "first step ahead")])
     return ax
