@@ -50,7 +50,7 @@ def _check(model: Any, frame: Any, **columns: Any) -> None:
 def _survey(frame: Any, schema: Schema, categories: bool, labels: Any, weights: Any) -> tuple[Schema, Any]:
     """The columns with all their levels, and the distinct labels. Plain numbers need no pass over the rows."""
     numeric = all(getattr(frame.dtypes[schema.name(c)], "kind", "O") in "fiub" for c in schema.encoding.columns)
-    if labels is None and not schema.learns_missing and (numeric or not categories):
+    if labels is None and schema.time is None and not schema.learns_missing and (numeric or not categories):
         return schema, None
     look, settings = dask.delayed(worker.survey), [literal(value) for value in (schema, categories, labels, weights)]
     if not (found := list(filter(None, dask.compute(*(look(part, *settings) for part in frame.to_delayed()))))):

@@ -16,6 +16,7 @@ import ellafast
 import ellafast.dask
 from bench import tables as raw_tables
 from ellafast import ELLA, ELLAClassifier, ELLARegressor
+from tests import naive_time
 from tests.models import KINDS, for_kinds, same
 from tests.streams import fingerprint
 from tests.tables import World
@@ -165,15 +166,55 @@ def test_a_raw_table_matches_the_local_fit_and_trains_on(target, has_levels, cli
         X = X.assign(week=X.week.mask(X.index % 50 == 0), shop=[f"s{row % 120}" for row in X.index])
     local = world.new(keep_rows=False, missing="learn", shared_columns=["b"]).fit(X, y)
     frame = dd.from_pandas(X.assign(y=y), 2)
-    # Levels take hundreds of round trips, which are slow on a cluster.
-    in_process = {"scheduler": "synchronous", "dataframe.shuffle.method": "tasks"}
-    with dask.config.set(in_process if has_levels else {}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Running on a single-machine scheduler")
-        model = ellafast.dask.fit(clone(local), frame, y="y", task="task")
+    model = fit_in_process(local, frame) if has_levels else ellafast.dask.fit(clone(local), frame, y="y", task="task")
     assert model.feature_names_ == local.feature_names_ and not len(model.__getstate__()["arrays"]["rows"])
     same(ellafast.dask.predict(model, frame, task="task").compute(), local.predict(X), TOLERANCE)
     same(model.population_table()["se"][:4], local.population_table()["se"][:4], 1e-4)
     same(*(one.partial_fit(X[:9], y[:9]).predict_interval(X) for one in (model, local)), 1e-5)
+
+
+def fit_in_process(model, frame):
+    """Shared terms take hundreds of round trips, which are slow on a cluster."""
+    with dask.config.set({"scheduler": "synchronous", "dataframe.shuffle.method": "tasks"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Running on a single-machine scheduler")
+        return ellafast.dask.fit(clone(model), frame, y="y", task="task")
+
+
+@pytest.mark.parametrize(
+    ("loss", "settings", "on_cluster"),
+    [
+        ("squared_error", {}, False),
+        ("poisson", {"group_columns": None}, False),
+        ("gamma", {"nonlinear": True}, False),
+        pytest.param("three classes", {}, False, marks=pytest.mark.slow),
+        pytest.param("poisson", {}, True, marks=pytest.mark.slow),
+    ],
+)
+def test_a_clock_matches_the_local_fit_and_trains_on(loss, settings, on_cluster, client):
+    X, y, _ = naive_time.panel(loss)
+    table = X.assign(y=y * (1 + 3 * (X.price.abs() > 1)) if "nonlinear" in settings else y)
+    past, later = table[:480].sample(frac=1, random_state=0), table[480:]
+    local = naive_time.model_for(loss, keep_rows=False, **settings).fit(past[X.columns], past.y)
+    frame = dd.from_pandas(past.reset_index(drop=True), 2)
+    model = ellafast.dask.fit(clone(local), frame, y="y", task="task") if on_cluster else fit_in_process(local, frame)
+    assert (model.time_step_, model.season_lengths_) == (np.timedelta64(1, "M"), (12,))
+    assert "nonlinear" not in settings or len(model._state.terms["trees"].forest)
+    same(naive_time.output(model, X), naive_time.output(local, X), 1e-5)
+    same(ellafast.dask.predict(model, dd.from_pandas(later, 2), task="task").compute(), model.predict(X[480:]))
+    same(*(naive_time.output(one.partial_fit(X[480:540], later.y[:60]), X) for one in (model, local)), 1e-5)
+
+
+def test_a_clock_is_fixed_at_once_and_leaves_a_stray_time_out(client, monkeypatch):
+    monkeypatch.setattr("ellafast._mixed.calibration.passes.SAMPLE", 8)
+    X, y, _ = naive_time.panel(steps=20)
+    table, blank = X.drop(columns="region").assign(y=y), naive_time.model_for(group_columns=None)
+    stray = table[:1].assign(time=pd.Timestamp("2105-01-01"), task="odd")
+    with pytest.warns(UserWarning, match="column 'time': in 1 rows the time is far"):
+        model = fit_in_process(blank, dd.from_pandas(pd.concat([table[:228], stray], ignore_index=True), 2))
+    future = table[228:].drop(columns="y")
+    wanted = blank.fit(table[:228].drop(columns="y"), y[:228]).predict(future)
+    assert np.abs(model.forecast(1, future)["prediction"] - wanted).max() < 0.3
+    assert not len(model.partial_fit(future, y[228:]).refine().__getstate__()["arrays"]["rows"])
 
 
 def test_curves_and_trees_match_the_local_fit_and_train_on(client):
