@@ -1,10 +1,12 @@
 """pytest-benchmark on each kernel, for quick local work: `make micro`."""
 
+import copy
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from bench import panels
 from bench.measure import correlated_tasks
 from ellafast import ELLA, ELLARegressor
 from ellafast._input.batch import Batch
@@ -12,6 +14,7 @@ from ellafast._linalg import dense, factor, glm, lasso, scores, sums
 from ellafast._linalg.eigen import update
 from ellafast._linalg.solvers import find_solver
 from ellafast._mixed.tasks.kernels.sweep import SETTLE
+from ellafast._mixed.terms.paths import own
 from ellafast._runtime.memory import scratch
 from ellafast._store import moments
 
@@ -97,3 +100,53 @@ def test_scores(benchmark, case):
 def test_estimator_task(benchmark, case):
     state = ELLARegressor().fit(case.X, case.y, np.arange(len(case.y)) % 10)._state
     benchmark(state.plan.shard(state.store, np.zeros(1, np.int64)).fit, 0, SETTLE, state.priors[0], case.work)
+
+
+@pytest.fixture(scope="module")
+def timed():
+    """A hundred filtered series of counts, of a hundred months each."""
+    panel = panels.synthetic(100, 100, 10)
+    X, y = panel.frame.drop(columns="y"), np.random.default_rng(0).poisson(np.exp(panel.frame["y"]))
+    model = panels.estimator(panel, loss="poisson").fit(X, y)
+    state = model._state
+    shard, (prior,), (lines,) = state.plan.shard(state.store, np.arange(100)), state.certain_priors, state.paths.lines
+    rows = own.open_rows(shard, state.paths, [prior])
+    own.refilter(shard, 0, lines.own, prior, common := lines.common(rows.levels, rows.steps))
+    own.form_beliefs(shard, 0, prior, SETTLE)
+    parts = {"head": shard.notes["heads"][0], "prior": prior, "common": common, "lines": lines}
+    return SimpleNamespace(model=model, X=X, y=y, rows=rows, **parts)
+
+
+def test_path_filter(benchmark, timed):
+    benchmark(timed.rows.filter, timed.head, timed.lines.own, timed.prior, timed.common, True)
+
+
+def test_path_solve(benchmark, timed):
+    benchmark(timed.rows.solve, timed.head, timed.prior, timed.common)
+
+
+def test_path_smoother(benchmark, timed):
+    errors = timed.rows.solve(timed.head, timed.prior, timed.common)[0]
+    benchmark(timed.head.filtered.smooth, errors, timed.head.beliefs)
+
+
+def test_path_covariance(benchmark, timed):
+    benchmark(timed.rows.times.spread, timed.lines.own, timed.common)
+
+
+def test_path_sites(benchmark, timed):
+    ones = np.ones(len(timed.y))
+    benchmark(timed.rows.sites_for, 0, timed.prior, [timed.head], ones, ones)
+
+
+def test_shared_paths(benchmark, timed):
+    benchmark(timed.lines.common, timed.rows.levels, timed.rows.steps)
+
+
+def test_path_forecast(benchmark, timed):
+    benchmark(timed.model.forecast, 12)
+
+
+def test_path_step(benchmark, timed):
+    model = copy.deepcopy(timed.model).set_params(auto_refine=False)
+    benchmark(model.learn_one, timed.X.iloc[-1].to_dict(), timed.y[-1])
