@@ -34,6 +34,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 SEQUENCES = int(os.environ.get("ELLAFAST_SEQUENCES", "3"))
 GROUPED = {"group_columns": ["week", "region"]}
+TIMED = {"time_column": "time", "season_length": 4}
 # The model, and its number of classes; or 0 for numbers and 1 for counts.
 KINDS = {
     "squared": (ELLARegressor(), 0),
@@ -44,6 +45,9 @@ KINDS = {
     "counts_no_rows": (ELLARegressor(loss="poisson", keep_rows=False), 1),
     "two_no_rows": (ELLAClassifier(keep_rows=False), 2),
     "three": (ELLAClassifier(), 3),
+    "squared_timed": (ELLARegressor(**TIMED, **GROUPED), 0),
+    "counts_timed_no_rows": (ELLARegressor(loss="poisson", keep_rows=False, **TIMED), 1),
+    "three_timed": (ELLAClassifier(**TIMED), 3),
     "ella": (ELLA(k=2), 0),
     "ella_two": (ELLA(k=2, learner="logistic"), 2),
 }
@@ -105,6 +109,7 @@ class Twins(RuleBasedStateMachine):
         self.blank, self.plain, self.watched = model, copy.deepcopy(model), copy.deepcopy(model)
         self.classes, self.reader, self.path = classes, reader, path
         self.groups = getattr(model, "group_columns", None) or []
+        self.is_timed, self.now = getattr(model, "time_column", None) is not None, 0
         self.told = {"classes": list(range(classes))} if classes > 1 else {}
         self.seen, self.held = Counter(), []  # each task's count of rows; the rows that were not replaced
         self.knows_levels = True  # without kept rows, a model can only guess where those that go had lain
@@ -116,6 +121,12 @@ class Twins(RuleBasedStateMachine):
         if self.groups:
             X = X.assign(week=rng.geometric(0.4, len(task)), region=task // 4)
             score += np.cos(X.week)
+        if self.is_timed:  # a call's rows span some steps, and may lie behind their tasks' latest
+            X["time"], self.now = (
+                self.now + rng.integers(-2, 2 + len(task) // 6, len(task)),
+                self.now + 1 + len(task) // 6,
+            )
+            score += np.sin(np.pi * X.time / 2)
         if self.classes > 1:
             return X, np.digitize(score, [0] if self.classes == 2 else [-0.5, 0.5]), task
         return X, rng.poisson(np.exp(1 + score / 3)) if self.classes else score.to_numpy(), task

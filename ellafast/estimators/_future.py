@@ -73,6 +73,11 @@ class Forecaster:
                     "task and step"
                 )
             return wanted, ahead.bare_rows(model, wanted)
+        if schema.task is None and len(model.store) > 1:
+            raise ValueError(
+                "a forecast matches the rows of X by task and time, so the model needs a task_column. With task=, "
+                "call predict or predict_interval on the future rows"
+            )
         if isinstance(cells := read_cells(X), FrameCells) and schema.names:
             absent = [g for g, c in enumerate(schema.groups) if schema.name(c) not in (cells.names or ())]
             cells = cells.padded([schema.name(schema.groups[g]) for g in absent])

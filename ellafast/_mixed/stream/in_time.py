@@ -25,6 +25,7 @@ from . import track_record
 from .kernels import step as kernels
 from .kernels.forecasts import Forecasts
 from .kernels.in_time import ABSORB, CLOSE, FORESEE, INSIST, OPEN, REFIT, REPLAY, STRAYED, Agenda, step_in_time
+from .settle import withdraw_from_terms
 from .step import CalibrationDue, finish
 
 _STOPS = kernels.CALIBRATE | kernels.REFUSE | kernels.OVERFLOW
@@ -85,6 +86,8 @@ class TimedStepper:
         may_be_due = self.awaits_event or self.awaits_step or decay <= STRONG_DECAY
         if may_be_due and self._is_due(model, design, slots, decay, options):
             raise CalibrationDue
+        if not decay:
+            withdraw_from_terms(model, slots, decay)
         parts = plan.read_terms(model.terms, design, store, slots)
         agenda = agenda._replace(levels=parts[0].columns) if plan.groupings else agenda
         for lines in paths.lines:
@@ -153,4 +156,5 @@ def _rivals(model: MixedModel, design: Design, slots: np.ndarray, parts: list[Pa
     scores = np.array(
         [out.means for out in score_groups(model, model.plan.features(design.X), groups, parts, False)[0]]
     )
-    return [-log_totals(np.delete(scores, h, axis=0)) for h in range(len(scores))]
+    with np.errstate(invalid="ignore"):  # the step itself refuses a row that is not finite
+        return [-log_totals(np.delete(scores, h, axis=0)) for h in range(len(scores))]
