@@ -143,7 +143,8 @@ class Passes:
             prior = evidence.update_skew(prior, found, done in _SKEW_PASSES)
         # Each class takes the others as known, and on that evidence a softmax's ψ would creep up without end.
         prior = evidence.update_variances(prior, family, found, taken, done <= PASSES or not family.couples_classes)
-        self.priors[h] = evidence.start_basis(prior, family, found.states, most) if done == _BASIS_PASS else prior
+        starts = done == max([_BASIS_PASS, *(refit.basis_pass for refit in self.refits)])
+        self.priors[h] = evidence.start_basis(prior, family, found.states, most) if starts else prior
 
 
 def _tidied(shards: Shards, h: int, prior: Prior) -> Prior:

@@ -89,6 +89,7 @@ class Refit:
     """A term's part in the passes of one calibration."""
 
     least_passes = 0  # or else as many as the tasks' own effects take
+    basis_pass = 0  # if L should wait for the term: the pass after which it is started
 
     @property
     def is_settled(self) -> bool:

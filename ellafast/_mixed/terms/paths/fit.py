@@ -28,6 +28,7 @@ _MOST_FIRST, _FIRST_LEVEL, _FREE = 0.05, 0.1, 100.0  # standardised: a task's pa
 _MOST_OVER_NOISE = 1e6
 _SEARCHES, _TOLERANCE = 8, 0.3  # of conjugate gradients in a pass, and twice the log-likelihood that they may leave
 _SLOPE_ROUNDS, _DISPERSION_ROUNDS = 5, (1, 2, 3, 7)
+_SEASON_PASSES = 8  # started sooner, L takes seasons that belong to the shared paths, and young tasks then lack them
 _SETTLED, _MOST_ROUNDS = 25.0, 24  # about four times the log-likelihood that a pass may still gain
 
 
@@ -40,6 +41,7 @@ class PathFit(Refit):
         self.paths, self.store, self.system, prior = paths, store, system.System(paths, shards, priors), priors[0]
         self.parts, self.rounds, self.slopes = find_parts(paths.clock), 0, len(prior.psi) - 2 - paths.clock.features
         self.holds_slopes = paths.at.groupings > 0 and bool(prior.scaling.scale[: self.slopes].any())
+        self.basis_pass = _SEASON_PASSES if paths.clock.features else 0
         of_row = self.system.weight / self.system.precision  # a typical row's variance, at unit noise
         self.first_size, self.most = min(_FIRST_SIZE * of_row, _MOST_FIRST / _noise(prior)), _MOST_OVER_NOISE * of_row
         sizes = self.first_size * ~self.parts.are_fixed
