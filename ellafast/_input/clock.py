@@ -143,6 +143,16 @@ def _weekdays(days: np.ndarray) -> np.ndarray:
     return np.floor(days + 3 + 1e-8) % 7
 
 
+def spell_dates(stamps: np.ndarray) -> bool:
+    """Whether these distinct numbers all read as days like 20240131, or as months or weeks like 202401."""
+    if len(stamps) < 3 or not 190_001 <= stamps[0] <= stamps[-1] <= 21_001_231 or (stamps % 1).any():
+        return False
+    heads, last = np.divmod(stamps, 100)
+    if stamps[0] >= 19_000_101:
+        return bool(((last >= 1) & (last <= 31) & (heads % 100 >= 1) & (heads % 100 <= 12)).all())
+    return bool(heads[0] < heads[-1] <= 2100 and ((last >= 1) & (last <= 53)).all())
+
+
 def _commonest(values: np.ndarray, weights: np.ndarray | None = None) -> tuple[float, float]:
     """The least of the commonest, and its share."""
     distinct, codes = np.unique(values, return_inverse=True)

@@ -4,8 +4,9 @@ import dataclasses
 
 import numpy as np
 
-from ..._input.clock import Timing, find_clock
+from ..._input.clock import Timing, find_clock, spell_dates
 from ..._input.design import Design
+from ..._runtime.errors import warn
 from ..plan import DataPlan
 from ..wild_warnings import warn_of_strays
 from .nonlinear.rows import TaskRows, in_place_of
@@ -28,6 +29,12 @@ def with_new_clock(plan: DataPlan, timing: Timing, may_hold_rows: bool = True) -
         tasks, stamps, y = timing.sample
         timing = timing._replace(sample=np.array([tasks, stamps, np.log(y + 0.05 * y.sum() / max(len(y), 1) + 1e-300)]))
     clock = find_clock(timing, plan.schema.time_kind, plan.clock.given)
+    if plan.schema.time_kind == "number" and spell_dates(timing.stamps):
+        warn(
+            f"column {plan.schema.name(plan.schema.time or 0)!r} seems to spell dates, as {timing.stamps[-1]:.0f} "
+            "does. Taken as numbers, they jump at the end of each month or year: convert them, as pandas.to_datetime "
+            "does with a format"
+        )
     needed = max([_LEAST_STEPS, *(2 * length for length in clock.lengths[:1])])
     is_ripe = timing.rows.sum() >= _LEAST_ROWS and clock.last - clock.first + 1 >= needed
     return plan.with_clock(dataclasses.replace(clock, is_fixed=not plan.keep_rows and (is_ripe or not may_hold_rows)))
