@@ -360,3 +360,76 @@ def test_reports_leave_the_clock_out_and_allow_for_what_tasks_share():
     assert len(ellafast.rank_tasks(model, {"new": (X[X.task == "s1"].drop(columns="task"), y[X.task == "s1"])})) == 1
     assert plot.task(model, "s1", X, y).get_xlabel() == "time"
     assert "price" in model._repr_html_()
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "poisson", "gamma"])
+@pytest.mark.parametrize("spread", [0, 1])
+def test_predictions_of_a_skewed_y_add_up(loss, spread):
+    rng, X = np.random.default_rng(0), pd.DataFrame({"task": np.arange(4000) % 100, "time": np.arange(4000) // 100})
+    y = rng.lognormal(3, spread, 100)[X.task] * rng.exponential(size=4000)
+    y *= loss == "gamma" or rng.random(4000) < 0.2
+    model = ELLARegressor("task", loss=loss, time_column="time").fit(X, y)
+    assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.04)
+    assert (ahead := model.forecast(1)["prediction"]).mean() == pytest.approx(y.mean(), rel=0.1)
+    assert pickle.loads(pickle.dumps(model)).predict_one({"task": 0, "time": 40}) == pytest.approx(ahead[0])
+
+
+@pytest.mark.parametrize("spelling", ["%Y%m", "%Y%m%d"])
+def test_dates_spelled_as_numbers_warn(spelling):
+    X, y, _ = panel()
+    with pytest.warns(UserWarning, match="column 'time' seems to spell dates"):
+        model_for().fit(X.assign(time=X.time.dt.strftime(spelling).astype(int)), y)
+    with warnings.catch_warnings(action="error"):
+        model_for().fit(X.assign(time=200_001 + 5 * (X.index // 12)), y)
+
+
+@pytest.mark.parametrize("keep_rows", [True, False])
+def test_a_model_that_has_forgotten_every_task_starts_afresh(keep_rows):
+    X, y, _ = panel()
+    model = model_for(keep_rows=keep_rows).fit(X, y)
+    for task in model.tasks_:
+        model.forget(task)
+    with pytest.raises(ValueError, match="forgotten all its tasks"):
+        model.forecast(1, X)
+    again, fresh = model.partial_fit(X[PAST], y[PAST] + 5), model_for().fit(X[PAST], y[PAST] + 5)
+    assert_allclose(again.forecast(2, X)["prediction"], fresh.forecast(2, X)["prediction"], atol=1e-6)
+
+
+@pytest.mark.parametrize(("loss", "value"), [("squared_error", 7), ("squared_error", 0), ("poisson", 0), ("gamma", 2)])
+@pytest.mark.parametrize("rows", [12, 432])
+def test_a_constant_y_is_forecast_even_from_a_single_time(loss, value, rows):
+    X = panel()[0][["task", "time"]][:rows]
+    found = ELLARegressor("task", loss=loss, time_column="time").fit(X, np.full(rows, value)).forecast(2)
+    assert_allclose(found["prediction"], value, atol=0.1)
+    assert ((found["lower"] <= value) & (value <= found["upper"])).all()
+
+
+def test_a_task_whose_only_row_strayed_is_forecast_as_a_new_one():
+    X, y, _ = panel()
+    X = X[["task", "time"]]
+    model = ELLARegressor("task", time_column="time", unknown_task="population").fit(X, y)
+    wanted = model.predict(pd.DataFrame({"task": ["odd"], "time": [pd.Timestamp("2019")]}))
+    with pytest.warns(UserWarning, match="far from all others"):
+        model.learn_one({"task": "odd", "time": pd.Timestamp("2105")}, 12.0)
+    assert_allclose(model.forecast(1)["prediction"][-1], wanted, atol=0.01)
+    assert_allclose(model.refine().forecast(1)["prediction"][-1], wanted, atol=0.01)
+
+
+def test_plain_arrays_forecast_as_a_frame_does():
+    X, y, _ = panel(dates=False)
+    A = X.assign(task=X.index % 12).to_numpy(float)
+    plain = ELLARegressor(0, time_column=1, group_columns=[2], season_length=12).fit(A[PAST], y[PAST])
+    wanted = model_for(season_length=12).fit(X[PAST], y[PAST]).forecast(3, X)
+    assert_allclose(plain.forecast(3, A)["prediction"], wanted["prediction"])
+    with pytest.raises(ValueError, match="needs a task_column"):
+        ELLARegressor(time_column=0).fit(A[PAST, 1:], y[PAST], A[PAST, 0]).forecast(3, A[:, 1:])
+
+
+def test_a_young_task_takes_its_season_from_its_level():
+    rng, t = np.random.default_rng(0), np.arange(72)
+    X = pd.DataFrame({"task": np.arange(100).repeat(72), "time": np.tile(t, 100)}).assign(kind=lambda X: X.task % 10)
+    y = rng.normal(0, 2, 10)[X.kind] * (X.time % 12 == 11) + rng.normal(0, 0.03, (100, 72)).cumsum(axis=1).ravel()
+    y += rng.normal(0, 0.1, 7200)
+    is_known, is_asked = (X.time < 66) & ((X.task >= 20) | (X.time >= 60)), (X.time == 71) & (X.task < 20)
+    model = ELLARegressor("task", time_column="time", season_length=12, group_columns=["kind"])
+    assert error(model.fit(X[is_known], y[is_known]), X[is_asked], y[is_asked]) < 0.05

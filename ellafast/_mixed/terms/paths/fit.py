@@ -14,7 +14,7 @@ from ...layout import Prior
 from ...tasks.shards import Shards
 from ...tasks.units import to_features, unmixed
 from ..term import Refit
-from . import own, system
+from . import balance, own, system
 from .kernels.state import INITIAL
 from .lines import Lines
 from .parts import CONSTANT, PLAIN, QUICK, SHOCK, factors, find_parts, renewed, states_of
@@ -159,10 +159,17 @@ class PathFit(Refit):
         among = np.ix_(asked, asked)
         follows = np.linalg.solve(precision[among] + prior.traits.intercept_ridge * np.eye(len(asked)), crossed)
         doubt[among] = sum(tier.covariance_of(follows[:, self.system.spans[g]]) for g, tier in tiers.items())
+        may_lean = balance.may_lean(prior) and not self.paths.is_calm
+        tilt = (
+            balance.tilt_of(self.system.total(system.measure_balance, prior, self._values(h)), prior)
+            if may_lean
+            else 0.0
+        )
         for tier in tiers.values() if self.paths.is_calm else ():
             tier.leave_out(QUICK)
         shared = [tiers[g].variances if g in tiers else 0 * of_task for g in range(len(self.system.cells))]
         lines = Lines(self.paths.clock, np.array([of_task, *shared]), doubt)
+        lines.tilt = tilt
         for g, tier in tiers.items():  # from these pulls, a filter ends at the smoother's own state
             firm = news[self.system.spans[g]]
             lines.retrace(

@@ -38,6 +38,7 @@ class Lines:
         """
         self.dial, self.variances, self.doubt, self.groupings = clock.dial, variances, doubt, len(variances) - 2
         self.own, *self.banks = (find_parts(clock).bank(own) for own in (variances[0], variances[1], variances[2:]))
+        self.tilt = 0.0  # as `Timelines` has it
         self.marks_at, width = (filter_width(len(bank.rates), 1, 0) for bank in self.banks)
         self.everyone = Table(np.zeros((1, filter_width(len(self.banks[0].rates), 1, MARKS))))
         self.levels, self.log = Table(np.zeros((1, width))), Table(np.zeros((1, ENTRY)))
@@ -103,6 +104,7 @@ class Lines:
     def export(self) -> dict[str, np.ndarray]:
         levels = self.levels.array[: 1 + self.levels.array[:, STARTED].nonzero()[0].max(initial=0)]
         tables = {"everyone": self.everyone.array, "levels": levels, "log": self.log.array[: self.entries]}
+        tables["tilt"] = np.array([self.tilt])
         return tables | {"variances": self.variances.reshape(len(self.variances), -1), "doubt": self.doubt}
 
     @classmethod
@@ -113,11 +115,12 @@ class Lines:
         if has_further_waves or not ((variances[:, :CROSSED] >= 0).all() and np.isfinite(variances).all()):
             raise ValueError("its paths' variances are invalid")
         lines = cls(clock, variances, saved.take(prefix + "doubt", (d, d)))
+        lines.tilt = saved.take(prefix + "tilt", (1,)).item()
         lines.everyone = Table(everyone := saved.take(prefix + "everyone", lines.everyone.array.shape))
         lines.levels = Table(levels := saved.take(prefix + "levels", (None, lines.levels.array.shape[1])))
         lines.log = Table(log := saved.take(prefix + "log", (None, ENTRY)))
         if not (
-            all(np.isfinite(table).all() for table in (everyone, levels, log, lines.doubt))
+            all(np.isfinite(table).all() for table in (everyone, levels, log, lines.doubt, lines.tilt))
             and len(log) == everyone.item(lines.marks_at + ENTRIES) + 1 > 0 < len(levels)
             and not (log[0].any() or levels[0].any() or levels[:, LATEST + 1 : MATRIX].any())
             and _are_below(log[1:, [PREVIOUS, SKIP]], np.arange(1, len(log))[:, None])

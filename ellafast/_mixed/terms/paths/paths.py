@@ -76,7 +76,7 @@ class Paths(Term):
     def timelines(self, h: int, store: TaskStore) -> Timelines:
         lines, tables = self.lines[h], store.tables
         tasks = Tier(lines.own, tables[f"filters{h}"].array)
-        return Timelines(tasks, tables[f"whitened{h}"].array, lines.shared, self.dispersion)
+        return Timelines(tasks, tables[f"whitened{h}"].array, lines.shared, self.dispersion, lines.tilt)
 
     def latest_steps(self, store: TaskStore) -> np.ndarray:
         """Of each task. One whose rows all strayed has none."""

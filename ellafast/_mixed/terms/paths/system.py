@@ -9,7 +9,7 @@ from ...._store.records import WEIGHT
 from ...layout import Prior
 from ...tasks.shards import Shard, Shards
 from ...tasks.units import to_features
-from . import own
+from . import balance, own
 from .kernels.series import AFTER, AT, PRECISION
 from .kernels.sites import FIRMNESS
 from .kernels.state import Bank
@@ -106,6 +106,10 @@ def multiply(shard: Shard, h: int, values: np.ndarray, slopes: np.ndarray) -> tu
 
 def measure_dispersions(shard: Shard, prior: Prior, values: np.ndarray, typical: float) -> np.ndarray:
     return own.measure_dispersions(shard, prior, _by_row(shard, values), typical)
+
+
+def measure_balance(shard: Shard, prior: Prior, values: np.ndarray) -> np.ndarray:
+    return balance.measure_balance(shard, prior, _by_row(shard, values))
 
 
 def resmooth(shard: Shard, h: int, prior: Prior, values: np.ndarray) -> np.ndarray:

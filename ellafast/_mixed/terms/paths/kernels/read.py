@@ -17,7 +17,7 @@ from .state import DISPERSION, GAP, START, STARTED, STEP, VALUE, gained_over, li
 
 ROOM = GAP + 3  # rows for `own_at`: the gap, and then these
 LOADINGS, SEEN, SPARE = range(GAP, ROOM)
-_MOST_LIFT = 1.5  # of a log, so that a mean far ahead stays a number that means something
+MOST_LIFT = 1.5  # of a log, so that a mean far ahead stays a number that means something
 
 
 class Timelines(NamedTuple):
@@ -32,6 +32,7 @@ class Timelines(NamedTuple):
     whitened: Matrix
     shared: Shared
     dispersion: float  # the typical one
+    tilt: float  # what scores gain, so that they add up. For squared error it is in standard deviations of the noise.
 
 
 @kernel
@@ -140,6 +141,7 @@ def score_in_time(
         if len(out.tasks):
             out.tasks[t, ITS_NOISE] *= stored[DISPERSION] or lines.dispersion
         risen = risen_since(lines, stored, d, levels.shape[1], work)
+        tilt = lines.tilt * (belief[0] ** 0.5 if prior.traits.is_quadratic else 1.0)
         for position in range(max(starts[t], starts[t + 1] - most), starts[t + 1]):
             i = row_at(order, position)
             for a in range(d - 1):
@@ -153,8 +155,8 @@ def score_in_time(
             common, its_variance = shared_at(lines.shared, levels[i], step, doubts, work)
             spread += its_variance
             # Under a log link a score stands for the log of the mean; for a task never seen, of the median task's.
-            lift = min(0.5 * (spread + is_known * doubt), _MOST_LIFT) if lifts else 0.0
-            out.means[i] = (mean + common + lift) / unit
+            lift = min(0.5 * (spread + is_known * doubt), MOST_LIFT) if lifts else 0.0
+            out.means[i] = (mean + common + lift + tilt) / unit
             if len(out.variances):
                 out.variances[i] = (spread + doubt) / (unit * unit)
             if len(out.follows):
