@@ -48,6 +48,17 @@ def in_events(model, X, y, task):
     return model
 
 
+def daily(target):
+    """Five weeks of each store."""
+    X, y, _ = raw(target, 35)
+    return X.assign(day=pd.Timestamp("2024-01-01", tz="UTC") + pd.to_timedelta(X.index % 35, "D")), y, None
+
+
+def then_a_day(model, X, y, task):
+    is_past = (X.day < X.day.max()).to_numpy()
+    return model.fit(X[is_past], y[is_past]).partial_fit(X[~is_past], y[~is_past])
+
+
 ROLES = {"missing": "learn", "group_columns": ["week"]}
 CASES = {
     "ella": Case(lambda: ELLA(2, recode=2), table(), fit_and_forget),
@@ -72,6 +83,12 @@ FORMAT_3 = {
     "skewed": Case(lambda: ELLARegressor("store", **ROLES), skewed()),
     "gamma": Case(lambda: ELLARegressor("store", loss="gamma", exposure_column="size", **ROLES), skewed()),
     "new_levels": Case(lambda: ELLARegressor(loss="poisson", nonlinear=True, group_columns=["site"]), sites()),
+    "clock": Case(lambda: ELLARegressor("store", time_column="day", **ROLES), daily("linear"), then_a_day),
+    "clock_no_rows": Case(
+        lambda: ELLARegressor("store", loss="poisson", time_column="day", keep_rows=False, **ROLES),
+        daily("counts"),
+        then_a_day,
+    ),
 }
 CASES |= FORMAT_3
 

@@ -96,6 +96,7 @@ def test_the_fixtures_hold_every_kind_of_array():
     assert {"trees/leaves", "curves/knots", "groups0/levels", "long/digests0", "tasks/errors", "rows/exposure"} <= held
     assert {"tasks/stand_ins2", "schedule/unsolved", "solver/memory", "groups/doubt"} <= held
     assert {"effects0/lift", "effects0/skew", "new_levels0/leaves"} <= held
+    assert {"paths0/levels", "paths0/log", "tasks/filters0", "rows/paths"} <= held
     assert "curves/lines" in ellafast.load(saved_models.path_of("new_levels"))._export()[1]
 
 
