@@ -22,6 +22,7 @@ Warm = tuple[list[Prior], int] | None
 
 PASSES, MOST_PASSES = 15, 60
 SAMPLE = 4096  # past this many tasks, the prior is learned from a sample
+_TIMED_SAMPLE, _TIMED_ROWS = 1024, 100_000  # a pass over paths reads each row, so down to so many tasks, rows count
 _MEAN_PASS = 8  # the pass that decides whether m stays shrunk
 _SKEW_PASSES = (1, 3, 8, 16)  # residuals about the tasks' own means soon stand still
 _MOST_BALANCING = 20
@@ -171,17 +172,19 @@ def learn_priors(
     return [_tidied(shards, h, prior) for h, prior in enumerate(passes.priors)]
 
 
-def choose_sample(weights: np.ndarray, d: int, seed: int, needs_all: bool) -> np.ndarray:
+def choose_sample(weights: np.ndarray, d: int, seed: int, needs_all: bool, timed_rows: float) -> np.ndarray:
     """Marks the tasks that the passes run on, given their rows. One with no weight is left out.
+
+    `timed_rows` is the length of a mean task under a clock, or else zero.
 
     A task tells of the prior by its pairs of rows, up to about as many rows as would fix its coefficients.
     """
-    chosen = weights > 0
-    if np.count_nonzero(chosen) > SAMPLE and not needs_all:
+    chosen, size = weights > 0, min(SAMPLE, max(int(_TIMED_ROWS / max(timed_rows, 1)), _TIMED_SAMPLE))
+    if np.count_nonzero(chosen) > size and not needs_all:
         rows = np.minimum(weights, 2 * d + 2)
         worth = rows * np.maximum(rows - 1, 0.01)
         places = (np.random.default_rng(seed).permutation(len(weights)) + 0.5) / np.where(chosen, worth, 1e-200)
-        chosen = places <= np.partition(places, SAMPLE - 1)[SAMPLE - 1]
+        chosen = places <= np.partition(places, size - 1)[size - 1]
         # Many tasks that say next to nothing would only slow the passes' convergence.
         chosen &= worth > 0.01 * worth[chosen].mean()
     return chosen

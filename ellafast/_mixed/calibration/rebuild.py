@@ -120,7 +120,8 @@ def calibrated(draft: Draft, options: Options, remote: Shards | None = None) -> 
     store.replace(errors=zeros((count, ERROR_SUMS)))
     store.replace(wild=1.0 * ~tame[:, None], **{name: store.table(name).copy() for name in plan.term_tables})
     everyone = sample = remote or plan.shards(store, np.arange(count, dtype=np.int64), options.threads)
-    chosen, last_share = choose_sample(weights * tame, plan.d, draft.seed, bool(learning(terms))), 0.0
+    timed_rows = store.table("records")[:, ROWS].mean() if plan.clock and draft.has_all_rows else 0.0
+    chosen, last_share = choose_sample(weights * tame, plan.d, draft.seed, bool(learning(terms)), timed_rows), 0.0
     if not chosen.all():
         sample = remote.select(chosen) if remote else plan.shards(store, np.flatnonzero(chosen), options.threads)
         last_share = 3 * count / (3 * count + PASSES * chosen.sum())

@@ -1,6 +1,7 @@
 """From a draft with all its rows to one whose clock suits them, and those that are about to come."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
@@ -58,4 +59,6 @@ def reclocked(draft: Draft, design: Design | None, threads: int) -> Draft:
     if len(old) and not new.clock.reads_like(plan.clock):
         data = in_place_of(old, rows.stored(new, rows.rows[:, plan.at["trees"] : -2], threads), plan.schema)
         data.replace(**{name: old.table(name) for name in plan.term_tables})
-    return draft._replace(plan=new, data=data, terms=draft.terms | {"paths": new.new_term("paths")})
+    paths: Any = new.new_term("paths")
+    paths.has_new_store = not len(old)
+    return draft._replace(plan=new, data=data, terms=draft.terms | {"paths": paths})

@@ -11,6 +11,7 @@ from ...layout import Prior
 from ...tasks.kernels.sweep import ENCODE, SETTLE
 from ...tasks.shards import Shard
 from .kernels.read import believe
+from .kernels.series import AT
 from .kernels.sites import FIRMNESS, SITE, TARGET
 from .kernels.state import Bank
 from .parts import gained_over
@@ -83,7 +84,9 @@ def resmooth(shard: Shard, h: int, prior: Prior, common: np.ndarray) -> np.ndarr
 def fit_under(shard: Shard, paths: "Paths", priors: list[Prior], counted: np.ndarray | None = None) -> None:
     """Filter a shard's tasks under the shared paths as they stand. Only what `results` needs is kept."""
     rows = open_rows(shard, paths, priors, counted)
-    commons = [lines.common(rows.levels, rows.steps) for lines in paths.lines]
+    # With no groupings, the rows of a step share their value.
+    steps, at = (rows.steps, slice(None)) if paths.at.groupings else (rows.times.distinct, rows.times.codes[:, AT])
+    commons = [lines.common(rows.levels[: len(steps)], steps)[at] for lines in paths.lines]
     for left in range(0 if priors[0].traits.is_quadratic else _SITE_ROUNDS, -1, -1):
         for h, (prior, common) in enumerate(zip(priors, commons)):
             refilter(shard, h, paths.lines[h].own, prior, common, traces=left > 0)

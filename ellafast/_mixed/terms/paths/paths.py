@@ -54,6 +54,7 @@ class Paths(Term):
         offsets = [at.offset + h * (at.offset >= 0) for h in range(heads)]
         self.columns = [at._replace(site=at.site + SITE * h, offset=offset) for h, offset in enumerate(offsets)]
         self.is_calm = False  # whether the shared paths are left without their quick parts
+        self.has_new_store = False  # whether the next calibration's rows are nobody else's
         # A calibration sets these.
         self.lines: list[Lines] = []
         self.centre = np.zeros(0)  # what the filters take off each feature, and last off the target
@@ -135,9 +136,15 @@ class Paths(Term):
         for h in range(self.heads):
             tables[f"filters{h}"] = zeros((count, self._filter_width(h, d, self.at.groupings)))
             tables[f"whitened{h}"] = zeros((count, whitened_width(d)))
-        if has_rows:  # a model may still be reading them
-            rows, extents = store.packed_rows()
-            store.take_rows(rows, extents[:, COUNT])
+        if has_rows:
+            rows, extents = store.arena.array, store.table("extents")
+            is_packed = np.array_equal(
+                np.append(extents[:, START], store.used), np.cumsum(np.append(0, extents[:, COUNT]))
+            )
+            if not (self.has_new_store and is_packed):  # a model may still be reading them
+                rows, extents = store.packed_rows()
+                store.take_rows(rows, extents[:, COUNT])
+        self.has_new_store = False
         for slots, (filters, whitened, sites) in zip(everyone.slots, everyone.map(own.results, has_rows)):
             for h in range(self.heads):
                 tables[f"filters{h}"][slots], tables[f"whitened{h}"][slots] = filters[h], whitened[h]
