@@ -55,7 +55,8 @@ def backtest(model: Any, X: Any, y: Any, *, horizon: int, windows: int = 3, cove
     if not isinstance(model, SelfTuning):
         raise TypeError(f"model must be an ELLARegressor or ELLAClassifier, not a {type(model).__name__}")
     horizon, windows = check_integer("horizon", horizon, 1), check_integer("windows", windows, 1)
-    coverage, X, y = check_coverage(coverage), X if frame_library(X) else read_cells(X).data, as_array(y, "y")
+    coverage, X = check_coverage(coverage), X if frame_library(X) else read_cells(X).data
+    given, y = y, as_array(y, "y")  # a category knows the order of its labels
     if y.shape != (count_rows(X),):
         raise ValueError(f"y must have one value for each of X's {count_rows(X):,} rows, but has shape {y.shape}")
     own, (window, stamps, tasks, kind) = clone(model), _windows(model, X, horizon, windows)
@@ -70,7 +71,7 @@ def backtest(model: Any, X: Any, y: Any, *, horizon: int, windows: int = 3, cove
     for at in rounds:
         cells = read_cells(take_rows(X, rows := np.flatnonzero(window == at)))
         if at < 0:
-            own._fit_first(cells, y[rows], y)
+            own._fit_first(cells, y[rows], given)
             continue
         cutoffs = np.full(len(rows), stamps[window < at].max())
         found.append({"row": rows, "cutoff": cutoffs} | own._foretell(cells, y[rows], coverage))

@@ -17,9 +17,12 @@ except ImportError as error:
 from ._cluster import bends, worker
 from ._cluster.remote import RemoteShards, literal
 from ._facade.persistent import Persistent
+from ._input.checks import NO_NUMBERS
 from ._input.clock import Timing
 from ._input.ids import key_of
 from ._input.labels import find_classes
+from ._input.libraries import ordered_levels
+from ._input.ranks import first_order
 from ._input.schema import Schema
 from ._input.survey import merged_schema, numeric_schema
 from ._input.weights import WeightSurvey
@@ -57,6 +60,12 @@ def _survey(frame: Any, schema: Schema, categories: bool, labels: Any, weights: 
         raise ValueError("the frame has no rows")
     findings, seen = zip(*found)
     return merged_schema(schema, list(findings)), None if labels is None else np.concatenate(seen)
+
+
+def _stated_order(labels: Any) -> list[Any] | None:
+    if not getattr(labels.dtype, "ordered", False):
+        return None
+    return ordered_levels((labels if labels.cat.known else labels.cat.as_known())._meta)
 
 
 def _summaries(frame: Any, reader: worker.Reader) -> worker.Summaries:
@@ -151,7 +160,10 @@ def fit(model: AnyModel, frame: Any, *, y: Any, task: Any, sample_weight: Any = 
     if not is_ella:
         own._options()  # to refuse bad settings before any work
     schema, labels = _survey(frame, schema, not is_ella, y if of_classes else None, sample_weight)
-    classes = None if labels is None else find_classes(labels, None, 2 if is_ella else None)
+    if family and family.is_ordered:
+        classes = first_order(labels, NO_NUMBERS, len(labels), _stated_order(frame[y]))
+    else:
+        classes = None if labels is None else find_classes(labels, None, 2 if is_ella else None)
     plan = DataPlan(schema, classes, FAMILIES["squared_error"], False) if is_ella else own._plan(schema, classes)
     if rows_stay := plan.keeping.has_rows and plan.keep_rows:  # squared error with other terms
         plan = DataPlan(schema, classes, plan.family, False, plan.curves, plan.clock)

@@ -9,7 +9,8 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import expit, softmax
 
-LOG_LINKS = "poisson", "gamma"
+LOG_LINKS = "poisson", "gamma", "negative_binomial", "tweedie"
+NOT_CANONICAL = "gamma", "negative_binomial", "tweedie", "ordered"
 ROUNDS = 50
 SETTLED = 1e-6  # the longest change of an unknown
 
@@ -28,6 +29,22 @@ def means_and_slopes(family, scores, sizes):
         return scores, np.ones((len(scores), 1, 1))
     means = sizes[:, None] * (np.exp(scores) if family in LOG_LINKS else expit(scores))
     return means, (means if family in LOG_LINKS else means * expit(-scores))[:, :, None]
+
+
+def pulls_and_bends(family, parameters, y, scores, means, flattenings):
+    """Minus the slope of each row's loss in its flattened score, and its curvature. Where those are not as above."""
+    if family == "gamma":
+        return y / means - 1, y / means
+    if family == "negative_binomial":
+        theta = 1 / parameters[0]
+        return theta * (y - means) / (theta + means), theta * means * (theta + y) / (theta + means) ** 2
+    if family == "tweedie":
+        spread, power, unit = parameters
+        seen, expected = np.array([y * means ** (1 - power), means ** (2 - power)]) / (spread * unit ** (2 - power))
+        return seen - expected, (power - 1) * seen + (2 - power) * expected
+    edges = np.r_[-np.inf, parameters, np.inf]
+    low, high = (expit(flattenings * (edges[y.astype(int) + side] - scores)) for side in (0, 1))
+    return low + high - 1, low * (1 - low) + high * (1 - high)
 
 
 class DenseModel:
@@ -63,10 +80,13 @@ class DenseModel:
         A, penalty = self.design, block_diag(*self.penalties)
         self.unknowns, flattenings = np.zeros((len(self.models), A.shape[1])), np.ones(targets.shape)
         for _ in range(ROUNDS):
-            means, slopes = means_and_slopes(self.family, flattenings * (self.origin + A @ self.unknowns.T), sizes)
+            scores = self.origin + A @ self.unknowns.T
+            means, slopes = means_and_slopes(self.family, flattenings * scores, sizes)
             residuals = targets - means
-            if self.family == "gamma":  # its link is not the canonical one
-                residuals, slopes = residuals / means, (targets / means)[:, :, None]
+            if self.family in NOT_CANONICAL:
+                own = self.saved.get("parameters/values")
+                residuals, slopes = pulls_and_bends(self.family, own, targets, scores, means, flattenings)
+                slopes = slopes[:, :, None]
             bends = weights[:, None, None] * slopes * flattenings[:, None]
             pulls = weights[:, None] * residuals + self._tilts(bends[:, 0, 0])[:, None]
             blocks = [[A.T @ (bends[:, [h], c] * A) for c in self.models] for h in self.models]
@@ -100,7 +120,9 @@ class DenseModel:
     def _in_user_units(self, thetas, covariances):
         turn = self._to_user()
         errors = np.sqrt(np.diagonal(turn.T @ covariances @ turn, axis1=-2, axis2=-1))
-        return thetas @ turn + self.origin * np.eye(len(turn))[0], errors
+        # The thresholds of ordered classes take in the population's intercept.
+        origin = -self.unknowns[0, self.of_m] @ turn[:, 0] if self.family == "ordered" else self.origin
+        return thetas @ turn + origin * np.eye(len(turn))[0], errors
 
     def task_covariances(self, h):
         """With m, the levels and any other classes known."""

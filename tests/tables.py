@@ -8,8 +8,23 @@ from scipy.special import expit
 
 from ellafast import ELLAClassifier, ELLARegressor
 
-TARGETS = ("squared_error", "poisson", "binomial", "gamma", "two", "three")
+TARGETS = ("squared_error", "poisson", "binomial", "gamma", "negative_binomial", "tweedie", "two", "three", "ordered")
 TRUTH, SPREAD = np.array([0.3, 0.6, -0.4, 0.0]), np.array([0.6, 0.4, 0.1, 0.25])  # the intercept, then a, b and c
+THRESHOLDS, THETA, DISPERSION, POWER = np.array([-1.2, 0.1, 1.5]), 2.0, 2.0, 1.4
+CLASSES = {"two": 2, "three": 3, "ordered": 4}
+
+
+def _tweedie(rng, mean):
+    claims, shape = mean ** (2 - POWER) / (DISPERSION * (2 - POWER)), (2 - POWER) / (POWER - 1)
+    return rng.gamma(shape * rng.poisson(claims), mean / (shape * claims))
+
+
+AROUND = {
+    "poisson": lambda rng, mean: rng.poisson(mean),
+    "gamma": lambda rng, mean: rng.gamma(2, mean / 2),
+    "negative_binomial": lambda rng, mean: rng.negative_binomial(THETA, THETA / (THETA + mean)),
+    "tweedie": _tweedie,
+}
 
 
 @dataclasses.dataclass
@@ -24,7 +39,7 @@ class World:
 
     def __post_init__(self):
         self.rng, heads = np.random.default_rng(self.seed), 3 if self.target == "three" else 1
-        self.has_classes = self.target in ("two", "three")
+        self.has_classes = self.target in CLASSES
         truth = TRUTH * np.array([1, 0, -1])[:heads, None]
         self.thetas = truth + SPREAD * self.rng.normal(size=(self.tasks, heads, 4))
         self.effects = {name: 0.5 * self.rng.normal(size=(self.weeks + self.tasks, heads)) for name in self.groups}
@@ -40,10 +55,11 @@ class World:
         if self.target == "three":
             return X, rng.gumbel(scores).argmax(axis=1)
         score = scores[:, 0]
-        if self.target in ("poisson", "gamma"):
+        if self.target in AROUND:
             X["size"] = rng.uniform(0.5, 4, len(X))
-            mean = X["size"] * np.exp(score)
-            return X, rng.poisson(mean) if self.target == "poisson" else rng.gamma(2, mean / 2)
+            return X, AROUND[self.target](rng, X["size"].to_numpy() * np.exp(score))
+        if self.target == "ordered":
+            return X, np.searchsorted(THRESHOLDS, rng.logistic(score))
         if self.target == "binomial":
             X["size"] = rng.integers(1, 12, len(X))
             return X, rng.binomial(X["size"], expit(score))
@@ -52,12 +68,12 @@ class World:
     def new(self, **options):
         options = {"group_columns": list(self.groups), "unknown_task": "population"} | options
         if self.has_classes:
-            return ELLAClassifier("task", **options)
+            return ELLAClassifier("task", ordered=self.target == "ordered", **options)
         size = None if self.target == "squared_error" else "size"
         return ELLARegressor("task", loss=self.target, exposure_column=size, **options)
 
     def feed(self, model, X, y, **options):
-        classes = {"classes": list(range(3 if self.target == "three" else 2))} if self.has_classes else {}
+        classes = {"classes": list(range(CLASSES[self.target]))} if self.has_classes else {}
         return model.partial_fit(X, y, **classes, **options)
 
     def output(self, model, X):

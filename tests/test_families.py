@@ -132,7 +132,7 @@ def test_gamma_on_dask():
 
 
 @pytest.mark.parametrize(
-    ("bad", "message"), [(0.0, "row 3 is 0.*'poisson'"), (-2.0, "row 3 is -2.*'squared_error'"), (np.nan, "row 3")]
+    ("bad", "message"), [(0.0, "row 3 is 0.*'tweedie'"), (-2.0, "row 3 is -2.*'squared_error'"), (np.nan, "row 3")]
 )
 def test_gamma_refuses_what_is_no_amount(bad, message):
     (X, y), _ = amounts(10)

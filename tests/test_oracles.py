@@ -73,10 +73,10 @@ def test_levels_and_their_errors(target, groups):
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("groups", GROUPS, ids="+".join)
 def test_the_population_and_its_errors(target, groups):
-    """The table's errors also hear the tasks' scatter: without groupings, and always under a log link or a softmax."""
+    """The table's errors also hear the tasks' scatter: without groupings, and always under a log link or past two classes."""
     model, dense = both_fits(target, groups)
     expected, errors = zip(*map(dense.population, dense.models))
     agree(np.c_[model.population_intercept_, np.atleast_2d(model.population_coef_)], expected, errors)
-    is_plain = groups and target not in ("poisson", "gamma", "three")
-    found = [model.population_table(label=h)["se"][:4] for h in dense.models]
-    np.testing.assert_allclose(found, errors, rtol=0.01 if is_plain else 0.25)
+    is_plain = groups and target in ("squared_error", "binomial", "two")
+    found, first = [model.population_table(label=h)["se"][:4] for h in dense.models], int(target == "ordered")
+    np.testing.assert_allclose(np.array(found)[:, first:], np.array(errors)[:, first:], rtol=0.01 if is_plain else 0.25)

@@ -32,7 +32,7 @@ MIXED_LAYERS = [
     {"families"},
     {"tasks"},
     {"terms"},
-    {"plan"},
+    {"plan", "grounds"},
     {"model"},
     {"wild_warnings"},
     {"predict", "calibration"},

@@ -50,7 +50,12 @@ def test_moments(benchmark, case):
 def test_logistic_expansion(benchmark, case):
     rows, out = np.column_stack([case.X, case.y > 0, np.ones(len(case.y))]), (np.empty(case.d), case.packed.copy())
     benchmark(
-        glm.expand_logistic, rows, glm.RowReading(case.d - 1, -1, 1.0, 1.0, NONE, NONE, NONE), case.g, *out, case.work
+        glm.expand_logistic,
+        rows,
+        glm.RowReading(case.d - 1, -1, 1.0, 1.0, NONE, NONE, NONE, NONE),
+        case.g,
+        *out,
+        case.work,
     )
 
 

@@ -21,6 +21,7 @@ class Persistent(Model):
     """A state here also has `classes` and `without(slot)`."""
 
     _kind: ClassVar[str]  # the name in a file, which a subclass inherits
+    _least_classes: ClassVar[int] = 2
 
     def _parameters(self) -> dict[str, Any]:
         """The keywords that make this model anew."""
@@ -56,7 +57,9 @@ class Persistent(Model):
         saved = SavedArrays(arrays)
         if (learned := description.get("learned")) is not None:
             classes = learned["classes"]
-            if classes is not None and not (classes.ndim == 1 and len(set(classes.tolist())) == len(classes) > 1):
+            if classes is not None and not (
+                classes.ndim == 1 and len(set(classes.tolist())) == len(classes) >= self._least_classes
+            ):
                 raise ValueError("its classes are invalid")
             ids = learned["tasks"] if "tasks" in learned else saved.take("tasks/ids", (None,), np.int64)
             schema, index = restored_schema(learned["columns"]), TaskIndex.of_saved(ids)

@@ -15,7 +15,7 @@ _NUMERIC = "d?fe" + np.typecodes["AllInteger"]
 _EXACT = 2**53  # under this, distinct integers are distinct doubles
 
 
-def _distinct(labels: np.ndarray, name: str) -> np.ndarray:
+def distinct_labels(labels: np.ndarray, name: str) -> np.ndarray:
     if labels.dtype.kind in "fO":
         missing = ~np.isfinite(labels) if labels.dtype.kind == "f" else np.frompyfunc(is_missing, 1, 1)(labels)
         if missing.any():
@@ -35,13 +35,13 @@ def _distinct(labels: np.ndarray, name: str) -> np.ndarray:
 def find_classes(y: Any, classes: Any, most: int | None = None) -> np.ndarray:
     """The sorted classes of a new model: those given, or else those that its first labels imply."""
     if classes is not None:
-        found = _distinct(
+        found = distinct_labels(
             as_array(list(classes) if isinstance(classes, Set) else classes, "classes").ravel(), "classes"
         )
         if len(found) < 2:
             raise ValueError(f"classes must hold at least two labels, not {found.tolist()}")
     else:
-        found = _distinct(y, "y")
+        found = distinct_labels(y, "y")
         if found.dtype.kind in "fO" and any(isinstance(label, float) and label % 1 for label in found.tolist()):
             raise ValueError("Unknown label type: y is continuous, where class labels were expected")
         if len(found) == 1:

@@ -181,6 +181,18 @@ def to_numpy(column: Any) -> np.ndarray:
     return library.to_numpy(column)
 
 
+def ordered_levels(values: Any) -> list[Any] | None:
+    """All categories of an ordered one, or None for anything else."""
+    if (library := frame_library(values)) and values.shape[1] == 1:
+        values = library.column(values, 0)
+    if not series_library(values):
+        return values.categories.tolist() if getattr(values, "ordered", False) else None  # a bare pandas.Categorical
+    with IMPORTING:
+        import narwhals.stable.v2 as nw
+
+    return series.cat.get_categories().to_list() if nw.is_ordered_categorical(series := _wrapped(values)) else None
+
+
 def has_zone(series: Any) -> bool:
     return getattr(_wrapped(series).dtype, "time_zone", None) is not None
 

@@ -1,7 +1,8 @@
 """Generalised linear models on stored rows: the loss and its expansion, for any link.
 
-A link is a kernel `link(label, scores, targets, exposures, weights)`. It returns the weighted loss, and turns the
-scores into the loss's slopes and the weights into its curvatures.
+A link is a kernel `link(setting, scores, targets, exposures, weights)`. It returns the weighted loss, and turns the
+scores into the loss's slopes and the weights into its curvatures. Classes have no exposures, and get in their place
+what the scores were stretched by.
 """
 
 import functools
@@ -22,13 +23,15 @@ class RowReading(NamedTuple):
     """How stored rows are read. A row starts with its features, and ends in its target and weight."""
 
     features: int
-    exposure_at: int  # the column, or -1 for exposures of one
+    exposure_at: int  # the column, or -1 for that below
     label: float  # for classes, the target that counts as a success
     stretch: float  # multiplies the whole score
     centre: VectorIn  # a feature is (x - centre) * scale, or x itself if both are empty
     scale: VectorIn
     offsets: VectorIn  # one a row, or empty
+    parameters: VectorIn  # the link's
     link: int = 0  # which one, where there is a choice
+    exposure: float = 1.0
 
 
 class Block(NamedTuple):
@@ -43,7 +46,9 @@ class Block(NamedTuple):
 
 @inline_kernel
 def as_stored(rows: MatrixIn, any_vector: VectorIn) -> RowReading:
-    return RowReading(rows.shape[1] - 2, -1, 1.0, 1.0, any_vector[:0], any_vector[:0], any_vector[:0], 0)
+    return RowReading(
+        rows.shape[1] - 2, -1, 1.0, 1.0, any_vector[:0], any_vector[:0], any_vector[:0], any_vector[:0], 0, 1.0
+    )
 
 
 @inline_kernel
@@ -116,7 +121,7 @@ def score_block(rows: MatrixIn, start: int, reading: RowReading, theta: VectorIn
             scores[r] + intercept + (reading.offsets[start + r] if len(reading.offsets) else 0.0)
         )
         block.targets[r], block.curvatures[r] = own[r, last - 1], own[r, last]
-        block.exposures[r] = own[r, reading.exposure_at] if reading.exposure_at >= 0 else 1.0
+        block.exposures[r] = own[r, reading.exposure_at] if reading.exposure_at >= 0 else reading.exposure
     return count
 
 

@@ -12,10 +12,12 @@ from .._store.index import TaskIndex
 from .._store.layout import SavedArrays
 from .._store.records import KIND, MOMENTS, WEIGHT
 from .calibration.rebuild import check_plan
-from .families import FAMILIES
+from .families import FAMILIES, Tweedie
+from .grounds import Grounds
 from .layout import ERROR_SUMS, FREEDOM, Fences, Prior, Scaling, Skew, Traits, summary_width
 from .model import MixedModel, shared_layout
 from .plan import DataPlan
+from .predict.average import note_lift
 from .terms.curves.curves import Curves
 
 _NUMBERS = ("typical_noise", "trust", "coupling", "pooled_dof", "typical_rate", "rate_power")
@@ -28,7 +30,13 @@ def export(model: MixedModel) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         arrays |= {f"effects{h}/{name}": getattr(prior, name) for name in ("ridge", "psi", "basis_covariance")}
         arrays |= {f"effects{h}/{name}": np.array([getattr(prior, name)]) for name in _NUMBERS}
         arrays[f"effects{h}/lift"], arrays[f"effects{h}/skew"] = prior.skew.lift, np.array(prior.skew[3:])
-    details = {"family": model.family.name, "keep_rows": model.plan.keep_rows, "seed": model.seed}
+    if model.tallies is not None:
+        arrays |= {"parameters/values": model.family.parameters} | model.grounds.export(model.tallies)
+    details = model.family.settings | {
+        "family": model.family.name,
+        "keep_rows": model.plan.keep_rows,
+        "seed": model.seed,
+    }
     if clock := model.plan.clock:
         details |= {"clock": clock.describe(), "is_sparse": model.priors[0].traits.is_sparse}
     arrays |= model.store.export() | ({} if model.plan.curves is None else model.plan.curves.export())
@@ -69,8 +77,9 @@ def _restore_prior(plan: DataPlan, traits: Traits, scaling: Scaling, h: int, sav
     skew = Skew(0.0, 0.0, NO_NUMBERS)
     if f"{own}skew" in saved:  # from format 3 on
         skew = Skew(0.0, 0.0, saved.take(f"{own}lift", (None,)), *saved.take(f"{own}skew", (5,)).tolist())
+    parameters = saved.take("parameters/values", (None,)) if "parameters/values" in saved else NO_NUMBERS
     prior = Prior._make(
-        [traits, scaling, plan.labels[h], basis, ridge, psi, covariance, *numbers[:4], skew, *numbers[4:]]
+        [traits, scaling, plan.labels[h], basis, ridge, psi, covariance, *numbers[:4], skew, *numbers[4:], parameters]
     )
     positive = (
         (ridge > 0).all()
@@ -81,6 +90,7 @@ def _restore_prior(plan: DataPlan, traits: Traits, scaling: Scaling, h: int, sav
         and min(skew.telling, skew.loudness) > 0
         and max(abs(skew.tilt), abs(skew.least_error)) <= 1
         and len(skew.lift) in (0, d)
+        and plan.family.are_valid(parameters, 0 if plan.classes is None else len(plan.classes))
     )
     if not (
         positive and 0 <= prior.coupling <= 1 and 0 <= prior.rate_power <= 1 and covariance.shape in ((0, 0), (d, d))
@@ -92,10 +102,13 @@ def _restore_prior(plan: DataPlan, traits: Traits, scaling: Scaling, h: int, sav
 def restore(schema: Schema, classes: Any, index: TaskIndex, details: dict[str, Any], saved: SavedArrays) -> MixedModel:
     """Refuses a state that no sequence of calls could have led to."""
     family = FAMILIES[check_choice("family", details["family"], FAMILIES)]
+    if isinstance(family, Tweedie):
+        family = family.of_power(details["power"])
     coupled = family.couples_classes and (classes is None or len(classes) < 3)
     if (
         family.of_classes != (classes is not None)
         or coupled
+        or (classes is not None and len(classes) < 2 and not family.is_ordered)
         or (schema.exposure is not None and not family.takes_exposure)
     ):
         raise ValueError("its classes do not match its loss")
@@ -122,8 +135,11 @@ def restore(schema: Schema, classes: Any, index: TaskIndex, details: dict[str, A
     plan.keeping.restore(store, saved)
     for name, term in (terms := plan.new_terms()).items():
         term.restore(details, saved, store, plan.at[name], plan.d)
+    grounds = Grounds.restored(saved, plan.keeping.drops_rows) if len(priors[0].parameters) else Grounds()
     store.shared = np.zeros(shared_layout(priors).size)
-    model = MixedModel(plan, check_integer("seed", details["seed"], 0), store, priors, fences, terms)
+    model = MixedModel(plan, check_integer("seed", details["seed"], 0), store, priors, fences, terms, grounds)
+    if lacks_lift := "newcomer_lift" in model.views and "newcomer_lift" not in saved:  # before format 3
+        saved.put("newcomer_lift", np.zeros(1))
     saved.fill(model.views)
     records = store.table("records")
     if not ((records[:, KIND] == MOMENTS).all() and (records[:, WEIGHT] > 0).all()):
@@ -136,4 +152,10 @@ def restore(schema: Schema, classes: Any, index: TaskIndex, details: dict[str, A
         raise ValueError("a task's noise is invalid")
     if (store.table("errors")[:, [0, 1, -1]] < 0).any() or (model.errors[:2] < 0).any() or model.errors[2] > 20:
         raise ValueError("its recent errors are invalid")
+    if family.is_ordered and model.tallies is not None:
+        y = model.grounds.past(NO_NUMBERS, model.tallies).cases.y
+        if grounds.evidence.shape != (len(classes) + 2, len(classes) + 1) or not np.isin(y, range(len(classes))).all():
+            raise ValueError("the grounds of its thresholds are invalid")
+    if lacks_lift:
+        note_lift(model)
     return model

@@ -22,6 +22,7 @@ class Traits(NamedTuple):
     is_quadratic: bool = False  # then y is standardised, a task's moments say all, and one Newton step is exact
     longest_step: float = 2.0  # that a term's Newton step may move a standardised score by
     is_discrete: bool = True
+    of_classes: bool = False
     blur: float = 0.0  # averaged over N(score, v), the mean is that at score / √(1 + blur · v)
     kurtosis: float = 0.0  # the excess of one row's, over its noise per unit of curvature
     least_variance: float = 0.0  # of a row, over the typical noise, lest one event at a tiny rate count for all
@@ -36,6 +37,12 @@ class Traits(NamedTuple):
 def flattening(traits: Traits, variance: float) -> float:
     """What a score is multiplied by, to average the mean of y over its doubt."""
     return 1.0 / (1.0 + traits.blur * variance) ** 0.5
+
+
+@inline_kernel
+def hidden_by(traits: Traits) -> float:
+    """How far a rise of the score hides a row's residual from the noise, where that is learned."""
+    return traits.variance_slope if traits.least_noise < traits.most_noise else 0.0
 
 
 class Scaling(NamedTuple):
@@ -90,6 +97,7 @@ class Prior(NamedTuple):
     skew: Skew
     typical_rate: float = 1.0  # the typical noise of counts is at this rate, and grows with the following power of it
     rate_power: float = 0.0
+    parameters: VectorIn = np.zeros(0)  # the family's own
 
 
 class TaskData(NamedTuple):

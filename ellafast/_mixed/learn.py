@@ -12,6 +12,7 @@ from .._store.records import WEIGHT
 from .._store.tasks import TaskStore
 from .calibration.nonlinear.bend import bent
 from .calibration.rebuild import Draft, calibrated
+from .calibration.reclass import with_classes
 from .calibration.reclock import reclocked
 from .calibration.widen import widened
 from .model import MixedModel
@@ -19,6 +20,7 @@ from .options import Options
 from .plan import DataPlan
 from .schedule import SEEN
 from .stream import sorted_classes, track_record
+from .stream.cases import cases_of
 from .stream.in_time import TimedStepper
 from .stream.kernels.forecasts import Forecasts
 from .stream.settle import withdraw_from_terms
@@ -48,7 +50,8 @@ def _calibrate(draft: Draft, options: Options, design: Design | None = None, dec
 
 def _draft(model: MixedModel, plan: DataPlan, data: TaskStore) -> Draft:
     seen, has_all_rows = model.schedule.counters.item(SEEN), not (plan.keeping.drops_rows and len(model.store))
-    return Draft(plan.renewed(), model.seed, data, model.copied_terms(plan), seen, has_all_rows)
+    past = None if has_all_rows or model.tallies is None else model.grounds.past(model.family.parameters, model.tallies)
+    return Draft(plan.renewed(), model.seed, data, model.copied_terms(plan), seen, has_all_rows, None, past)
 
 
 def fit(plan: DataPlan, seed: int, design: Design, options: Options) -> MixedModel:
@@ -69,11 +72,13 @@ def refine(model: MixedModel, options: Options) -> MixedModel:
 
 
 def partial_fit(model: MixedModel, plan: DataPlan, design: Design, decay: float, options: Options) -> MixedModel:
-    """One ELLA step in place, or a calibration of a copy. `plan` may have more features or names than the model's."""
+    """One ELLA step in place, or a calibration of a copy. `plan` may have more features, names or classes than the model's."""
+    if has_new_classes := plan.classes is not model.classes:
+        model = with_classes(model, model.plan.with_classes(plan.classes))
     may_be_sorted = plan.keeping.drops_rows and plan.family.of_classes
     run = options.exclusively(sorted_classes.watch, model, design) if may_be_sorted else None
     same_features = plan is model.plan or plan.schema.sources() == model.schema.sources()
-    if same_features:
+    if same_features and not has_new_classes:
         try:
             if plan is model.plan and not model.store.is_small_beside(len(design.groups.ids), len(design.y)):
                 options.exclusively(model.store.atomically, _step, model, design, decay, options, run)
@@ -118,7 +123,12 @@ def _step_and_refine(
 def _step(model: MixedModel, design: Design, decay: float, options: Options, run: np.ndarray | None) -> None:
     if model.stepper is None:
         model.stepper = TimedStepper(model, model.paths) if model.paths else Stepper(model)
-    model.stepper.step(model, design, decay, options)
+    if model.tallies is None or not model.grounds.has_room(model.tallies):
+        model.stepper.step(model, design, decay, options)
+    else:  # a filter cannot look back at the rows, and a new task's rows say little before it has learned them
+        cases = model.paths and cases_of(model, design, are_learned=False)
+        model.stepper.step(model, design, decay, options)
+        model.grounds.note(model.tallies, cases or cases_of(model, design, are_learned=True))
     if run is not None:
         model.views["schedule/run"][:] = run
 

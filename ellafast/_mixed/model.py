@@ -9,6 +9,7 @@ from .._runtime.memory import scratch
 from .._store.layout import Layout
 from .._store.tasks import TaskStore
 from . import schedule
+from .grounds import TALLIES, Grounds
 from .layout import Fences, Prior
 from .plan import DataPlan
 from .tasks.effects import TaskEffects, changing_shapes
@@ -17,13 +18,17 @@ from .terms.term import Term, learning
 
 
 def shared_layout(priors: list[Prior]) -> Layout:
-    return _layout(*(prior.basis.shape for prior in priors))
+    return _layout(
+        len(priors[0].parameters) > 0, priors[0].traits.mode_bias != 0, *(prior.basis.shape for prior in priors)
+    )
 
 
 @functools.lru_cache(64)
-def _layout(*bases: tuple[int, int]) -> Layout:
+def _layout(has_parameters: bool, has_log_link: bool, *bases: tuple[int, int]) -> Layout:
     shapes = {f"schedule/{name}": shape for name, shape in schedule.SHAPES.items()}
     shapes["errors"] = (3,)
+    shapes |= {"parameters/tallies": (TALLIES,)} if has_parameters else {}
+    shapes |= {"newcomer_lift": (1,)} if has_log_link else {}
     for h, (rows, d) in enumerate(bases):
         shapes |= {f"effects{h}/{name}": shape for name, shape in changing_shapes(d, rows - 1).items()}
     return Layout(shapes)
@@ -40,18 +45,26 @@ class MixedModel:
     """
 
     def __init__(
-        self, plan: DataPlan, seed: int, store: TaskStore, priors: list[Prior], fences: Fences, terms: dict[str, Term]
+        self,
+        plan: DataPlan,
+        seed: int,
+        store: TaskStore,
+        priors: list[Prior],
+        fences: Fences,
+        terms: dict[str, Term],
+        grounds: Grounds,
     ) -> None:
         """The store's shared array is in `shared_layout(priors)`."""
         self.plan, self.seed, self.store, self.fences = plan, seed, store, fences
-        self.schema, self.classes, self.family = plan.schema, plan.classes, plan.family
-        self.terms, self.scaling = terms, priors[0].scaling
+        self.schema, self.classes, self.family = plan.schema, plan.classes, plan.family.given(priors[0].parameters)
+        self.terms, self.scaling, self.grounds = terms, priors[0].scaling, grounds
         self.learners, self.needs_follows = learning(terms), any(term.needs_follows for term in terms.values())
         self.paths: Any = terms.get("paths")
         for term in terms.values():
             term.join(terms)
         self.views = shared_layout(priors).views(store.shared)
         self.schedule, self.errors = schedule.Schedule(store.shared), self.views["errors"]
+        self.tallies = self.views.get("parameters/tallies")
         self.effects = [TaskEffects(h, prior, _under(f"effects{h}/", self.views)) for h, prior in enumerate(priors)]
         self.priors = [effects.prior for effects in self.effects]
         self.certain_priors = list(map(as_certain, self.priors))
@@ -76,11 +89,13 @@ class MixedModel:
         return {name: term.copy((plan or self.plan).schema) for name, term in self.terms.items()}
 
     def with_terms(self, terms: dict[str, Term]) -> "MixedModel":
-        return MixedModel(self.plan, self.seed, self.store, self.priors, self.fences, terms)
+        return MixedModel(self.plan, self.seed, self.store, self.priors, self.fences, terms, self.grounds)
 
     def on(self, store: TaskStore, plan: DataPlan | None = None) -> "MixedModel":
         """This model on a copy of its store."""
-        return MixedModel(plan or self.plan, self.seed, store, self.priors, self.fences, self.copied_terms(plan))
+        return MixedModel(
+            plan or self.plan, self.seed, store, self.priors, self.fences, self.copied_terms(plan), self.grounds
+        )
 
     def sum_afresh(self) -> None:
         for effects in self.effects:

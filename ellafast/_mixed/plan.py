@@ -53,7 +53,8 @@ class DataPlan:
         self._curved = NO_INTEGERS if curves is None else curves.positions(schema)
         self.clock, self.d = clock, schema.features + len(self._curved) + (clock.features if clock else 0) + 1
         # The class that each linear model scores.
-        self.labels = [1.0] if classes is None or len(classes) == 2 else [*map(float, range(len(classes)))]
+        has_one_score = classes is None or len(classes) == 2 or family.is_ordered
+        self.labels = [1.0] if classes is None or has_one_score else [*map(float, range(len(classes)))]
         self.groupings = len(schema.groups) + len(schema.wide)
         needs_rows = not family.traits.is_quadratic or self.groupings > 0 or curves is not None
         keeping = Keeping if not needs_rows else Rows if keep_rows else StandIns
@@ -77,6 +78,9 @@ class DataPlan:
 
     def with_schema(self, schema: Schema) -> "DataPlan":
         return DataPlan(schema, self.classes, self.family, self.keep_rows, self.curves, self.clock)
+
+    def with_classes(self, classes: np.ndarray) -> "DataPlan":
+        return DataPlan(self.schema, classes, self.family, self.keep_rows, self.curves, self.clock)
 
     def with_curves(self, curves: Curves) -> "DataPlan":
         return DataPlan(self.schema, self.classes, self.family, self.keep_rows, curves, self.clock)

@@ -36,12 +36,7 @@ class FittedAttributes(Inspectable):
         return values[0] if len(values) == 1 else values if axis is None else np.stack(values, axis)
 
     def _head(self, label: Any) -> int:
-        classes = self._learned().classes
-        if classes is None or len(classes) == 2:
-            return 0
-        if label not in (labels := classes.tolist()):
-            raise ValueError(f"label must be one of the classes {labels}, not {label!r}")
-        return labels.index(label)
+        return self._class_position(label) if len(self._learned().effects) > 1 else 0
 
     @locked
     def population_table(self, *, coverage: float = 0.95, label: Any = None) -> dict[str, Any]:
@@ -49,7 +44,8 @@ class FittedAttributes(Inspectable):
 
         The columns are `term`, `estimate`, `se`, `lower`, `upper` and `sd`. The terms are "intercept", each of
         `feature_names_`, "group[COLUMN]" for each grouping, and "noise". `sd` is the spread between tasks, between
-        levels, or of the noise. A cell with no meaning is NaN. Past two classes, `label` picks one.
+        levels, or of the noise. A loss's own figures follow: "dispersion", "power", "theta" or "threshold[A|B]". A
+        cell with no meaning is NaN. For a softmax, `label` picks a class.
         """
         return population.population_table(self._all_tasks(), self._head(label), check_coverage(coverage))
 
@@ -129,9 +125,10 @@ class FittedAttributes(Inspectable):
         facts: dict[str, Any] = {"tasks": f"{len(model.store):,}", "rows": f"{report.rows_seen().sum():,}"}
         facts |= {} if len(labels) == 1 else {"classes": len(labels)}
         facts["k"] = ", ".join(str(report.components(h)) for h in range(len(tables)))
-        facts |= {"noise": float(tables[labels[0]]["sd"][-1])} if model.family.has_noise else {}
-        title = " ".join(repr(self).removesuffix(self._summary_of_state()).split())
-        return summary_html(title, facts, tables, len(model.schema.groups))
+        first, title = tables[labels[0]], " ".join(repr(self).removesuffix(self._summary_of_state()).split())
+        if model.family.has_noise:
+            facts["noise"] = float(dict(zip(first["term"], first["sd"]))["noise"])
+        return summary_html(title, facts, tables, len(first["term"]) - len(report.feature_names()) - 1)
 
     @locked
     def _has_summary(self) -> bool:
@@ -170,7 +167,7 @@ class FittedAttributes(Inspectable):
 
     @property
     def coef_(self) -> np.ndarray:
-        """Each task's coefficients, as (tasks, features), or (tasks, classes, features) past two classes."""
+        """Each task's coefficients, as (tasks, features), or for a softmax (tasks, classes, features)."""
         return self._per_class(lambda report, h: report.thetas(h)[:, :-1], axis=1, of_tasks=True)
 
     @property
@@ -187,6 +184,14 @@ class FittedAttributes(Inspectable):
     def population_intercept_(self) -> Any:
         """The intercept of a task never seen."""
         return self._per_class(lambda report, h: float(report.population(h)[-1]), axis=0)
+
+    @property
+    def task_covariance_(self) -> np.ndarray:
+        """How the tasks' intercept and coefficients vary together: the intercept first, and then `feature_names_`.
+
+        Its diagonal is the square of `sd` in `population_table`. A softmax has one for each class, on a first axis.
+        """
+        return self._per_class(lambda report, h: population.task_covariance(report.model, h), axis=0, of_tasks=True)
 
     @property
     @locked

@@ -37,10 +37,11 @@ from .._input.weights import WeightSurvey
 from .._mixed import archive, learn
 from .._mixed.calibration.rebuild import check_plan
 from .._mixed.calibration.widen import refilled
-from .._mixed.families import FAMILIES, Family, Posteriors
+from .._mixed.families import FAMILIES, Family, LogLink, Posteriors
 from .._mixed.model import MixedModel
 from .._mixed.options import Options
 from .._mixed.plan import DataPlan
+from .._mixed.predict.average import averaged
 from .._mixed.predict.rows import score_rows
 from .._mixed.stream import track_record
 from .._mixed.terms.curves.curves import NO_CURVES
@@ -50,7 +51,8 @@ from ._attributes import FittedAttributes
 from ._events import Events, near_misses
 from ._future import Clocked
 
-_UNKNOWN_TASK = ("warn", "population", "error")
+_UNKNOWN_TASK = ("warn", "population", "average", "error")
+_FALLS_SHORT = ", which is the median task's, so totals fall short. For the mean over tasks, set unknown_task='average'"
 
 
 def _centres(model: MixedModel) -> np.ndarray:
@@ -93,10 +95,13 @@ class SelfTuning(Persistent, FittedAttributes, Clocked, BaseEstimator):
     def _find_classes(self, y: Any, weights: np.ndarray, rows: int, classes: Any) -> np.ndarray | None:
         return None
 
+    def _with_new_classes(self, plan: DataPlan, y: Any, weights: np.ndarray, rows: int, classes: Any) -> DataPlan:
+        return plan
+
     def _read_target(self, plan: DataPlan, y: Any, rows: int, weights: np.ndarray, classes: Any) -> np.ndarray:
         raise NotImplementedError
 
-    def _fit_first(self, X: Any, y: np.ndarray, every_y: np.ndarray) -> None:
+    def _fit_first(self, X: Any, y: np.ndarray, every_y: Any) -> None:
         """For a backtest, in which all of `every_y` will come."""
         self._learn(True, X, y, None, None, None, 1.0)
 
@@ -134,7 +139,8 @@ class SelfTuning(Persistent, FittedAttributes, Clocked, BaseEstimator):
         return 0 if self.random_state is None else draw_seed(self.random_state)
 
     def _plan(self, schema: Schema, classes: np.ndarray | None) -> DataPlan:
-        family = FAMILIES["softmax"] if classes is not None and len(classes) > 2 else self._family()
+        if (family := self._family()) is FAMILIES["logistic"] and classes is not None and len(classes) > 2:
+            family = FAMILIES["softmax"]
         if schema.exposure is not None and not family.takes_exposure:
             name = schema.name(schema.exposure)
             losses = " or ".join(f"loss={loss!r}" for loss, other in FAMILIES.items() if other.takes_exposure)
@@ -164,11 +170,11 @@ class SelfTuning(Persistent, FittedAttributes, Clocked, BaseEstimator):
         same_plan = self.keep_rows == plan.keep_rows or (self.keep_rows is True and self._rows_stayed)
         same_plan &= self.nonlinear == (plan.curves is not None)
         same_plan &= plan.clock is None or plan.clock.given == check_season_length(self.season_length)
-        if not ((family is plan.family or family.of_classes) and same_plan and plan.schema.has_roles(self._roles())):
+        if not (family.settings == plan.family.settings and same_plan and plan.schema.has_roles(self._roles())):
             first, *others = (role.setting for role in ROLES.values())
             raise ValueError(
-                f"loss, keep_rows, missing, nonlinear, season_length, {', '.join(others)} and {first} cannot change "
-                "between calls to partial_fit: call fit"
+                f"{'ordered' if family.of_classes else 'loss, power'}, keep_rows, missing, nonlinear, season_length, "
+                f"{', '.join(others)} and {first} cannot change between calls to partial_fit: call fit"
             )
         events.may_learn = True
 
@@ -200,7 +206,7 @@ class SelfTuning(Persistent, FittedAttributes, Clocked, BaseEstimator):
         if model is None:
             plan = self._plan(first_schema(X, self._roles(), weights), self._find_classes(y, weights, rows, classes))
         else:
-            plan = model.plan
+            plan = self._with_new_classes(model.plan, y, weights, rows, classes)
             if not ready and plan.schema.may_grow:
                 schema = grown_schema(plan.schema, X, task, weights, type(self).__name__, _centres(model))
                 if schema is not plan.schema:
@@ -269,7 +275,7 @@ class SelfTuning(Persistent, FittedAttributes, Clocked, BaseEstimator):
     def _find_events(self) -> Events:
         """Call with the lock held."""
         model = self._learned()
-        events = self._events or Events(model, self._options(1.0), self.unknown_task == "population")
+        events = self._events or Events(model, self._options(1.0), self.unknown_task)
         self._events = events
         return events
 
@@ -302,17 +308,26 @@ class SelfTuning(Persistent, FittedAttributes, Clocked, BaseEstimator):
         """
         return track_record.recent_error(self._learned())
 
-    @locked
-    def _scores(self, X: Any, task: Any, in_full: bool) -> tuple[list[Posteriors], Any]:
+    def _read_query(self, X: Any, task: Any) -> tuple[MixedModel, Table, np.ndarray]:
+        """Rows to predict, and their tasks' slots: one a row, or one for all. Call with the lock held."""
         model = self._learned()
         table = self._read_table(model, model.schema, _cells(X), task, warns=True)
         slots, unknown = model.store.index.find(table.task, len(table.features) or count_rows(X))
-        if unknown and check_choice("unknown_task", self.unknown_task, _UNKNOWN_TASK) != "population":
+        if unknown and check_choice("unknown_task", self.unknown_task, _UNKNOWN_TASK) in ("warn", "error"):
             message = model.store.index.describe_unknown(unknown)
             if self.unknown_task == "error":
                 raise UnknownTaskError(message)
-            warn(f"{message}: using the population's model")
-        return score_rows(model, table, slots, in_full, count_threads(self.n_jobs)), model
+            warn(f"{message}: using the population's model{_FALLS_SHORT * isinstance(model.family, LogLink)}")
+        return model, table, slots
+
+    @locked
+    def _scores(self, X: Any, task: Any, in_full: bool) -> tuple[list[Posteriors], Any]:
+        model, table, slots = self._read_query(X, task)
+        return self._score_table(model, table, slots, in_full), model
+
+    def _score_table(self, model: MixedModel, table: Table, slots: np.ndarray, in_full: bool) -> list[Posteriors]:
+        scores = score_rows(model, table, slots, in_full, count_threads(self.n_jobs))
+        return averaged(model, table, slots, scores) if self.unknown_task == "average" else scores
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

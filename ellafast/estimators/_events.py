@@ -9,6 +9,7 @@ from .._input.checks import NO_INTEGERS, NO_NUMBERS
 from .._input.design import Design
 from .._input.ids import Groups
 from .._input.one_row import ONE_ROW, RowReader
+from .._mixed.families import LogLink
 from .._mixed.model import MixedModel
 from .._mixed.options import Options
 from .._mixed.predict.one_row import predictor_of
@@ -41,12 +42,14 @@ def near_misses(model: MixedModel, groupings: list[Groups]) -> Iterator[str]:
 class Events:
     """Each method returns None for a row that must go the long way, which also raises and warns."""
 
-    def __init__(self, model: MixedModel, options: Options, accepts_unseen: bool) -> None:
-        self.model, self.options, self.accepts_unseen, self.may_learn = model, options, accepts_unseen, False
+    def __init__(self, model: MixedModel, options: Options, unknown_task: str) -> None:
+        self.model, self.options, self.may_learn = model, options, False
+        self.lifts_unseen = unknown_task == "average" and isinstance(model.family, LogLink)
+        self.accepts_unseen = unknown_task in ("population", "average") and not self.lifts_unseen
         # Readers and the writer hold different locks, so each has its own buffers.
         self.readers, self.writer = _Readers(model), _Readers(model)
         self.predictor: Any = None
-        self.levels = model.level_stores[: len(model.schema.groups)]
+        self.levels = model.level_stores[: None if self.lifts_unseen else len(model.schema.groups)]
         self.store, self.slots, self.family, schema = model.store, model.store.index.slots, model.family, model.schema
         labels = [] if model.classes is None else model.classes.tolist()
         self.codes = {(type(label), label): float(code) for code, label in enumerate(labels)}
@@ -65,7 +68,9 @@ class Events:
             return None
         if reader.groupings:
             for groups, store in zip(reader.groupings, self.levels):
-                if groups.keys[0] not in store.index.slots and store.index.near_misses(groups.keys):
+                if groups.keys[0] not in store.index.slots and (
+                    self.lifts_unseen or store.index.near_misses(groups.keys)
+                ):
                     return None
         if (predictor := self.predictor) is None:
             predictor = self.predictor = predictor_of(self.model)

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._facade.inspection import check_coverage
 from .._facade.model import locked
-from .._input.checks import check_integer, count_threads
+from .._input.checks import check_integer
 from .._input.frames import FrameCells, read_cells
 from .._input.schema import Table
 from .._mixed.model import MixedModel
@@ -53,7 +53,7 @@ class Clocked:
 class Forecaster:
     _all_tasks: Any
     _read_table: Any
-    n_jobs: int | None
+    _score_table: Any
 
     def forecast(self, horizon: int, X: Any = None, *, coverage: float = 0.9) -> dict[str, Any]:
         """Each task at each of the `horizon` steps after the latest time learned, as a dict of columns.
@@ -93,7 +93,7 @@ class Forecaster:
         index = model.store.index
         slots = np.array(range(len(index.ids)) if tasks is None else list(map(index.slot_of, tasks)), np.int64)
         (slots, steps), table = self._rows_ahead(model, ahead.Ahead.of(model, slots, horizon), X)
-        (scores,) = score_rows(model, table, slots.repeat(horizon), True, count_threads(self.n_jobs))
+        (scores,) = self._score_table(model, table, slots.repeat(horizon), True)
         lower, upper = model.family.interval(track_record.widened(model, scores, coverage), coverage).T.copy()
         times = np.tile(ahead.times_at(model, model.paths.clock.stamps(steps)), len(slots))
         ids = [index.ids[slot] for slot in slots.tolist() for _ in range(horizon)]

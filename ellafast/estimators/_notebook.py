@@ -32,12 +32,12 @@ def _table(table: dict[str, Any], kept: int) -> str:
     return f"<table><thead><tr>{head}</tr></thead><tbody>{''.join(lines)}</tbody></table>"
 
 
-def summary_html(title: str, facts: dict[str, Any], tables: dict[Any, dict[str, Any]], groupings: int) -> str:
-    """`tables` has the population's table of each class, or one under None."""
+def summary_html(title: str, facts: dict[str, Any], tables: dict[Any, dict[str, Any]], kept: int) -> str:
+    """`tables` has the population's table of each class, or one under None. Its last `kept` rows always show."""
     shown = (f"{name}: <b>{_number(value) if isinstance(value, float) else value}</b>" for name, value in facts.items())
     parts = [f"<p>{_text(title)}</p>", f"<p>{' · '.join(shown)}</p>"]
     for label, table in tables.items():
-        body = _table(table, groupings + 1)
+        body = _table(table, kept)
         parts.append(body if label is None else f"<details><summary>class {_text(label)}</summary>{body}</details>")
     parts.append("<p><small>The population, with 95% intervals. sd is the spread between tasks or levels.</small></p>")
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'

@@ -7,8 +7,9 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 
 from .._facade.model import locked
-from .._input.checks import NO_NUMBERS, read_weights
+from .._input.checks import NO_NUMBERS, check_flag, read_weights
 from .._input.labels import check_same_classes, encode_labels, first_classes, label_positions
+from .._input.ranks import first_order, grown_order
 from .._mixed.families import FAMILIES, Family
 from .._mixed.plan import DataPlan
 from ._base import SelfTuning
@@ -17,20 +18,24 @@ from ._base import SelfTuning
 class ELLAClassifier(ClassifierMixin, SelfTuning):
     """A logistic model for each task, which borrows from all the others, with nothing to tune.
 
-    The model and the parameters are those of `ELLARegressor`, without `loss` and `exposure_column`. More
+    The model and the parameters are those of `ELLARegressor`, without `loss`, `power` and `exposure_column`. More
     than two classes get a softmax. Probabilities take in how little is known of a task.
+
+    With `ordered=True` the classes are ranks, such as ratings, and share one score: P(y ≤ j) is expit(threshold j -
+    score). Their order is an ordered category's, or that of `classes=`, or else sorted. New ones may come at any time.
 
     >>> X, y = [[-2.0], [-1.0], [1.0], [2.0]] * 2, ["no", "no", "yes", "yes"] * 2
     >>> ELLAClassifier().fit(X, y, task=[1] * 4 + [2] * 4).predict([[3.0]], task=2).tolist()
     ['yes']
     """
 
-    _kind = "ELLAClassifier"
+    _kind, _least_classes = "ELLAClassifier", 1  # ordered ones may start so
 
     def __init__(
         self,
         task_column: Any = None,
         *,
+        ordered: bool = False,
         group_columns: Any = None,
         shared_columns: Any = None,
         time_column: Any = None,
@@ -45,7 +50,7 @@ class ELLAClassifier(ClassifierMixin, SelfTuning):
         verbose: bool = False,
         random_state: Any = None,
     ) -> None:
-        self.task_column, self.max_components = task_column, max_components
+        self.task_column, self.ordered, self.max_components = task_column, ordered, max_components
         self.group_columns, self.shared_columns, self.missing = group_columns, shared_columns, missing
         self.time_column, self.season_length, self.nonlinear = time_column, season_length, nonlinear
         self.unknown_task, self.auto_refine, self.keep_rows = unknown_task, auto_refine, keep_rows
@@ -67,9 +72,10 @@ class ELLAClassifier(ClassifierMixin, SelfTuning):
     def learn_one(self, row: Any, y: Any, task: Any = None, *, classes: Any = None, decay: float = 1.0) -> Self:
         """`partial_fit` for one row, which is a dict by column or a sequence.
 
-        The first call needs `classes`, unless they are False and True, or 0 and 1.
+        The first call needs `classes`, unless they are ordered, False and True, or 0 and 1.
         """
-        if classes is None and self._state is None and isinstance(y, numbers.Real | np.bool_) and y in (0, 1):
+        is_open = self._state is None and classes is None and not self.ordered
+        if is_open and isinstance(y, numbers.Real | np.bool_) and y in (0, 1):
             classes = np.array([0, 1], type(y))
         with self._write_lock: return self._learn_one(row, y, task, classes, decay)  # noqa: E701 # fmt: skip
 
@@ -90,7 +96,7 @@ class ELLAClassifier(ClassifierMixin, SelfTuning):
         return model.family.decisions(scores), model.classes
 
     def decision_function(self, X: Any, task: Any = None) -> np.ndarray:
-        """Log odds of the second class, or past two each class's score, drawn toward zero where uncertain."""
+        """Log odds of the second class, or past two each class's score or log odds, drawn toward zero where uncertain."""
         odds = self._log_odds(X, task)[0]
         return odds if odds.shape[1] > 2 else odds[:, 1].copy()
 
@@ -114,10 +120,10 @@ class ELLAClassifier(ClassifierMixin, SelfTuning):
     @property
     @locked
     def classes_(self) -> np.ndarray:
-        """The labels, sorted."""
+        """The labels: sorted, or with `ordered=True` in their order."""
         return self._learned().classes.copy()
 
-    def _fit_first(self, X: Any, y: np.ndarray, every_y: np.ndarray) -> None:
+    def _fit_first(self, X: Any, y: np.ndarray, every_y: Any) -> None:
         self.fit(X, y, classes=self._find_classes(every_y, NO_NUMBERS, len(every_y), None))
 
     def _foretell(self, X: Any, y: np.ndarray, coverage: float) -> dict[str, np.ndarray]:
@@ -126,12 +132,18 @@ class ELLAClassifier(ClassifierMixin, SelfTuning):
         return {"prediction": classes[chances.argmax(axis=1)], "probability": chances[np.arange(len(y)), own]}
 
     def _family(self) -> Family:
-        return FAMILIES["logistic"]
+        return FAMILIES["ordered" if check_flag("ordered", self.ordered) else "logistic"]
 
     def _find_classes(self, y: Any, weights: np.ndarray, rows: int, classes: Any) -> np.ndarray:
-        return first_classes(y, weights, rows, classes)
+        return (first_order if self._family().is_ordered else first_classes)(y, weights, rows, classes)
+
+    def _with_new_classes(self, plan: DataPlan, y: Any, weights: np.ndarray, rows: int, classes: Any) -> DataPlan:
+        if not plan.family.is_ordered:
+            return plan
+        order = grown_order(np.asarray(plan.classes), y, weights, rows, classes)
+        return plan if order is plan.classes else plan.with_classes(order)
 
     def _read_target(self, plan: DataPlan, y: Any, rows: int, weights: np.ndarray, classes: Any) -> np.ndarray:
-        if classes is not None:
+        if classes is not None and not plan.family.is_ordered:
             check_same_classes(plan.classes, classes)
         return encode_labels(y, np.asarray(plan.classes), rows, weights)

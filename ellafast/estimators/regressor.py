@@ -8,7 +8,7 @@ from sklearn.metrics import r2_score
 
 from .._facade.model import locked
 from .._input.checks import check_choice, read_numbers
-from .._mixed.families import FAMILIES, Family, Posteriors
+from .._mixed.families import FAMILIES, Family, Posteriors, Tweedie
 from .._mixed.plan import DataPlan
 from .._mixed.stream import track_record
 from ._attributes import check_coverage
@@ -27,8 +27,9 @@ class ELLARegressor(RegressorMixin, SelfTuning, Forecaster):
     Parameters
     ----------
     task_column : the name or position of the column of X that holds the task's id. Without it, pass `task=`.
-    loss : "squared_error", "poisson" for counts or amounts with zeros, "gamma" for amounts above zero, or
-        "binomial" for successes out of trials.
+    loss : "squared_error"; "poisson" or "negative_binomial" for counts; "gamma" for amounts above zero, or "tweedie"
+        for amounts with zeros; or "binomial" for successes out of trials.
+    power : of the mean in Tweedie's variance, between 1 and 2. None learns it.
     exposure_column : the column that multiplies the mean of counts or amounts, or that holds the trials.
     group_columns : columns of further ids, crossed or nested. Each level has an effect on the intercept.
     shared_columns : features whose coefficient is the same for all tasks.
@@ -39,7 +40,8 @@ class ELLARegressor(RegressorMixin, SelfTuning, Forecaster):
     nonlinear : whether to add smooth curves for each task, and boosted trees that all share. It needs LightGBM.
     max_components : the most shared components; the data may choose fewer.
     unknown_task : a task never seen gets the population's model with a warning ("warn"), silently
-        ("population"), or an error ("error").
+        ("population"), or an error ("error"). Under a log link that is the median task's; "average" gives an unseen
+        task or level the mean over all, so that totals hold.
     auto_refine : whether `partial_fit` calibrates again as the data doubles, or when it stops fitting the prior.
     keep_rows : if False, a quadratic stands in for earlier rows. Squared error keeps rows only with groupings.
     n_jobs : threads for fits, calibration and prediction. Results do not depend on it.
@@ -59,6 +61,7 @@ class ELLARegressor(RegressorMixin, SelfTuning, Forecaster):
         task_column: Any = None,
         *,
         loss: str = "squared_error",
+        power: float | None = None,
         exposure_column: Any = None,
         group_columns: Any = None,
         shared_columns: Any = None,
@@ -75,7 +78,7 @@ class ELLARegressor(RegressorMixin, SelfTuning, Forecaster):
         random_state: Any = None,
     ) -> None:
         self.task_column, self.loss, self.max_components = task_column, loss, max_components
-        self.exposure_column = exposure_column
+        self.power, self.exposure_column = power, exposure_column
         self.group_columns, self.shared_columns, self.missing = group_columns, shared_columns, missing
         self.time_column, self.season_length, self.nonlinear = time_column, season_length, nonlinear
         self.unknown_task, self.auto_refine, self.keep_rows = unknown_task, auto_refine, keep_rows
@@ -90,7 +93,7 @@ class ELLARegressor(RegressorMixin, SelfTuning, Forecaster):
         return self._learn(False, X, y, task, sample_weight, None, decay)
 
     def predict(self, X: Any, task: Any = None) -> np.ndarray:
-        """The expected y of each row. For counts, a task never seen gets the median task's, which is under the mean."""
+        """The expected y of each row. `unknown_task` says what a task never seen gets."""
         scores, model = self._scores(X, task, in_full=False)
         return model.family.expected(scores)
 
@@ -103,7 +106,7 @@ class ELLARegressor(RegressorMixin, SelfTuning, Forecaster):
         with self._lock: return self._expected_one(row, task)  # noqa: E701 # fmt: skip
 
     def predict_interval(self, X: Any, task: Any = None, *, coverage: float = 0.9) -> np.ndarray:
-        """Bounds for a new observation, as (rows, 2). Student's t, negative binomial, Fisher's F or beta-binomial.
+        """Bounds for a new observation, as (rows, 2). They come from the loss's own distribution.
 
         They widen for known tasks while a stream's rows keep falling outside them.
         """
@@ -126,7 +129,11 @@ class ELLARegressor(RegressorMixin, SelfTuning, Forecaster):
         return {"prediction": family.expected([scores]), "lower": lower, "upper": upper}
 
     def _family(self) -> Family:
-        return _LOSSES[check_choice("loss", self.loss, _LOSSES)]
+        if isinstance(family := _LOSSES[check_choice("loss", self.loss, _LOSSES)], Tweedie):
+            return family.of_power(self.power)
+        if self.power is not None:
+            raise ValueError(f"power={self.power!r} needs loss='tweedie', not {self.loss!r}")
+        return family
 
     def _read_target(self, plan: DataPlan, y: Any, rows: int, weights: np.ndarray, classes: Any) -> np.ndarray:
         return read_numbers(y, "y", rows)

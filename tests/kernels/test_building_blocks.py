@@ -72,7 +72,7 @@ def test_expansion_of_the_loss(seed, p, n, counts, size):
     f = Z @ theta
     loss, fitted, curvature = (np.exp(f),) * 3 if counts else (np.logaddexp(0, f), expit(f), expit(f) * expit(-f))
     gradient, hessian = np.empty(p + 1), np.empty((p + 1) * (p + 2) // 2)
-    reading = glm.RowReading(p, -1, 1.0, 1.0, centre, scale, NONE, FAMILIES["poisson"].traits.position)
+    reading = glm.RowReading(p, -1, 1.0, 1.0, centre, scale, NONE, NONE, FAMILIES["poisson"].traits.position)
     expand = glm.expansion(derive_block) if counts else glm.expand_logistic
     total = expand(np.c_[X, y, w], reading, theta, gradient, hessian, work(p + 1))
     assert total == pytest.approx(w @ (loss - y * f), rel=1e-11, abs=1e-12)

@@ -7,10 +7,11 @@ import sys
 import numpy as np
 
 from tests.simulations import skewed
-from tests.tables import TARGETS, TRUTH, World
+from tests.tables import AROUND, CLASSES, TARGETS, THRESHOLDS, TRUTH, World
 
 POPULATION, PREDICTION = (0.92, 0.98), (0.87, 0.96)  # for 95% and 90%
 TOTAL = 0.02  # how far the predictions' total may be from that of a skewed y
+NEWCOMERS = 0.05  # the same for tasks never seen, under "average"
 WARNED = 0.01  # the share of such fits that may take a true value for a mistake
 
 
@@ -23,7 +24,10 @@ def population_errors(target, groups, tasks, runs):
     for seed in range(runs):
         world = World(target, groups, tasks, seed)
         table = world.new().fit(*world.draw()).population_table(label=0)
-        errors.append((table["estimate"][:4] - TRUTH) / (table["upper"] - table["estimate"])[:4])
+        terms, truth = [0, 1, 2, 3], TRUTH
+        if target == "ordered":
+            terms, truth = [-3, -2, -1, 1, 2, 3], np.r_[THRESHOLDS - TRUTH[0], TRUTH[1:]]
+        errors.append((table["estimate"][terms] - truth) / (table["upper"] - table["estimate"])[terms])
     return np.array(errors)
 
 
@@ -41,6 +45,18 @@ def prediction_coverage(target, tasks, runs):
     return np.mean(shares, axis=0)
 
 
+def newcomers_total(target, groups, tasks, runs):
+    """Predicted under "average" for as many tasks again, and for new levels, over the true total."""
+    totals = []
+    for seed in range(runs):
+        world = World(target, groups, 2 * tasks, seed, weeks=24)
+        X, y = world.draw(40)
+        is_old, is_early = X.task < tasks, X.week < 12 if "week" in X else None
+        old, new = (is_old, ~is_old) if is_early is None else (is_old & is_early, ~is_old & ~is_early)
+        totals.append([world.new(unknown_task="average").fit(X[old], y[old]).predict(X[new]).sum(), y[new].sum()])
+    return np.divide(*np.sum(totals, axis=0))
+
+
 def main():
     parser = argparse.ArgumentParser("python -m tests.simulations.coverage", description=__doc__)
     parser.add_argument("--runs", type=int, default=400)
@@ -51,11 +67,15 @@ def main():
             inside = np.abs(population_errors(target, groups, tasks, options.runs)) < 1
             short |= not POPULATION[0] <= inside.mean() <= POPULATION[1]
             print(f"{target}, {tasks} tasks, {len(groups)} groupings: {inside.mean():.1%}", inside.mean(0).round(2))
-        if target not in ("two", "three"):
+        if target not in CLASSES:
             shares = prediction_coverage(target, tasks, max(options.runs // 4, 1))
             short |= shares[:, 1].min() < PREDICTION[0] or shares[:, 0].max() > PREDICTION[1]
             for name, (opened, closed) in zip(("seen", "unseen"), shares):
                 print(f"{target}, {tasks} tasks, rows of {name} levels: {closed:.1%}; {opened:.1%} without the bounds")
+        for groups in ((), ("week",), ("region",)) if target in AROUND else ():
+            total = newcomers_total(target, groups, tasks, options.runs * (4 if tasks < 100 else 1) // 2)
+            short |= abs(total - 1) > NEWCOMERS
+            print(f"{target}, {tasks} tasks, groupings {groups}: unseen tasks' total is {total:.3f} of the truth")
     losses = [loss for loss in skewed.LOSSES if loss in options.targets]
     for loss, noise, differ, tasks in itertools.product(losses, skewed.NOISES, (False, True), (20, 200)):
         totals, errors = skewed.totals_and_errors(loss, noise, differ, tasks, options.runs)

@@ -114,7 +114,7 @@ def update_variances(prior: Prior, family: Family, found: PassTotals, taken: flo
         coupling = coupling if family.first_coupling else 0.0
     typical, trust, dof = prior.typical_noise, prior.trust, prior.pooled_dof
     if family.has_noise:
-        prior, states = family.renew_parameters(prior, found.states)
+        prior, states = family.renew_noise_law(prior, found.states)
         rss, dof, middle, trust = unchecked(noise.weigh_noises)(states, found.noises, prior, own_scratch(256))
         pooled = family.pool_noise(rss, dof, prior)
         trust = trust and min(max(trust, prior.skew.least_trust), noise.MAX_TRUST)

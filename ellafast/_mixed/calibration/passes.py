@@ -140,7 +140,7 @@ class Passes:
             found = _totals(shards, h, ADVANCE, prior)
         if keep is not None:
             prior = prior._replace(basis=prior.basis[keep], ridge=prior.ridge[keep])
-        if family.has_noise:
+        if not family.of_classes:
             prior = evidence.update_skew(prior, found, done in _SKEW_PASSES)
         # Each class takes the others as known, and on that evidence a softmax's ψ would creep up without end.
         prior = evidence.update_variances(prior, family, found, taken, done <= PASSES or not family.couples_classes)

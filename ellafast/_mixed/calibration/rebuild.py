@@ -14,10 +14,12 @@ from ..._store.records import HEADER, ROWS, WEIGHT
 from ..._store.rows import COUNT
 from ..._store.tasks import TaskStore
 from ..families import Target
+from ..grounds import BEHIND, Grounds, Past
 from ..layout import ERROR_SUMS, NOISE, SURPRISE, Fences, Prior, Skew, summary_width
 from ..model import MixedModel, shared_layout
 from ..options import Options
 from ..plan import DataPlan
+from ..predict.average import note_lift
 from ..schedule import SIGN_RANGE
 from ..tasks.effects import numbers_needed
 from ..tasks.prior import as_certain, first_prior, in_time
@@ -25,6 +27,7 @@ from ..tasks.shards import Overflow, Shard, Shards
 from ..terms.term import Term, learning
 from .fences import find_fences, open_fences
 from .kernels.screen import CENTRE, FARTHEST, LOWEST, POOLED, SPREAD, WITHIN, pool_columns
+from .parameters import parameter_fits
 from .passes import PASSES, Tick, choose_sample, learn_priors
 from .scaling import find_scaling, with_mixing
 
@@ -41,6 +44,7 @@ class Draft(NamedTuple):
     seen: float = 0.0  # the weight of all rows so far, undecayed
     has_all_rows: bool = True  # false where stand-ins hold some
     priors: list[Prior] | None = None  # that the trees were grown beside
+    past: Past | None = None
 
 
 def check_plan(plan: DataPlan, max_components: int) -> None:
@@ -58,7 +62,9 @@ def _target(plan: DataPlan, store: TaskStore, tame: np.ndarray, weight: float, p
     # Tasks of one row show no spread of their own. What lies between them is then more safely taken for noise.
     alone = np.count_nonzero(store.table("records")[:, ROWS] == 1) / len(tame)
     within = max(pooled.item(WITHIN, -1), (alone * pooled.item(SPREAD, -1)) ** 2)
-    return Target(weight, pooled.item(CENTRE, -1), within, grain, exposure)
+    return Target(
+        weight, pooled.item(CENTRE, -1), within, grain, exposure, 0 if plan.classes is None else len(plan.classes)
+    )
 
 
 def screen(plan: DataPlan, store: TaskStore) -> tuple[list[Prior], Fences, np.ndarray]:
@@ -79,11 +85,12 @@ def screen(plan: DataPlan, store: TaskStore) -> tuple[list[Prior], Fences, np.nd
     if plan.clock:
         scaling.scale[derived], slack[derived], rare[derived] = 0.0, FARTHEST, 0.0
     scaling = with_mixing(scaling, records, tame, shared)
-    scaling, noise = plan.family.with_units(scaling, _target(plan, store, tame, weight, pooled))
+    scaling, noise = plan.family.with_units(scaling, target := _target(plan, store, tame, weight, pooled))
     edges = (pooled[LOWEST:, -1] - scaling.origin) / scaling.unit
     has_terms = plan.groupings or plan.curves is not None
     skew = Skew(edges.item(0), edges.item(1), NO_NUMBERS, least_error=plan.family.least_error if has_terms else 0.0)
     priors = [first_prior(plan.family, label, scaling, noise, skew, shared, rare) for label in plan.labels]
+    priors = [prior._replace(parameters=plan.family.first_parameters(target)) for prior in priors]
     if plan.clock:
         means, variances = records[tame, HEADER + plan.d - 1], records[tame, -1]
         traits = plan.family.traits_in_time(plan.traits, bool(np.mean(means * means <= _SPARSE * variances) > 0.5))
@@ -117,6 +124,8 @@ def calibrated(draft: Draft, options: Options, remote: Shards | None = None) -> 
     check_plan(plan, options.max_components)
     count, weights = len(store), store.table("records")[:, WEIGHT]
     priors, fences, tame = screen(plan, store)
+    if draft.past and draft.past.weight:
+        priors = [priors[0]._replace(parameters=draft.past.parameters)]
     store.replace(errors=zeros((count, ERROR_SUMS)))
     store.replace(wild=1.0 * ~tame[:, None], **{name: store.table(name).copy() for name in plan.term_tables})
     everyone = sample = remote or plan.shards(store, np.arange(count, dtype=np.int64), options.threads)
@@ -138,6 +147,7 @@ def calibrated(draft: Draft, options: Options, remote: Shards | None = None) -> 
                 term.refit(sample, plan.at[name], store, priors, draft.has_all_rows) for name, term in terms.items()
             )
             refits = [refit for refit in found if refit]
+            refits += (own := parameter_fits(sample, plan.family, draft.priors or priors, draft.past))
             attach(sample)
             priors = learn_priors(
                 sample,
@@ -160,10 +170,14 @@ def calibrated(draft: Draft, options: Options, remote: Shards | None = None) -> 
     for refit in refits:
         refit.note_fits(everyone)
     store.shared = np.zeros(shared_layout(priors).size)
-    model = MixedModel(plan, draft.seed, store, priors, fences, terms)
+    grounds = Grounds.fresh(own[0].evidence, plan.keeping.drops_rows) if own else Grounds()
+    model = MixedModel(plan, draft.seed, store, priors, fences, terms, grounds)
+    if own and (model.scaling.centre[-1] or not plan.family.has_amounts):  # zeros alone tell nothing of them
+        model.views["parameters/tallies"][BEHIND] = own[0].weight
     for effects, prior in zip(model.effects, priors):
         effects.basis[:] = prior.basis  # where conjugate gradients start
     growth_due = min([1.0, *(term.growth_due() for term in terms.values() if not plan.keeping.drops_rows)])
     model.schedule.restart(draft.seen, count, weights.sum(), signs @ tame / np.count_nonzero(tame), growth_due)
     model.sum_afresh()
+    note_lift(model)
     return model

@@ -4,20 +4,20 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy.special import betaincinv, expit
+from scipy.special import betainc, betaincinv, betaln, expit
 
 from ..._jit.elementary import log1p
 from ..._jit.kernel import Matrix, MatrixIn, Vector, VectorIn, kernel
 from ..._jit.simd import LANES, load_first, splat, store_first, total, where_less
 from ..._linalg.glm import sigmoid_parts
-from .family import Family, Posteriors
+from .family import Family, Posteriors, Setting
 from .logistic import SIGMOID, log_odds
 
 _MOST_SUMMED = 2000  # trials; past this, the successes are as good as continuous
 
 
 @kernel
-def binomial_link(label: float, scores: Vector, targets: VectorIn, exposures: VectorIn, weights: Vector) -> float:
+def binomial_link(setting: Setting, scores: Vector, targets: VectorIn, exposures: VectorIn, weights: Vector) -> float:
     loss = splat(0.0)
     for r in range(0, len(scores), LANES):
         count = len(scores) - r
@@ -31,19 +31,30 @@ def binomial_link(label: float, scores: Vector, targets: VectorIn, exposures: Ve
 
 
 @kernel
-def _sum_to_quantiles(shapes: MatrixIn, tail: float, out: Matrix) -> None:
+def _sum_to_quantiles(shapes: MatrixIn, levels: VectorIn, out: Matrix) -> None:
     """Of beta-binomials. A row of `shapes` is the trials and the beta's two parameters."""
     for r in range(len(shapes)):
         n, a, b = shapes[r, 0], shapes[r, 1], shapes[r, 2]
         log_chance, below, k = 0.0, 0.0, 0
         for trial in range(int(n)):
             log_chance += math.log((b + trial) / (a + b + trial))
-        for side in range(2):
-            while k < n and below + math.exp(log_chance) < (1.0 - tail if side else tail):
+        for q in range(len(levels)):
+            while k < n and below + math.exp(log_chance) < levels[q]:
                 below += math.exp(log_chance)
                 log_chance += math.log((n - k) * (a + k) / ((k + 1.0) * (b + n - k - 1.0)))
                 k += 1
-            out[r, side] = k
+            out[r, q] = k
+
+
+@kernel
+def _sum_below(shapes: MatrixIn, y: VectorIn, out: Vector) -> None:
+    for r in range(len(shapes)):
+        n, a, b, log_chance, out[r] = shapes[r, 0], shapes[r, 1], shapes[r, 2], 0.0, 0.0
+        for trial in range(int(n)):
+            log_chance += math.log((b + trial) / (a + b + trial))
+        for k in range(int(min(y[r] + 1.0, n))):
+            out[r] += math.exp(log_chance)
+            log_chance += math.log((n - k) * (a + k) / ((k + 1.0) * (b + n - k - 1.0)))
 
 
 class Binomial(Family):
@@ -75,16 +86,30 @@ class Binomial(Family):
     def expected(self, scores: list[Posteriors]) -> np.ndarray:
         return scores[0].exposures * self._chances(scores[0])
 
-    def interval(self, scores: Posteriors, coverage: float) -> np.ndarray:
-        """Beta-binomial, with the variance that the dispersion and the score's uncertainty give."""
-        chances, tail = np.clip(self._chances(scores), 1e-12, 1 - 1e-12), (1 - coverage) / 2
+    def _shapes(self, scores: Posteriors, all_summed: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """Of a beta-binomial with the variance that the dispersion and the score's uncertainty give, as the kernels
+        take them; and which rows are to be summed. The others are a plain beta."""
+        chances = np.clip(self._chances(scores), 1e-12, 1 - 1e-12)
         trials, doubt = np.broadcast_to(scores.exposures, chances.shape), scores.variances * chances * (1 - chances)
         between = (scores.groups.spread(scores.noises) - 1) / np.maximum(trials - 1, 1) + doubt / (1 + 1.6 * doubt)
-        between, out = np.clip(between, 1e-9, 0.99), np.empty((len(trials), 2))
-        summed = (trials <= _MOST_SUMMED) & (trials % 1 == 0)
+        between, summed = np.clip(between, 1e-9, 0.99), ((trials <= _MOST_SUMMED) & (trials % 1 == 0)) | all_summed
         between = np.where(summed, between, np.minimum(between + (1 - between) / np.maximum(trials, 1), 0.99))
-        shapes = np.column_stack([trials, chances * (1 / between - 1), (1 - chances) * (1 / between - 1)])
-        _sum_to_quantiles(shapes[summed], tail, bounds := out[summed])
+        return np.column_stack([trials, chances * (1 / between - 1), (1 - chances) * (1 / between - 1)]), summed
+
+    def quantiles(self, scores: Posteriors, levels: np.ndarray) -> np.ndarray:
+        (shapes, summed), out = self._shapes(scores), np.empty((len(scores.means), len(levels)))
+        _sum_to_quantiles(shapes[summed], levels, bounds := out[summed])
         n, a, b = shapes[~summed].T[:, :, None]
-        out[summed], out[~summed] = bounds, n * betaincinv(a, b, np.array([tail, 1 - tail]))
+        out[summed], out[~summed] = bounds, n * betaincinv(a, b, levels)
         return out
+
+    def cdf(self, scores: Posteriors, y: np.ndarray) -> np.ndarray:
+        (shapes, summed), out = self._shapes(scores), np.empty(len(y))
+        _sum_below(shapes[summed], np.maximum(np.floor(y[summed]), -1.0), chances := out[summed])
+        n, a, b = shapes[~summed].T
+        out[summed], out[~summed] = chances, betainc(a, b, np.clip(y[~summed] / n, 0, 1))
+        return np.where(y >= shapes[:, 0], 1.0, np.minimum(out, 1.0))
+
+    def log_density(self, scores: Posteriors, y: np.ndarray) -> np.ndarray:
+        n, a, b = self._shapes(scores, all_summed=True)[0].T
+        return betaln(y + a, n - y + b) - betaln(a, b) - betaln(y + 1, n - y + 1) - np.log1p(n)

@@ -1,12 +1,12 @@
 """What a loss must provide."""
 
 import abc
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from ..._input.checks import NO_NUMBERS
-from ..._jit.kernel import inline_kernel
+from ..._jit.kernel import VectorIn, inline_kernel
 from ..layout import Prior, Scaling, Traits, flattening
 
 _flattening = flattening.py_func  # type: ignore[attr-defined]
@@ -23,6 +23,7 @@ class Posteriors(NamedTuple):
     noise_unit: float = 1.0  # for counts, their grain
     noises: np.ndarray = NO_NUMBERS  # one a group, in that unit
     freedom: np.ndarray = NO_NUMBERS  # one a group: the degrees of freedom behind that noise
+    lifts: np.ndarray | float = 0.0  # under a log link, from the median of unseen tasks and levels to their mean
 
 
 class Target(NamedTuple):
@@ -33,6 +34,14 @@ class Target(NamedTuple):
     within: float  # its variance within tasks
     grain: float  # these two only if the family `has_amounts`
     exposure: float  # the mean
+    classes: int = 0
+
+
+class Setting(NamedTuple):
+    """What a family's kernels are told."""
+
+    label: float  # the class that counts as a success
+    parameters: VectorIn
 
 
 # A row's expected curvature; what turns its slope into its residual; and a factor on its squared Pearson residual, for
@@ -41,8 +50,10 @@ Spread = tuple[float, float, float]
 
 
 @inline_kernel
-def _canonical_spread(score: float, exposure: float, weight: float, curvature: float, noise: float) -> Spread:
-    return curvature, 1.0, 1.0
+def _canonical_spread(
+    setting: Setting, score: float, exposure: float, weight: float, bend: float, noise: float
+) -> Spread:
+    return bend, 1.0, 1.0
 
 
 class Family(abc.ABC):
@@ -50,13 +61,14 @@ class Family(abc.ABC):
 
     name: ClassVar[str]  # the `loss`, and the name in a file
     traits: Traits
+    parameters = NO_NUMBERS  # of a `Shaped` one
 
     # Kernels. The link need not be the canonical one, so its curvature need not be the variance.
     link: ClassVar[Any]  # the loss and its two derivatives in the score, as `_linalg.glm` describes it
     row_spread: ClassVar[Any] = staticmethod(_canonical_spread)
     first_level: ClassVar[Any]  # about the best intercept, from the slope and expected curvature at a score of zero
 
-    of_classes: ClassVar[bool] = False
+    is_ordered: ClassVar[bool] = False
     couples_classes: ClassVar[bool] = False  # whether each class's linear model sees the others as an offset
     has_amounts: ClassVar[bool] = False  # whether tasks must keep track of the unit of y, and of their exposure
     takes_exposure: ClassVar[bool] = False
@@ -66,6 +78,15 @@ class Family(abc.ABC):
     first_coupling: ClassVar[float] = 0.0
     psi_kept: ClassVar[float] = 1.0  # the share of ψ that is left when L is started from the same scatter
     least_error: ClassVar[float] = 0.0  # `Skew`'s, beside other terms. Under a canonical link they keep the total.
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What the user chose."""
+        return {"family": self.name}
+
+    @property
+    def of_classes(self) -> bool:
+        return self.traits.of_classes
 
     @property
     def has_noise(self) -> bool:
@@ -80,6 +101,15 @@ class Family(abc.ABC):
         """The kernel of that name, for an array."""
         return _flattening(self.traits, variances)
 
+    def given(self, parameters: np.ndarray) -> Self:
+        return self
+
+    def derivatives(self, scores: np.ndarray, y: np.ndarray, exposures: np.ndarray, label: float = 1.0) -> Any:
+        """Of each row's loss, at a weight and a noise of one."""
+        slopes, curvatures = scores.copy(), np.ones(len(y))
+        self.link(Setting(label, self.parameters), slopes, y, exposures, curvatures)
+        return slopes, curvatures
+
     def check_target(self, y: np.ndarray, exposures: np.ndarray, column: Any) -> None:
         """Refuse values that this loss cannot take. Whether they are finite is left to the kernels.
 
@@ -87,27 +117,40 @@ class Family(abc.ABC):
         """
         if self.positive_only and (y < 0).any():
             row = int(np.argmax(y < 0))
-            raise ValueError(f"y, row {row} is negative ({y[row]}), but loss={self.name!r} needs counts")
+            raise ValueError(
+                f"y, row {row} is negative ({y[row]}), but loss={self.name!r} needs counts or amounts: "
+                "loss='squared_error' takes any number"
+            )
 
     def with_units(self, scaling: Scaling, target: Target) -> tuple[Scaling, float]:
         """With the origin and unit of a score and the unit of the noise; and the noise to start from."""
         return scaling, 1.0
 
+    def first_parameters(self, target: Target) -> np.ndarray:
+        return NO_NUMBERS
+
+    def are_valid(self, parameters: np.ndarray, classes: int) -> Any:
+        return not len(parameters)
+
     def traits_in_time(self, traits: Traits, is_sparse: bool) -> Traits:
         """For tasks with paths. y `is_sparse` if a typical row is worth only an event or two."""
         return traits
 
-    def renew_parameters(self, prior: Prior, states: np.ndarray) -> tuple[Prior, np.ndarray]:
-        """Learn the family's own, in each pass. Returns the states too, with the residuals that are left for noise."""
+    def renew_noise_law(self, prior: Prior, states: np.ndarray) -> tuple[Prior, np.ndarray]:
+        """Learn how it follows the mean, in each pass. Returns the states too, with the residuals that are left for noise."""
         return prior, states
 
     def pool_noise(self, rss: float, dof: float, prior: Prior) -> float:
         """The noise of all tasks together."""
         return max((rss + prior.typical_noise) / (dof + 1), prior.traits.least_noise)
 
-    def parameters(self, prior: Prior) -> dict[str, float]:
+    def figures(self, prior: Prior) -> dict[str, float]:
         """Rows for `population_table`. The prior's typical noise is here the mean over tasks."""
         return {}
+
+    def mode_bias(self, means: np.ndarray) -> Any:
+        """The trait, for rows with these means."""
+        return self.traits.mode_bias
 
     def variance(self, means: np.ndarray, exposures: Any) -> Any:
         """Of y at these means, at a noise of one."""
@@ -126,5 +169,16 @@ class Family(abc.ABC):
         return self.expected([Posteriors(np.array([mean]), np.array([variance]), exposure)])[0].tolist()
 
     def interval(self, scores: Posteriors, coverage: float) -> np.ndarray:
-        """Bounds for a new observation, as (rows, 2)."""
-        raise NotImplementedError(f"loss={self.name!r} has no intervals")
+        return self.quantiles(scores, np.array([1 - coverage, 1 + coverage]) / 2)
+
+    # These are of a new observation, with all doubt about its score. Classes have none of them.
+    def quantiles(self, scores: Posteriors, levels: np.ndarray) -> np.ndarray:
+        """As (rows, levels). The levels rise."""
+        raise NotImplementedError
+
+    def cdf(self, scores: Posteriors, y: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def log_density(self, scores: Posteriors, y: np.ndarray) -> np.ndarray:
+        """For a count or a zero, the log of its chance."""
+        raise NotImplementedError

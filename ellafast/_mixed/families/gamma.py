@@ -4,13 +4,13 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy.special import digamma, fdtri
+from scipy.special import betaln, digamma, fdtr, fdtri
 
 from ..._jit.elementary import exp
 from ..._jit.kernel import Vector, VectorIn, inline_kernel, kernel
 from ..._jit.simd import LANES, load_first, splat, store_first, total
 from ..layout import Prior, Scaling, Traits
-from .family import Posteriors, Spread, Target
+from .family import Posteriors, Setting, Spread, Target
 from .log_link import LogLink, rates
 
 _LEAST_DISPERSION = 1e-10
@@ -18,7 +18,7 @@ _FIRST_DISPERSION = 0.01, 10.0  # where it starts, at the least and the most
 
 
 @kernel
-def gamma_link(label: float, scores: Vector, targets: VectorIn, exposures: VectorIn, weights: Vector) -> float:
+def gamma_link(setting: Setting, scores: Vector, targets: VectorIn, exposures: VectorIn, weights: Vector) -> float:
     loss = splat(0.0)
     for r in range(0, len(scores), LANES):
         count = len(scores) - r
@@ -31,7 +31,9 @@ def gamma_link(label: float, scores: Vector, targets: VectorIn, exposures: Vecto
 
 
 @inline_kernel
-def _row_spread(score: float, exposure: float, weight: float, curvature: float, noise: float) -> Spread:
+def _row_spread(
+    setting: Setting, score: float, exposure: float, weight: float, curvature: float, noise: float
+) -> Spread:
     """The dispersion comes from the deviance, as a fit hides most of the few large residuals that Pearson's rests on.
 
     A row's deviance has the mean noise · (6 + 2 noise) / (6 + noise), to within 2%.
@@ -51,17 +53,16 @@ class Gamma(LogLink):
     def check_target(self, y: np.ndarray, exposures: np.ndarray, column: Any) -> None:
         if (y <= 0).any():
             row = int(np.argmax(y <= 0))
-            other = "'poisson' takes zeros" if y[row] == 0 else "'squared_error' takes any number"
+            other = "'tweedie' takes zeros" if y[row] == 0 else "'squared_error' takes any number"
             raise ValueError(f"y, row {row} is {y[row]:g}, but loss='gamma' needs amounts above zero: loss={other}")
         super().check_target(y, exposures, column)
 
     def with_units(self, scaling: Scaling, target: Target) -> tuple[Scaling, float]:
-        if not 1e-80 < target.mean / target.exposure < 1e30:  # `rates` would clip them
-            raise ValueError(f"y has a mean of {target.mean:g}, which is out of reach for loss='gamma': rescale it")
+        self.check_reach(target.mean, target.exposure)
         dispersion = float(np.clip(target.within / self.variance(target.mean, 1.0), *_FIRST_DISPERSION))
         return scaling._replace(origin=math.log(target.mean / target.exposure)), dispersion
 
-    def parameters(self, prior: Prior) -> dict[str, float]:
+    def figures(self, prior: Prior) -> dict[str, float]:
         return {"dispersion": prior.typical_noise}
 
     def variance(self, means: Any, exposures: Any) -> Any:
@@ -73,10 +74,24 @@ class Gamma(LogLink):
     def surprises(self, y: np.ndarray, means: np.ndarray) -> np.ndarray:
         return y / means - 1 - np.log(y / means)
 
-    def interval(self, scores: Posteriors, coverage: float) -> np.ndarray:
-        """A task's mean is taken as inverse gamma, with its score's two moments. A new y then follows Fisher's F."""
-        spread, tails = scores.groups.spread, np.array([1 - coverage, 1 + coverage]) / 2
-        dispersions = spread(scores.noises * (1 + 1 / scores.freedom))  # which allows for their own error
+    def _fisher(self, scores: Posteriors) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """A task's mean is taken as inverse gamma, with its score's two moments. A new y is then a scale times F.
+
+        Returns that scale, and half of each of F's degrees of freedom.
+        """
+        dispersions = scores.groups.spread(scores.noises * (1 + 1 / scores.freedom))  # which allows for their own error
         shapes = 1 / np.maximum(scores.variances, 1e-9) + 0.5
-        logs = scores.means + digamma(shapes) - np.log(shapes)
-        return (scores.exposures * rates(logs))[:, None] * fdtri(2 / dispersions[:, None], 2 * shapes[:, None], tails)
+        return scores.exposures * rates(scores.means + digamma(shapes) - np.log(shapes)), 1 / dispersions, shapes
+
+    def quantiles(self, scores: Posteriors, levels: np.ndarray) -> np.ndarray:
+        scales, a, b = (part[:, None] for part in self._fisher(scores))
+        return scales * fdtri(2 * a, 2 * b, levels)
+
+    def cdf(self, scores: Posteriors, y: np.ndarray) -> np.ndarray:
+        scales, a, b = self._fisher(scores)
+        return np.where(scales > 0, fdtr(2 * a, 2 * b, np.clip(y, 0, 1e100) / np.maximum(scales, 1e-150)), y >= 0)
+
+    def log_density(self, scores: Posteriors, y: np.ndarray) -> np.ndarray:
+        scales, a, b = self._fisher(scores)
+        ratios = a * y / (b * scales)
+        return a * np.log(ratios) - (a + b) * np.log1p(ratios) - betaln(a, b) - np.log(y)

@@ -4,17 +4,17 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import stdtr, stdtrit
 
 from ..._jit.kernel import Vector, VectorIn, kernel
 from ..layout import Prior, Scaling, Traits
-from .family import Family, Posteriors, Target
+from .family import Family, Posteriors, Setting, Target
 
 _LEAST_NOISE = 1e-10  # of the variance of y
 
 
 @kernel
-def identity_link(label: float, scores: Vector, targets: VectorIn, exposures: VectorIn, weights: Vector) -> float:
+def identity_link(setting: Setting, scores: Vector, targets: VectorIn, exposures: VectorIn, weights: Vector) -> float:
     loss = 0.0
     for r in range(len(scores)):
         residual = scores[r] - targets[r]
@@ -57,10 +57,18 @@ class Gaussian(Family):
     def expected_one(self, mean: float, variance: float, exposure: float) -> float:
         return mean
 
-    def interval(self, scores: Posteriors, coverage: float) -> np.ndarray:
+    def _deviations(self, scores: Posteriors) -> np.ndarray:
+        return np.sqrt(scores.groups.spread(scores.noise_unit * scores.noises) + scores.variances)
+
+    def quantiles(self, scores: Posteriors, levels: np.ndarray) -> np.ndarray:
         """Student's t."""
-        spread = scores.groups.spread
-        reach = np.sqrt(spread(scores.noise_unit * scores.noises) + scores.variances) * spread(
-            stdtrit(scores.freedom, (1 + coverage) / 2)
-        )
-        return np.column_stack([scores.means - reach, scores.means + reach])
+        reaches = [scores.groups.spread(stdtrit(scores.freedom, level)) for level in levels.tolist()]
+        return scores.means[:, None] + self._deviations(scores)[:, None] * np.column_stack(reaches)
+
+    def cdf(self, scores: Posteriors, y: np.ndarray) -> np.ndarray:
+        return stdtr(scores.groups.spread(scores.freedom), (y - scores.means) / self._deviations(scores))
+
+    def log_density(self, scores: Posteriors, y: np.ndarray) -> np.ndarray:
+        """Normal, with the noise taken as known."""
+        deviations = self._deviations(scores)
+        return -0.5 * ((y - scores.means) / deviations) ** 2 - np.log(math.sqrt(2 * math.pi) * deviations)

@@ -30,8 +30,12 @@ class LogLink(Family):
             row = int(impossible.argmax())
             raise ValueError(f"X, row {row}, column {column!r}: the exposure is zero, but y is {y[row]:g}")
 
+    def check_reach(self, mean: float, exposure: float) -> None:
+        if not 1e-80 < mean / exposure < 1e30:  # `rates` would clip them
+            raise ValueError(f"y has a mean of {mean:g}, which is out of reach for loss={self.name!r}: rescale it")
+
     def expected(self, scores: list[Posteriors]) -> np.ndarray:
-        return scores[0].exposures * rates(scores[0].means)
+        return scores[0].exposures * rates(scores[0].means + scores[0].lifts)
 
     def expected_one(self, mean: float, variance: float, exposure: float) -> float:
         return exposure * math.exp(min(max(mean, -230.0), 100.0))

@@ -6,13 +6,19 @@ from typing import Any
 import numpy as np
 from scipy.special import log_expit
 
-from ..._jit.kernel import kernel
+from ..._jit.kernel import Vector, VectorIn, kernel
 from ..._linalg.glm import logistic_link
 from ..layout import Traits
-from .family import Family, Posteriors
+from .family import Family, Posteriors, Setting
 
 # The blur is that of the probit approximation to a sigmoid.
 SIGMOID = Traits(1.0, 1.0, intercept_ridge=0.16, blur=math.pi / 8)
+CLASSES = SIGMOID._replace(of_classes=True)
+
+
+@kernel
+def class_link(setting: Setting, scores: Vector, targets: VectorIn, stretches: VectorIn, weights: Vector) -> float:
+    return logistic_link(setting.label, scores, targets, stretches, weights)
 
 
 @kernel
@@ -29,9 +35,12 @@ def softmax(scores: np.ndarray) -> np.ndarray:
 
 class Logistic(Family):
     name = "logistic"
-    traits = SIGMOID
-    link, first_level = staticmethod(logistic_link), staticmethod(log_odds)
-    of_classes = True
+    traits = CLASSES
+    link, first_level = staticmethod(class_link), staticmethod(log_odds)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"family": Logistic.name}
 
     def decisions(self, scores: list[Posteriors]) -> np.ndarray:
         """Scores as (rows, classes), averaged over each task's posterior."""

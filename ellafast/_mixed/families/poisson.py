@@ -4,24 +4,26 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaincinv, kl_div, ndtri
+from scipy.special import gammaincinv, kl_div, ndtr, ndtri
 from scipy.stats import binom, nbinom
 
 from ..._jit.elementary import exp
 from ..._jit.kernel import Vector, VectorIn, kernel
 from ..._jit.simd import LANES, load_first, splat, store_first, total
 from ..layout import DOF, RATE, RSS, SHRINK, TELLING, Prior, Scaling, Traits
-from .family import Posteriors, Target
+from .family import Posteriors, Setting, Target
 from .log_link import LogLink, rates
+from .negative_binomial import log_chances
 
 _POWERS = np.linspace(0, 1, 6)  # of the rate, that the dispersion may grow with
 _COST = 6 * np.sqrt(_POWERS)  # the deviance that each must save
 _STEADIEST = 1e-3  # dispersion
+_BISECTIONS = 3.0 * 0.5 ** np.arange(20)  # steps of a probit
 _STRAINED = 0.3, 0.5  # tilts from which the power may not rise, and must fall, since it is what unbalances the total
 
 
 @kernel
-def log_link(label: float, scores: Vector, targets: VectorIn, exposures: VectorIn, weights: Vector) -> float:
+def log_link(setting: Setting, scores: Vector, targets: VectorIn, exposures: VectorIn, weights: Vector) -> float:
     loss = splat(0.0)
     for r in range(0, len(scores), LANES):
         count = len(scores) - r
@@ -50,7 +52,7 @@ class Poisson(LogLink):
         """Counts may be far steadier than Poisson's, as a timetable's are, unless they are too sparse to show it."""
         return traits._replace(is_sparse=True) if is_sparse else traits._replace(least_noise=_STEADIEST)
 
-    def renew_parameters(self, prior: Prior, states: np.ndarray) -> tuple[Prior, np.ndarray]:
+    def renew_noise_law(self, prior: Prior, states: np.ndarray) -> tuple[Prior, np.ndarray]:
         """Whether larger counts are also more dispersed, as under a negative binomial."""
         (rss, dof, telling), logs = states[:, [RSS, DOF, TELLING]].T, np.log(np.maximum(states[:, RATE], 1e-100))
         shares = telling / (telling @ dof + 1e-100)
@@ -76,20 +78,45 @@ class Poisson(LogLink):
     def surprises(self, y: np.ndarray, means: np.ndarray) -> np.ndarray:
         return kl_div(y, means)
 
-    def interval(self, scores: Posteriors, coverage: float) -> np.ndarray:
-        """Negative binomial: given its counts, a task's rate is nearly gamma, with shape 1 / variance."""
-        tails, unseen = np.array([1 - coverage, 1 + coverage]) / 2, scores.unseen
-        logs, variances = np.repeat(scores.means[:, None], 2, axis=1), scores.variances[:, None].copy()
-        # An unseen task's rate is log-normal, with a far longer upper tail. Each bound takes the gamma that meets it.
-        prior = variances[unseen]
-        clipped = np.clip(prior, 1e-8, 1.0)
-        logs[unseen] += ndtri(tails) * np.sqrt(prior) - np.log(clipped * gammaincinv(1 / clipped, tails))
-        variances[unseen] = clipped
+    def _in_grains(self, scores: Posteriors, levels: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The means of negative binomials, and their variances over those, less one. Given its counts, a task's rate
+        is nearly gamma, with shape 1 / variance.
+
+        An unseen task's rate is log-normal, with a far longer upper tail. Each level takes the gamma that meets it.
+        """
+        logs, variances, unseen = scores.means[:, None], scores.variances[:, None].copy(), scores.unseen
+        if levels is not None:
+            logs, prior = np.repeat(logs, levels.shape[-1], axis=1), variances[unseen]
+            variances[unseen] = clipped = np.clip(prior, 1e-8, 1.0)
+            logs[unseen] += ndtri(levels) * np.sqrt(prior) - np.log(clipped * gammaincinv(1 / clipped, levels))
         means = np.maximum(rates(logs) * np.reshape(scores.exposures, (-1, 1)) / scores.noise_unit, 1e-100)
-        dispersions = scores.groups.spread(scores.noises)[:, None]
-        excess = dispersions - 1 + means * variances  # variance over mean, less one
-        bounds = nbinom.ppf(tails, means / np.maximum(excess, 1e-6), 1 / (1 + np.maximum(excess, 1e-6)))
-        if (is_steady := excess < -1e-3).any():  # binomial, with at least this variance
-            trials = np.ceil(means / np.maximum(-excess, 1e-3))
-            bounds = np.where(is_steady, binom.ppf(tails, trials, means / trials), bounds)
-        return scores.noise_unit * bounds
+        return means, scores.groups.spread(scores.noises)[:, None] - 1 + means * variances
+
+    def quantiles(self, scores: Posteriors, levels: np.ndarray) -> np.ndarray:
+        return scores.noise_unit * _of_counts("ppf", levels, *self._in_grains(scores, levels))
+
+    def cdf(self, scores: Posteriors, y: np.ndarray) -> np.ndarray:
+        """For an unseen task, the level is sought at which the gamma that meets it gives that level back."""
+        counts, probits = np.floor(y / scores.noise_unit + 1e-9)[:, None], np.zeros((scores.unseen.sum(), 1))
+        for reach in _BISECTIONS if len(probits) else _BISECTIONS[:1]:
+            means, excess = self._in_grains(scores, ndtr(probits))
+            rows = scores.unseen
+            probits += reach * np.sign(_of_counts("cdf", counts[rows], means[rows], excess[rows]) - ndtr(probits))
+        return _of_counts("cdf", counts, means, excess)[:, 0]
+
+    def log_density(self, scores: Posteriors, y: np.ndarray) -> np.ndarray:
+        """Spread over a grain, where that is not one. Counts steadier than Poisson's get a normal's."""
+        (means, excess), counts = (part[:, 0] for part in self._in_grains(scores)), y / scores.noise_unit
+        variances = means * (1 + excess)
+        steady = -0.5 * ((counts - means) ** 2 / variances + np.log(np.maximum(2 * math.pi * variances, 1.0)))
+        logs = np.where(excess < -1e-3, steady, log_chances(counts, means, np.maximum(excess, 1e-6)))
+        return logs - (y > 0) * math.log(scores.noise_unit)
+
+
+def _of_counts(method: str, at: np.ndarray, means: np.ndarray, excess: np.ndarray) -> np.ndarray:
+    """Of negative binomials; or where the excess is negative, of binomials with at least that variance."""
+    found = getattr(nbinom, method)(at, means / np.maximum(excess, 1e-6), 1 / (1 + np.maximum(excess, 1e-6)))
+    if (is_steady := excess < -1e-3).any():
+        trials = np.ceil(means / np.maximum(-excess, 1e-3))
+        found = np.where(is_steady, getattr(binom, method)(at, trials, means / trials), found)
+    return found

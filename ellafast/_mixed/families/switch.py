@@ -8,13 +8,13 @@ import math
 from collections.abc import Callable, Iterable
 
 from ..._jit.kernel import Vector, VectorIn, inline_kernel
-from .family import Family, Spread
+from .family import Family, Setting, Spread
 
 Switches = tuple[Callable[..., float], Callable[..., float], Callable[..., Spread]]
 
 
 @inline_kernel
-def _no_link(at: int, label: float, scores: Vector, y: VectorIn, exposures: VectorIn, weights: Vector) -> float:
+def _no_link(at: int, setting: Setting, scores: Vector, y: VectorIn, exposures: VectorIn, weights: Vector) -> float:
     return math.nan
 
 
@@ -24,7 +24,9 @@ def _no_level(at: int, slope: float, curvature: float) -> float:
 
 
 @inline_kernel
-def _no_spread(at: int, score: float, exposure: float, weight: float, bend: float, noise: float) -> Spread:
+def _no_spread(
+    at: int, setting: Setting, score: float, exposure: float, weight: float, bend: float, noise: float
+) -> Spread:
     return math.nan, math.nan, math.nan
 
 
@@ -35,18 +37,24 @@ def _before(later: Switches, family: Family) -> Switches:
     (link, level, spread), (links, levels, spreads) = (family.link, family.first_level, family.row_spread), later
 
     @inline_kernel
-    def any_link(at: int, label: float, scores: Vector, y: VectorIn, exposures: VectorIn, weights: Vector) -> float:
-        return links(at - 1, label, scores, y, exposures, weights) if at else link(label, scores, y, exposures, weights)
+    def any_link(at: int, setting: Setting, scores: Vector, y: VectorIn, exposures: VectorIn, weights: Vector) -> float:
+        return (
+            links(at - 1, setting, scores, y, exposures, weights)
+            if at
+            else link(setting, scores, y, exposures, weights)
+        )
 
     @inline_kernel
     def any_level(at: int, slope: float, curvature: float) -> float:
         return levels(at - 1, slope, curvature) if at else level(slope, curvature)
 
     @inline_kernel
-    def any_spread(at: int, score: float, exposure: float, weight: float, bend: float, noise: float) -> Spread:
+    def any_spread(
+        at: int, setting: Setting, score: float, exposure: float, weight: float, bend: float, noise: float
+    ) -> Spread:
         if at:
-            return spreads(at - 1, score, exposure, weight, bend, noise)
-        return spread(score, exposure, weight, bend, noise)
+            return spreads(at - 1, setting, score, exposure, weight, bend, noise)
+        return spread(setting, score, exposure, weight, bend, noise)
 
     return any_link, any_level, any_spread
 

@@ -1,22 +1,31 @@
 """The answers of a mixed model: the population's coefficients with their errors, and each level's effect."""
 
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
+from ..layout import Prior
 from ..model import MixedModel
 from ..tasks.kernels.noise import MAX_TRUST
 from ..tasks.units import in_user_units, unmixed
 from ..terms.levels.table_kernels import ROWS
 from .population_mean import Mean, find_means, level_doubt
 from .summary import MixedReport
+from .thresholds import with_thresholds
 
 _KNOWN = 1e9  # the degrees of freedom of a variance that is not estimated
 _TINY = 1e-150  # its square is still above zero
 # A class's table takes the work of all, so that is kept until the model's shared array changes.
-_LATEST: WeakKeyDictionary[MixedModel, tuple[int, np.ndarray]] = WeakKeyDictionary()
+_LATEST: WeakKeyDictionary[MixedModel, tuple[int, list["_Answers"]]] = WeakKeyDictionary()
+
+
+class _Answers(NamedTuple):
+    """Of one linear model."""
+
+    rows: np.ndarray  # the estimates, their standard errors and degrees of freedom, and the tasks' spread
+    covariance: np.ndarray  # between tasks, for all features and then the intercept
 
 
 def _contrasts(model: MixedModel) -> np.ndarray:
@@ -29,11 +38,15 @@ def _contrasts(model: MixedModel) -> np.ndarray:
     return moved
 
 
+def _to_user(model: MixedModel, contrasts: np.ndarray) -> np.ndarray:
+    return in_user_units(unmixed(np.eye(model.plan.d), model.scaling), model.scaling, with_origin=False) @ contrasts
+
+
 def _coefficients(model: MixedModel, h: int, mean: Mean, contrasts: np.ndarray) -> np.ndarray:
     """In the user's units, with the intercept first: the estimates, and their variances and degrees of freedom from
     the tasks, the same from the levels, the variance between tasks, and the size of any bias."""
     prior, scaling, report, count = model.priors[h], model.scaling, MixedReport(model), len(mean.influences)
-    to_user = in_user_units(unmixed(np.eye(model.plan.d), scaling), scaling, with_origin=False) @ contrasts
+    to_user = _to_user(model, contrasts)
     (doubt, level_freedom), varies = level_doubt(model, h), (prior.psi > 0) & (count > 1)
     own, added, spread = (
         np.maximum(((M @ to_user) * to_user).sum(axis=0), 0) for M in (mean.covariance, doubt, mean.spread)
@@ -62,39 +75,66 @@ def _coefficients(model: MixedModel, h: int, mean: Mean, contrasts: np.ndarray) 
     return np.roll(report.with_wide(np.array(np.broadcast_arrays(*rows)), np.array(wide)), 1, axis=1)
 
 
-def _answers(model: MixedModel) -> np.ndarray:
-    """By linear model: the estimates, their standard errors and degrees of freedom, and the tasks' spread."""
-    contrasts, classes = _contrasts(model), len(model.effects)
-    found = [_coefficients(model, h, mean, contrasts) for h, mean in enumerate(find_means(model))]
+def _answers(model: MixedModel) -> list[_Answers]:
+    contrasts, classes, means = _contrasts(model), len(model.effects), find_means(model)
+    found = [_coefficients(model, h, mean, contrasts) for h, mean in enumerate(means)]
     estimates, own, freedom, added, level_freedom, spread, bias = np.stack(found, axis=1)
     # Adding to all scores of a softmax changes nothing, so only a class's distance from their mean has a meaning.
     against = np.eye(classes) - model.family.couples_classes / classes
     variances = against**2 @ (own + added) + (against @ bias) ** 2
     unsure = against**4 @ (own**2 / np.maximum(freedom, 1) + added**2 / level_freedom)  # Satterthwaite's
     freedom = np.maximum((variances + _TINY) ** 2 / (unsure + _TINY**2), 1)
-    return np.stack([against @ estimates, np.sqrt(variances), freedom, np.sqrt(against**2 @ spread)], axis=1)
+    rows = np.stack([against @ estimates, np.sqrt(variances), freedom, np.sqrt(against**2 @ spread)], axis=1)
+    to_user = _to_user(model, contrasts)
+    covariances = to_user.T @ np.tensordot(against**2, [mean.spread for mean in means], 1) @ to_user
+    return list(map(_Answers, rows, (covariances + covariances.swapaxes(1, 2)) / 2))
 
 
-def population_table(model: MixedModel, h: int, coverage: float) -> dict[str, Any]:
-    report, schema, prior = MixedReport(model), model.schema, model.effects[h].prior
+def _latest(model: MixedModel) -> list[_Answers]:
     stamp = hash(model.store.shared.tobytes())
     if model not in _LATEST or _LATEST[model][0] != stamp:
         _LATEST[model] = stamp, _answers(model)
-    estimate, se, freedom, sd = _LATEST[model][1][h]
-    reach, noise = se * stdtrit(freedom, (1 + coverage) / 2), np.nan
-    if model.family.has_noise:  # the mean over tasks: as measured, or else that of the log-normal
-        loudness = prior.skew.loudness if len(prior.skew.lift) else np.exp((prior.trust < MAX_TRUST) / prior.trust)
-        noise = (
-            prior.typical_noise * model.scaling.noise_unit * loudness * (model.paths.dispersion if model.paths else 1)
-        )
+    return _LATEST[model][1]
+
+
+def _mean_noise(model: MixedModel, prior: Prior) -> float:
+    """Over tasks: as measured, or else that of the log-normal."""
+    if not model.family.has_noise:
+        return np.nan
+    loudness = prior.skew.loudness if len(prior.skew.lift) else np.exp((prior.trust < MAX_TRUST) / prior.trust)
+    return prior.typical_noise * model.scaling.noise_unit * loudness * (model.paths.dispersion if model.paths else 1)
+
+
+def _between_levels(model: MixedModel, h: int) -> dict[str, float]:
     levels: Any = model.terms.get("levels")
-    others = np.sqrt([*(levels.variances[h, g] for g in range(len(schema.groups))), noise])
-    own = model.family.parameters(prior._replace(typical_noise=noise))
-    names = ["intercept", *report.feature_names(), *(f"group[{schema.name(c)}]" for c in schema.groups), "noise", *own]
-    columns = {"estimate": estimate, "se": se, "lower": estimate - reach, "upper": estimate + reach, "sd": sd}
-    table = {name: np.append(values, np.full(len(names) - len(values), np.nan)) for name, values in columns.items()}
-    table["sd"][len(sd) : len(sd) + len(others)], table["estimate"][len(names) - len(own) :] = others, [*own.values()]
-    return {"term": names, **table}
+    return {f"group[{model.schema.name(c)}]": levels.variances[h, g] ** 0.5 for g, c in enumerate(model.schema.groups)}
+
+
+def population_table(model: MixedModel, h: int, coverage: float) -> dict[str, Any]:
+    prior, rows, gaps = model.priors[h], _latest(model)[h].rows, np.nan
+    spreads = _between_levels(model, h) | {"noise": (noise := _mean_noise(model, prior)) ** 0.5}
+    figures = model.family.figures(prior._replace(typical_noise=noise))
+    names = ["intercept", *MixedReport(model).feature_names(), *spreads, *figures]
+    others = [(gaps, gaps, gaps, sd) for sd in spreads.values()] + [(own, gaps, gaps, gaps) for own in figures.values()]
+    if model.family.is_ordered:
+        rows, more, thresholds = with_thresholds(model, rows)
+        names, others = names + more, [*others, *thresholds.T]
+    estimate, se, freedom, sd = np.hstack([rows, np.transpose(others)])
+    reach = se * stdtrit(freedom, (1 + coverage) / 2)
+    return {
+        "term": names,
+        "estimate": estimate,
+        "se": se,
+        "lower": estimate - reach,
+        "upper": estimate + reach,
+        "sd": sd,
+    }
+
+
+def task_covariance(model: MixedModel, h: int) -> np.ndarray:
+    """With the intercept first. All tasks share the levels of a wide category."""
+    report = MixedReport(model)
+    return np.roll(report.with_wide(report.with_wide(_latest(model)[h].covariance, 0.0).T, 0.0), 1, axis=(0, 1))
 
 
 def group_table(model: MixedModel, g: int, h: int, coverage: float) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._store.records import HEADER
 from ..layout import RATE, Prior
 from ..model import MixedModel
 from ..stream.settle import attached_shard, settled_shard
@@ -73,7 +74,8 @@ def _of_tasks(model: MixedModel, h: int, tame: np.ndarray) -> Mean:
     records, work = model.store.table("records")[tame], model.effects[h].work
     inform_population(records, summaries, prior, precision, pulls, excess, work)
     # Under a log link a task's mode is the log of its mean rate, which is above its mean log rate.
-    pulls -= prior.traits.mode_bias * excess / max(count, 1) * (not model.paths)  # which match moments instead
+    if prior.traits.mode_bias and count and not model.paths:  # which match moments instead
+        pulls -= np.mean(model.family.mode_bias(records[:, HEADER + d - 1])) * excess / count
     return _unshrunk(prior, prior.basis[0], precision, pulls, _roots(prior).T @ _roots(prior))
 
 

@@ -24,6 +24,13 @@ class _Tasks(NamedTuple):
     misfits: np.ndarray
 
 
+def ordered_origin(model: MixedModel) -> float:
+    """The population's score where all numbers are zero, and each category is at its mean."""
+    scaling, levels = model.scaling, [source.column in model.schema.levels for source in model.plan.sources()]
+    (population,) = in_user_units(unmixed(model.effects[0].basis[:1], scaling), scaling)
+    return population[-1] + population[:-1] @ (scaling.centre[:-1] * levels)
+
+
 class MixedReport(Learned):
     """Methods that take h are about that linear model."""
 
@@ -110,7 +117,10 @@ class MixedReport(Learned):
         return np.hstack([values[:, :-1], between, values[:, -1:]])[:, order]
 
     def _in_user_units(self, h: int, thetas: np.ndarray) -> np.ndarray:
-        return self.with_wide(in_user_units(thetas, self.model.scaling), self.wide_levels(h)[0])
+        thetas = in_user_units(thetas, self.model.scaling)
+        if self.model.family.is_ordered:  # the thresholds take in the population's intercept
+            thetas[:, -1] -= ordered_origin(self.model)
+        return self.with_wide(thetas, self.wide_levels(h)[0])
 
     def standardised_thetas(self, h: int) -> np.ndarray:
         return self._describe(h).thetas
@@ -129,7 +139,7 @@ class MixedReport(Learned):
 
     def coefficients(self) -> list[CoefficientReport]:
         model, scaling, reports = self.model, self.model.scaling, []
-        labels = [None] if model.classes is None or len(model.classes) == 2 else model.classes.tolist()
+        labels = [None] if model.classes is None or len(model.effects) == 1 else model.classes.tolist()
         for h, label in enumerate(labels):
             thetas, codes, variances, misfits = self._describe(h, in_full=True)
             errors = scaling.unit * np.sqrt(variances) * np.append(scaling.scale[:-1], 1.0)

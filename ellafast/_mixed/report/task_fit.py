@@ -26,11 +26,11 @@ class TaskFit(NamedTuple):
 def _chance_bounds(model: MixedModel, scores: list[Posteriors], label: int, coverage: float) -> np.ndarray:
     """Of a class's probability, as its own score moves through its interval."""
     h, bounds = label if len(scores) > 1 else 0, []
-    for tail in (1 - coverage, 1 + coverage):
-        means = scores[h].means + ndtri(tail / 2) * np.sqrt(scores[h].variances)
+    for reach in ndtri((1 + coverage) / 2) * np.linspace(-1, 1, 9):  # a middle class is likeliest inside it
+        means = scores[h].means + reach * np.sqrt(scores[h].variances)
         moved = scores[h]._replace(means=means, variances=np.zeros(len(means)))
         bounds.append(model.family.expected([*scores[:h], moved, *scores[h + 1 :]])[:, label])
-    return np.sort(np.column_stack(bounds))
+    return np.column_stack([np.min(bounds, axis=0), np.max(bounds, axis=0)])
 
 
 def task_fit(

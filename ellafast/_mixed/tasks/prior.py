@@ -5,6 +5,7 @@ import numpy as np
 from ..families import Family
 from ..layout import NOTHING, Prior, Scaling, Skew, Traits
 from .kernels.noise import MAX_TRUST
+from .units import unmixed
 
 _RARE_RIDGE = 100.0  # a priori, a rare feature moves the score of its rows by a fifth of a unit
 _ALONE = 3.0  # so much more for one row, which may only be odd, as a gap that hides an extreme value is
@@ -41,6 +42,12 @@ def with_rare_held(prior: Prior, rare: np.ndarray) -> Prior:
     ridge = prior.ridge.copy()
     ridge[0] = np.maximum(ridge[0], rare * rare / (rare + (_RARE_RIDGE * prior.basis[0]) ** 2 + 1e-300))
     return prior._replace(ridge=ridge)
+
+
+def spread_roots(prior: Prior) -> np.ndarray:
+    """Rows whose outer products add up to the covariance of a new task's coefficients, on standardised features."""
+    private = np.diag(np.sqrt(prior.psi * prior.skew.loudness**prior.coupling))
+    return unmixed(np.vstack([private, prior.basis[1:]]), prior.scaling)
 
 
 def as_certain(prior: Prior) -> Prior:

@@ -68,7 +68,7 @@ class TimedTrial:
         self.commons = [lines.common(self.rows.levels, self.rows.steps) for lines in paths.lines]
         self.rows.offsets, self.outcomes = (
             np.zeros((len(self.priors), len(self.places))),
-            Outcomes.of(plan, self.scaling, asked),
+            Outcomes.of(plan, self.priors[0], asked),
         )
         self.scores, self.misfit = np.zeros((len(self.priors), len(asked))), 1.0
         self.optimisms: list[float] = []  # by round: the held-out rows' squared residuals over the others'

@@ -31,12 +31,12 @@ class _OnFixedScores(NamedTuple):
 
     def step(self, scores: np.ndarray, rounds: int) -> tuple[np.ndarray, np.ndarray]:
         outcomes, base, stretch = self.learned
-        _, slopes, curvatures = outcomes.derivatives(stretch * (base + scores))
+        _, slopes, curvatures = outcomes.derivatives(base + scores, stretch)
         return slopes * stretch, curvatures * stretch**2
 
     def held_loss(self, scores: np.ndarray) -> float:
         outcomes, base, stretch = self.held
-        return outcomes.derivatives(stretch * (base + scores))[0]
+        return outcomes.derivatives(base + scores, stretch)[0]
 
 
 def _grown(trial: Trial, rows: np.ndarray, grower: Grower, ids: np.ndarray, base: Any, blurs: np.ndarray) -> Forest:
@@ -45,12 +45,12 @@ def _grown(trial: Trial, rows: np.ndarray, grower: Grower, ids: np.ndarray, base
     count, stretch = units.max() + 1, plan.family.flattening(blurs)
 
     def part(marks: Any) -> _Part:
-        return Outcomes.of(plan, trial.scaling, rows[marks]), base[:, marks], stretch[:, marks]
+        return Outcomes.of(plan, trial.passes.priors[0], rows[marks]), base[:, marks], stretch[:, marks]
 
     def best_rounds(is_held: np.ndarray) -> int:
         outcomes, scores, stretches = held = part(is_held)
         booster = grower.booster(_OnFixedScores(part(~is_held), held), _SETTINGS, is_held)
-        return booster.best_rounds(outcomes.least_gain(scores * stretches), _PROGRESS)
+        return booster.best_rounds(outcomes.least_gain(scores, stretches), _PROGRESS)
 
     folds = (np.random.default_rng(grower.seed).permutation(count) * _FOLDS // count)[units]
     voters = range(_FOLDS if count < _FOLDS * _ENOUGH_UNITS else 1)

@@ -60,7 +60,7 @@ class Search:
 
         def rival(chosen: np.ndarray) -> Trial:
             trial = Trial(self._draft(self.learned, curves.select(chosen | curves.replaces_line)), self.most, self.held)
-            trial.noise = linear.noise
+            trial.yardstick = linear.yardstick
             return trial
 
         if curves.replaces_line.any():
@@ -91,7 +91,7 @@ class Search:
     def run(self, tick: Callable[[float], Any]) -> Bends:
         trials = self._trials()
         tick(_SHARES["curves"])
-        least = trials[0].outcomes[1].least_gain(trials[0].held_scores())
+        least = trials[0].outcomes[1].least_gain(*trials[0].held_scores())
         booster, trial, with_id = self._race(trials, least)
         rounds, curves = booster.best_rounds(least, PROGRESS), trial.draft.plan.curves or NO_CURVES
         tick(_SHARES["rounds"])

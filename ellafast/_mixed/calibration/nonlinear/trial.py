@@ -8,13 +8,14 @@ import numpy as np
 from ...._linalg.solvers import task_work_size
 from ...._runtime.memory import scratch
 from ...._store.records import WEIGHT
-from ...families import Family, LogLink
+from ...families import Family, LogLink, Setting
 from ...layout import BLUR, THETA, Prior, Scaling
 from ...plan import DataPlan
 from ...tasks.kernels.rows import add_scores
 from ...tasks.prior import as_certain
 from ...tasks.shards import LocalShards, Offsets, Shard, log_totals
 from ...terms.curves.kernels import find_gains, follow_offsets
+from ..parameters import parameter_fits
 from ..passes import Passes
 from ..rebuild import Draft, screen
 from .rows import TaskRows
@@ -38,12 +39,18 @@ class Outcomes(NamedTuple):
     weights: np.ndarray
 
     @classmethod
-    def of(cls, plan: DataPlan, scaling: Scaling, rows: np.ndarray) -> "Outcomes":
+    def of(cls, plan: DataPlan, prior: Prior, rows: np.ndarray) -> "Outcomes":
         exposures = rows[:, plan.exposure_at].copy() if plan.exposure_at >= 0 else np.ones(len(rows))
-        return cls(plan.family, scaling, rows[:, -2].copy(), exposures, rows[:, -1].copy())
+        return cls(
+            plan.family.given(prior.parameters), prior.scaling, rows[:, -2].copy(), exposures, rows[:, -1].copy()
+        )
 
-    def derivatives(self, scores: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        """The summed loss in units of the noise, and its slope and curvature in each score."""
+    def given(self, prior: Prior) -> "Outcomes":
+        return self._replace(family=self.family.given(prior.parameters))
+
+    def derivatives(self, scores: np.ndarray, stretches: Any = 1.0) -> tuple[float, np.ndarray, np.ndarray]:
+        """The summed loss in units of the noise, and its slope and curvature in each score once that is stretched."""
+        scores = stretches * scores
         if self.family.couples_classes:
             logs, own = scores - log_totals(scores), (self.y.astype(np.intp), np.arange(len(self.y)))
             slopes = np.exp(logs)
@@ -52,22 +59,23 @@ class Outcomes(NamedTuple):
             return -float(self.weights @ logs[own]), self.weights * slopes, curvatures
         origin, unit, noise_unit = self.scaling[3:]
         slopes, curvatures = origin + unit * scores, self.weights[None].copy()
-        loss = self.family.link(1.0, slopes[0], self.y, self.exposures, curvatures[0])
+        exposures = (stretches * np.ones_like(scores))[0] if self.family.of_classes else self.exposures
+        loss = self.family.link(Setting(1.0, self.family.parameters), slopes[0], self.y, exposures, curvatures[0])
         return loss / noise_unit, slopes * (unit / noise_unit), curvatures * (unit * unit / noise_unit)
 
-    def tempered_loss(self, scores: np.ndarray, noise: float) -> float:
+    def tempered_loss(self, scores: np.ndarray, noise: float, stretches: Any = 1.0) -> float:
         """To compare models by. One count's loss could outweigh all the others', so past a limit it grows slowly."""
         if not isinstance(self.family, LogLink):
-            return self.derivatives(scores)[0]
+            return self.derivatives(scores, stretches)[0]
         origin, unit, noise_unit = self.scaling[3:]
         limit = _MOST_SURPRISE * noise
         means = self.exposures * np.exp(np.clip(origin + unit * scores[0], -100, 100))
         losses = self.family.surprises(self.y, means) / noise_unit
         return float(self.weights @ (np.minimum(losses, limit) + limit * np.log(np.maximum(losses / limit, 1))))
 
-    def least_gain(self, scores: np.ndarray) -> float:
+    def least_gain(self, scores: np.ndarray, stretches: Any = 1.0) -> float:
         """A worthwhile gain in loss: what fitting two numbers to these rows would give, or a share of it."""
-        _, slopes, curvatures = self.derivatives(scores)
+        _, slopes, curvatures = self.derivatives(scores, stretches)
         dispersion = (slopes**2 / self.weights).sum() / (curvatures.sum() + TINY)
         return float(dispersion * max(1.0, _LEAST_SHARE * self.weights.sum()))
 
@@ -88,16 +96,17 @@ class Trial:
         self.held = held.beside(plan, self.shard) if held else None
         self.own, shards = len(self.shard.data.rows), LocalShards([self.shard], 1)
         parts = [shard.data.rows for shard in (self.shard, self.held) if shard]
-        self.outcomes = [Outcomes.of(plan, self.scaling, rows) for rows in parts]
+        self.outcomes = [Outcomes.of(plan, first[0], rows) for rows in parts]
         self.trees, self.work = np.zeros((len(first), sum(map(len, parts)))), scratch(task_work_size(plan.d, 0))
         found = (term.refit(shards, plan.at[name], store, first, True) for name, term in draft.terms.items())
         refits = [refit for refit in found if refit]
         self.attach(self.shard)
         warm = (earlier, _PASSES - 1) if earlier and not refits else None
+        refits += parameter_fits(shards, plan.family, warm[0] if warm else first)
         self.passes = Passes(shards, plan.family, first, refits, most, warm)
         self.passes.run(_PASSES - self.passes.done)
         self._linearise()
-        self.noise = self.passes.priors[0].typical_noise  # trials that are compared must share it
+        self.yardstick = self.passes.priors[0]  # trials that are compared must share its noise and its dispersions
         self.optimisms = {0: self._optimism()} if held else {}  # by round
 
     def attach(self, shard: Shard) -> None:
@@ -106,7 +115,8 @@ class Trial:
 
     def fork(self) -> "Trial":
         """One to go on with, which leaves this one as it is. What is large, and nobody writes to, is shared."""
-        shared = [self.draft.plan, self.draft.data.arena, self.work, self.outcomes, *self.gains]
+        shared = [self.draft.plan, self.draft.data.arena, self.work, *self.gains]
+        shared += [part for outcomes in self.outcomes for part in outcomes]
         shared += [part for shard in (self.shard, self.held) if shard for part in (shard.data, *shard.data)]
         shared += [part for loss in self.losses for part in (loss.covariances, loss.slopes, loss.curvatures)]
         return copy.deepcopy(self, {id(part): part for part in shared})
@@ -118,6 +128,7 @@ class Trial:
     def _linearise(self) -> None:
         """Fix each task's covariance, noise and blur, until the next time."""
         shard, priors, d = self.shard, self.passes.priors, self.draft.plan.d
+        self.outcomes = [own.given(priors[0]) for own in self.outcomes]
         self.losses = [shard.linearise(h, as_certain(prior))[0] for h, prior in enumerate(priors)]
         self.gains = [np.empty((self.own * (2 * self.own < d * len(shard.slots)), d)) for _ in priors]
         for loss, gains in zip(self.losses, self.gains):
@@ -152,7 +163,7 @@ class Trial:
                 self.optimisms[rounds] = self._optimism()
             self._recalibrate()
             self.due += max(_FIRST_CALIBRATION, rounds // 2)
-        _, slopes, curvatures = self.outcomes[0].derivatives(self.row_stretches * self.scores)
+        _, slopes, curvatures = self.outcomes[0].derivatives(self.scores, self.row_stretches)
         return slopes * self.trust, curvatures * self.trust * self.row_stretches
 
     def scores_of(self, shard: Shard, trees: np.ndarray) -> np.ndarray:
@@ -163,16 +174,19 @@ class Trial:
             add_scores(shard.data.rows, shard.data.starts, self.scaling, loss.thetas, scores[h], self.work)
         return scores
 
-    def held_scores(self) -> np.ndarray:
+    def held_scores(self) -> tuple[np.ndarray, np.ndarray]:
+        """And their stretches."""
         assert self.held is not None
         stretches = np.repeat(self.stretches, np.diff(self.held.data.starts), axis=1)
-        return stretches * self.scores_of(self.held, self.trees[:, self.own :])
+        return self.scores_of(self.held, self.trees[:, self.own :]), stretches
 
     def held_loss(self, trees: np.ndarray | None = None) -> float:
         """Given the forest's scores of the held-out rows."""
         if trees is not None:
             self.trees[:, self.own :] = trees
-        return self.outcomes[1].tempered_loss(self.held_scores(), self.noise)
+        outcomes, (scores, stretches) = self.outcomes[1], self.held_scores()
+        outcomes = outcomes if outcomes.family.of_classes else outcomes.given(self.yardstick)
+        return outcomes.tempered_loss(scores, self.yardstick.typical_noise, stretches)
 
     def widening(self, rounds: int, grown: int) -> float:
         """How much too small the first `rounds` of those `grown` make the noise seem."""
@@ -187,9 +201,9 @@ class Trial:
         For classes, both are the ratio of the log losses.
         """
         assert self.held is not None
-        sizes, both = [], (self.row_stretches * self.scores, self.held_scores())
+        sizes, both = [], ((self.scores, self.row_stretches), self.held_scores())
         for outcomes, scores, shard in zip(self.outcomes, both, (self.shard, self.held)):
-            loss, slopes, curvatures = outcomes.derivatives(scores)
+            loss, slopes, curvatures = outcomes.derivatives(*scores)
             squares = slopes[0] ** 2 / np.maximum(curvatures[0] * outcomes.weights, TINY)
             scaled = squares / np.repeat(self.shard.notes["noises"], np.diff(shard.data.starts))
             bulk = np.quantile([squares, scaled], _BULK, axis=1).mean(axis=0)

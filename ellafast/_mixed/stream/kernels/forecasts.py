@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...._input.batch import row_at
 from ...._jit.kernel import Matrix, MatrixIn, Vector, kernel
 from ...._jit.workspace import take_matrix
-from ...families import any_link, any_spread
+from ...families import Setting, any_link, any_spread
 from ...layout import COUNTED, ERROR, EXCESS, EXCESS_VARIANCE, Prior, flattening
 from ...tasks.kernels.intake import Call
 from ...tasks.kernels.read import IS_KNOWN, ITS_FREEDOM, ITS_NOISE, RowScores
@@ -42,8 +42,8 @@ def judge(call: Call, forecasts: Forecasts, prior: Prior, wild: MatrixIn, record
     traits = prior.traits
     origin, unit, noise_unit = prior.scaling[3:]
     targets = verdicts[0] if len(verdicts) else y
-    of_classes, counted, summed = traits.least_noise == traits.most_noise, 0.0, 0.0
-    may_not_narrow = traits.is_discrete and traits.least_noise >= 1.0
+    of_classes, counted, summed = traits.of_classes, 0.0, 0.0
+    may_not_narrow, setting = traits.least_noise >= 1.0, Setting(1.0, prior.parameters)
     cells, work = take_matrix(work, 3, 1)
     for t in range(len(call.slots)):
         own, last, noise = errors[call.slots[t]], call.starts[t + 1], scores.tasks[t, ITS_NOISE] * noise_unit
@@ -51,10 +51,11 @@ def judge(call: Call, forecasts: Forecasts, prior: Prior, wild: MatrixIn, record
         for position in range(first, last):
             i = row_at(order, position)
             weight, doubt = weights[i] if len(weights) else 1.0, unit * unit * scores.variances[i]
-            score = (origin + unit * scores.means[i]) * flattening(traits, doubt)
-            cells[0, 0], cells[1, 0], cells[2, 0] = score, call.exposures[i] if len(call.exposures) else 1.0, 1.0
-            loss = any_link(traits.position, 1.0, cells[0], targets[i : i + 1], cells[1], cells[2])
-            bend, gain, _ = any_spread(traits.position, score, cells[1, 0], 1.0, max(cells[2, 0], 1e-100), noise)
+            stretch, exposure = flattening(traits, doubt), call.exposures[i] if len(call.exposures) else 1.0
+            score = (origin + unit * scores.means[i]) * stretch
+            cells[0, 0], cells[1, 0], cells[2, 0] = score, stretch if of_classes else exposure, 1.0
+            loss = any_link(traits.position, setting, cells[0], targets[i : i + 1], cells[1], cells[2])
+            bend, gain, _ = any_spread(traits.position, setting, score, exposure, 1.0, max(cells[2, 0], 1e-100), noise)
             miss, variance = gain * cells[0, 0], gain * gain * (noise * bend + bend * bend * doubt)
             if of_classes:
                 error = verdicts[1, i] if len(verdicts) else loss

@@ -7,7 +7,7 @@ from ...._jit.workspace import take, take_matrix
 from ...._linalg.dense import BLOCK, add_scaled, copy, dot, multiply_packed, triangle
 from ...._linalg.glm import Block, RowReading, expansion, score_block, take_block
 from ...._store.records import WEIGHT
-from ...families import any_level, any_link, any_spread
+from ...families import Setting, any_level, any_link, any_spread
 from ...layout import BLUR, GAIN, LEVER, MEAN, MORE, RATE, RSS, TELLING, THETA, Prior, TaskData, flattening
 from .likelihood import Expansion, Likelihood, Task, clear_state
 from .stand_ins import read_stand_in
@@ -24,14 +24,19 @@ def read_task(data: TaskData, t: int, prior: Prior, theta: VectorIn, blur: float
         raw[a] = scaling.unit * theta[a]
     raw[p] += scaling.origin
     offsets = data.offsets[data.starts[t] : data.starts[t + 1]]
-    stretch, link = flattening(prior.traits, blur), prior.traits.position
-    return RowReading(p, data.exposure_at, prior.label, stretch, scaling.centre, scaling.scale, offsets, link)
+    stretch, link, (centre, scale) = flattening(prior.traits, blur), prior.traits.position, scaling[:2]
+    exposure = stretch if prior.traits.of_classes else 1.0
+    return RowReading(
+        p, data.exposure_at, prior.label, stretch, centre, scale, offsets, prior.parameters, link, exposure
+    )
 
 
 @kernel
 def derive_block(reading: RowReading, block: Block, count: int) -> float:
     scores, weights = block.slopes[:count], block.curvatures[:count]
-    return any_link(reading.link, reading.label, scores, block.targets, block.exposures, weights)
+    return any_link(
+        reading.link, Setting(reading.label, reading.parameters), scores, block.targets, block.exposures, weights
+    )
 
 
 _expand_rows = expansion(derive_block)
@@ -81,6 +86,7 @@ def _sum_rows(
     scores, work = take(work, BLOCK)
     reading = read_task(data, t, prior, state[THETA:], state[BLUR], raw)
     block, work = take_block(work, reading.features)
+    setting, noise = Setting(prior.label, prior.parameters), prior.typical_noise
     slope = curvature = gained = missed = pearson = 0.0
     for start in range(0, len(rows), BLOCK):
         count = score_block(rows, start, reading, raw, block)
@@ -89,7 +95,7 @@ def _sum_rows(
         for r in range(count):
             weight, own_slope = rows[start + r, rows.shape[1] - 1], block.slopes[r]
             exposure, bend = block.exposures[r], block.curvatures[r]
-            variance, gain, factor = any_spread(reading.link, scores[r], exposure, weight, bend, prior.typical_noise)
+            variance, gain, factor = any_spread(reading.link, setting, scores[r], exposure, weight, bend, noise)
             slope, curvature = slope + own_slope, curvature + variance
             missed, gained = missed - gain * own_slope, gained + gain * variance
             variance *= math.exp(min(max(sway * own_slope / weight, -2.0), 2.0)) if sway else 1.0
@@ -165,7 +171,7 @@ def _advance(
             break
         length *= 0.5
     variance = max(used * noise, 0.0) / (H[len(H) - 1] + 1e-12)  # of a score, on average over the rows
-    if traits.least_noise < traits.most_noise:
+    if not traits.of_classes:
         earlier = data.stand_ins[t, 0] / prior.scaling.noise_unit if len(data.stand_ins) else 0.0
         sway = traits.variance_slope * variance / (noise * prior.scaling.noise_unit)
         state[RSS] = _sum_rows(data, t, prior, state, sway, work)[2] + earlier

@@ -7,8 +7,8 @@ from ...._jit.elementary import exp, log
 from ...._jit.interrupt import check_interrupt
 from ...._jit.kernel import IntegersIn, Matrix, MatrixIn, Vector, VectorIn, inline_kernel, kernel
 from ...._jit.simd import LANES, load_first, splat, store_first
-from ...._jit.workspace import flat, take
-from ...._linalg.dense import BLOCK, add_scaled, copy, dot, fill
+from ...._jit.workspace import cut_matrix, flat, take
+from ...._linalg.dense import BLOCK, add_scaled, copy, dot, fill, multiply_vector
 from ...._linalg.glm import score_block, take_block
 from ...layout import BLUR, NOISE, SIZE, THETA, Prior, Scaling, TaskData, Traits, flattening
 from .laplace import derive_block, read_task
@@ -127,3 +127,27 @@ def linearise(
             out.slopes[r] += out.curvatures[r] * dot(z, move)
         if t & 255 == 255:
             check_interrupt()
+
+
+@kernel
+def leave_out(loss: Linearised, scaling: Scaling, rows: IntegersIn, spent: VectorIn, out: Matrix, work: Vector) -> None:
+    """The mean and variance of z·θ for these rows in order, each without itself, or without one of its copies.
+
+    What else was fitted has `spent` so many degrees of freedom on each task.
+    """
+    d, at = len(scaling.centre), 0
+    z, work = take(work, d)
+    pull, work = take(work, d)
+    for t in range(len(spent)):
+        covariance, firmness = cut_matrix(loss.covariances[t], d, d)[0], 1e-300
+        for r in range(loss.starts[t], loss.starts[t + 1]):
+            firmness += loss.curvatures[r]
+        while at < len(rows) and rows[at] < loss.starts[t + 1]:
+            r = rows[at]
+            standardise(loss.rows, r, scaling, z)
+            multiply_vector(covariance, z, pull)
+            own, share = max(dot(z, pull), 0.0), 1.0 / max(loss.rows[r, loss.rows.shape[1] - 1], 1.0)
+            left = max(1.0 - share * loss.curvatures[r] * own, 1e-9)
+            variance = own / left + min(spent[t] / firmness, 1.0) * left
+            out[0, at], out[1, at] = dot(z, loss.thetas[t]) + share * loss.slopes[r] * variance, variance
+            at += 1

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...._store.tasks import TaskStore
-from ...layout import Prior
+from ...layout import Prior, hidden_by
 from ...tasks.shards import Shards
 from ...tasks.units import to_features, unmixed
 from ..term import Refit
@@ -45,7 +45,7 @@ class PathFit(Refit):
         of_row = self.system.weight / self.system.precision  # a typical row's variance, at unit noise
         self.first_size, self.most = min(_FIRST_SIZE * of_row, _MOST_FIRST / _noise(prior)), _MOST_OVER_NOISE * of_row
         sizes = self.first_size * ~self.parts.are_fixed
-        if self.system.weight <= self.system.steps and not prior.traits.variance_slope:
+        if self.system.weight <= self.system.steps and not hidden_by(prior.traits):
             sizes[SHOCK] = 0.0  # with one row a step it is the noise, unless that varies with the mean
         self.sizes, self.moving = [sizes] * len(priors), np.full(len(priors), np.inf)
         self.tiers: list[dict[int, TierFit]] = [{} for _ in priors]

@@ -76,6 +76,9 @@ def resmooth(shard: Shard, h: int, prior: Prior, common: np.ndarray) -> np.ndarr
     precisions = rows.weights * head.sites[FIRMNESS]
     if not prior.traits.is_quadratic:
         heads[h] = head._replace(scores=head.sites[TARGET] - residuals)
+        if len(prior.parameters):
+            left = np.maximum(1 - np.minimum(rows.weights, 1) * head.sites[FIRMNESS] * variances, 1e-6)
+            heads[h] = heads[h]._replace(left_out=np.array([head.sites[TARGET] - residuals / left, variances / left]))
         set_head(shard, h, heads[h]._replace(sites=rows.sites_for(h, prior, heads, noises, variances * noises)))
     on_noise = (precisions * residuals) @ (residuals / noises), rows.weights.sum() - precisions @ variances
     return np.append(evidence, on_noise)

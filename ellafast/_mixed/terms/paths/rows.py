@@ -28,6 +28,7 @@ class Head(NamedTuple):
     filtered: Filtered | None = None
     filters: np.ndarray = NOTHING
     beliefs: np.ndarray = NOTHING
+    left_out: np.ndarray = NOTHING  # each score's mean and variance without its row, for a family with parameters
 
 
 class TimedRows:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from ....._jit.kernel import Matrix, MatrixIn, Vector, VectorIn, kernel
 from ....._jit.workspace import take_matrix
-from ....families import any_link, any_spread
-from ....layout import Prior
+from ....families import Setting, any_link, any_spread
+from ....layout import Prior, hidden_by
 
 TARGET, FIRMNESS = range(SITE := 2)  # the precision is for a weight and a noise of one
 _NODES, _SHARES = (0.0, -(3**0.5), 3**0.5), (2 / 3, 1 / 6, 1 / 6)  # Gauss and Hermite's
@@ -36,22 +36,23 @@ def find_site(
     cells, work = take_matrix(work, 4, 3)
     (score, doubt), link, worth = guess, prior.traits.position, row.weight / (row.noise * row.dispersion)
     variance, slope, bend, move = min(max(variance, 1e-12), 1e6), 0.0, 0.0, 0.0
+    setting = Setting(prior.label, prior.parameters)
     for _ in range(60):
         score, reach = score + move, math.sqrt(min(doubt, _MOST_VARIANCE))
         for node in range(3):
             cells[0, node] = min(max(score + row.offset + reach * _NODES[node], -200.0), 200.0)
             cells[1, node], cells[2, node], cells[3, node] = row.y, row.exposure, _SHARES[node]
-        any_link(link, prior.label, cells[0], cells[1], cells[2], cells[3])
+        any_link(link, setting, cells[0], cells[1], cells[2], cells[3])
         slope, bend = cells[0, 0] + cells[0, 1] + cells[0, 2], cells[3, 0] + cells[3, 1] + cells[3, 2]
         earlier, found = doubt, variance / (1.0 + variance * worth * bend)
         move, doubt = min(max(found * ((mean - score) / variance - worth * slope), -2.0), 2.0), 0.5 * (doubt + found)
         if move * move < 1e-3 * min(found, 1.0) and abs(doubt - earlier) < 0.01:
             break
     slope += bend * move  # at the step that was not taken
-    firmness = any_spread(link, score + row.offset, row.exposure, 1.0, bend, row.noise)[0]
+    firmness = any_spread(link, setting, score + row.offset, row.exposure, 1.0, bend, row.noise)[0]
     # A rare event raises its own fitted variance, and so would hide how dispersed the counts are.
     raised = (score + move - mean + 0.5 * (doubt - variance)) * min(doubt / variance, 1.0)
-    firmness *= math.exp(-prior.traits.variance_slope * min(max(raised, -2.0), 2.0))
+    firmness *= math.exp(-hidden_by(prior.traits) * min(max(raised, -2.0), 2.0))
     firmness = max(firmness, _LEAST_FIRMNESS * prior.scaling.noise_unit)
     return score + move - slope / firmness, firmness / row.dispersion
 

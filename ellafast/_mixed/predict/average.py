@@ -1,0 +1,102 @@
+"""Under a log link, from the median of unseen tasks and levels to their mean.
+
+Normal coefficients would lift a score by half their variance. Real tasks are not normal, so a calibration measures
+what is left: it scores made-up rows of each task both as its own and as a newcomer's.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import logsumexp
+
+from ..._input.checks import NO_INTEGERS
+from ..._input.ids import Groups
+from ..._input.schema import Table
+from ..._linalg.dense import unpack
+from ..._store.records import HEADER, WEIGHT
+from ..families import Posteriors
+from ..model import MixedModel
+from ..tasks.kernels.read import RowGroups, RowScores
+from ..tasks.prior import spread_roots
+from ..terms.levels.table_kernels import ROWS
+from .ahead import groupings_of
+from .rows import score_groups
+
+_MOST_TASKS = 16_384  # to measure on
+_MOST_HALF = 3.0  # of a variance, so that a row far out keeps a mean that means something
+
+
+def _half_variances(model: MixedModel, X: np.ndarray) -> np.ndarray:
+    """Of rows' scores between tasks."""
+    scaling, roots = model.scaling, spread_roots(model.priors[0])
+    parts = (X - scaling.centre[:-1]) * scaling.scale[:-1] @ roots[:, :-1].T + roots[:, -1]
+    return np.minimum(0.5 * (parts * parts).sum(axis=1), _MOST_HALF)
+
+
+def _made_rows(model: MixedModel, slots: np.ndarray) -> np.ndarray:
+    """Two for each task, on either side of its mean. Together they vary as rows do within tasks."""
+    p, d, records = model.schema.features, model.plan.d, model.store.table("records")[slots]
+    within, scale = np.empty((d, d)), model.scaling.scale[:p]
+    unpack(np.average(records[:, HEADER + d :], axis=0, weights=records[:, WEIGHT]), within)
+    variances, axes = np.linalg.eigh(within[:p, :p] * np.outer(scale, scale))
+    root = (axes * np.sqrt(np.maximum(variances, 0))) @ axes.T
+    steps = np.random.default_rng(0).choice([-1.0, 1.0], (len(slots), p)) @ root / np.where(scale > 0, scale, np.inf)
+    rows = records[:, None, HEADER : HEADER + p] + steps[:, None] * [[1], [-1]]
+    if model.paths:
+        steps = model.paths.latest_steps(model.store)[slots]
+        rows[..., model.schema.shown] = model.paths.clock.stamps(steps)[:, None]
+    return rows.reshape(2 * len(slots), p)
+
+
+def _scores(model: MixedModel, X: np.ndarray, groupings: list[Groups], slots: np.ndarray) -> RowScores:
+    """Each slot has as many of the rows."""
+    each = len(X) // len(slots)
+    parts = [term.read(X, groupings, slots.repeat(each), model.store) for term in model.terms.values()]
+    groups = RowGroups(slots, each * np.arange(len(slots) + 1, dtype=np.int64), NO_INTEGERS)
+    return score_groups(model, model.plan.features(X), groups, parts, False)[0][0]
+
+
+def note_lift(model: MixedModel) -> None:
+    """In a model that nobody else sees yet."""
+    if "newcomer_lift" not in model.views:
+        return
+    counted = model.tame() & (model.paths.latest_steps(model.store) > -np.inf if model.paths else True)
+    if len(slots := np.flatnonzero(counted).astype(np.int64)) < 2:
+        return
+    slots, count = slots[:: 1 + len(slots) // _MOST_TASKS].copy(), model.plan.groupings
+    X, homes = _made_rows(model, slots), np.zeros((2 * len(slots), 0), np.int64)
+    if count:
+        homes = np.maximum(model.store.table("homes")[slots, :count].astype(np.int64) - 1, -1).repeat(2, axis=0)
+    own, new = (_scores(model, X, groupings_of(model, homes), at) for at in (slots, np.array([-1], np.int64)))
+    logs = own.means - new.means - _half_variances(model, model.plan.features(X))
+    for g in range(
+        count * (not model.paths)
+    ):  # a home has taken up part of its task, which a newcomer's would not have
+        levels: Any = model.terms["levels"]
+        logs += np.append(levels.posteriors(g, 0)[1] ** 2, 0.0)[homes[:, g]] * np.clip(1 - own.follows, 0, 1)
+    model.views["newcomer_lift"][:] = np.clip(logsumexp(logs) - np.log(len(logs)), -10, 10)
+
+
+def _level_lifts(model: MixedModel, groupings: list[Groups]) -> Any:
+    """Paths lift a new level themselves, and a forest for new levels was fitted to their mean."""
+    levels: Any = model.terms.get("levels")
+    lifts, forests = 0.0, [new.grouping for new in getattr(model.terms.get("trees"), "new_levels", ())]
+    for g, groups in enumerate(() if model.paths else groupings):
+        is_new = levels.stores[g].index.find_keys(groups.keys) < 0
+        if is_new.any() and g not in forests and len(own := levels.posteriors(g, 0)[0][levels.tables[g][:, ROWS] > 0]):
+            # Rows with a gap were learned with no effect at all.
+            is_new &= [key is not None for key in groups.keys]
+            lifts += groups.spread(is_new) * (logsumexp(own) - np.log(len(own)))
+    return lifts
+
+
+def averaged(model: MixedModel, table: Table, slots: np.ndarray, scores: list[Posteriors]) -> list[Posteriors]:
+    """Other links give the mean already."""
+    if "newcomer_lift" not in model.views:
+        return scores
+    lifts, is_new = np.zeros(len(table.features)), np.broadcast_to(slots < 0, len(table.features))
+    if is_new.any():
+        lifts[is_new] = (
+            _half_variances(model, model.plan.features(table.features[is_new])) + model.views["newcomer_lift"]
+        )
+    return [scores[0]._replace(lifts=lifts + _level_lifts(model, table.groupings))]
