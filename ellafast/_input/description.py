@@ -24,6 +24,7 @@ def restored_schema(description: dict[str, Any]) -> Schema:
     try:
         lists = {field: items for field, items in description.items() if field in _CONTAINERS}
         fields = description | {field: _CONTAINERS[field](items) for field, items in lists.items()}
+        fields["slopes"] = tuple(map(tuple, fields.get("slopes", ())))
         is_whole = all(type(items) is list and len(items) == len(fields[field]) for field, items in lists.items())
         if is_whole and set(_ALWAYS) <= set(fields) and _is_valid(schema := Schema(**fields)):
             return schema
@@ -51,6 +52,9 @@ def _is_valid(schema: Schema) -> bool:
         and all(clocks.get(c) == "date" and type(zone) is str for c, zone in schema.zones.items())
         and all(type(fill) is float and math.isfinite(fill) for fill in fills.values())
         and schema.time not in special
+        and all(type(c) is int and 0 <= c < schema.count for pair in schema.slopes for c in pair)
+        and all(g in schema.groups and c not in (*schema.apart, schema.time) for g, c in schema.slopes)
+        and list(schema.slopes) == sorted(set(schema.slopes))
         and schema.time_kind in ("number", *CLOCKS.values())
         and (schema.time_zone is None or (type(schema.time_zone) is str and schema.time_kind == "date"))
         and type(schema.learns_missing) is bool

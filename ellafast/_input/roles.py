@@ -6,6 +6,8 @@ import numbers
 from collections.abc import Iterable, Mapping, Set
 from typing import Any, NamedTuple
 
+from .._runtime.errors import InputTypeError
+
 Settings = Mapping[str, Any]  # an estimator's, as the user gave them. One that is left out is not in use.
 
 
@@ -31,6 +33,7 @@ class Roles:
     exposure: int | None = _role("exposure_column")
     time: int | None = _role("time_column", stays_feature=True)
     learns_missing: bool = False
+    slopes: tuple[tuple[int, int], ...] = ()  # `group_slopes`, as rising pairs of a grouping and a feature
 
     def name(self, position: int) -> Any:
         return position if self.names is None else self.names[position]
@@ -46,6 +49,11 @@ class Roles:
         """The columns that hold no feature."""
         return {c for c, role in self.assigned if not role.stays_feature}
 
+    @functools.cached_property
+    def sloped(self) -> list[int]:
+        """The columns in which some grouping's levels have slopes."""
+        return sorted({c for _, c in self.slopes})
+
     def has_roles(self, settings: Settings) -> bool:
         return placed(settings, self.names, self.count).items() <= vars(self).items()
 
@@ -59,6 +67,18 @@ class Roles:
                     f"the column {self.name(c)!r} is in both {taken[c]} and {setting}, but can have only one role"
                 )
             taken[c] = setting
+        for g, c in self.slopes:
+            if g not in self.groups:
+                listed = [self.name(own) for own in self.groups]
+                advice = "; tasks have every slope already" if g == self.task else ": add it there"
+                raise ValueError(f"group_slopes: {self.name(g)!r} is not in group_columns, which has {listed}{advice}")
+            if c in self.apart or c == self.time:
+                trend = ", and every level has a trend in it already" if c == self.time else ", so it is no feature"
+                raise ValueError(f"{self.slope_place(g, c)} is in {taken[c]}{trend}")
+
+    def slope_place(self, g: int, c: int) -> str:
+        """What to call a slope in an error."""
+        return f"group_slopes[{self.name(g)!r}]: {self.name(c)!r}"
 
 
 ROLES: dict[str, Role] = {field.name: field.metadata["role"] for field in dataclasses.fields(Roles) if field.metadata}
@@ -81,6 +101,23 @@ def _positions(role: Role, columns: Any, names: list[Any] | None, count: int) ->
     return tuple(sorted(positions) if role.stays_feature or isinstance(columns, Set) else positions)
 
 
+def _slopes(given: Any, names: list[Any] | None, count: int) -> tuple[tuple[int, int], ...]:
+    if not isinstance(given, Mapping):
+        raise InputTypeError(
+            f"group_slopes must be a dict from a grouping to columns, such as {{'brand': ['price']}}, not {given!r}"
+        )
+    pairs = []
+    for grouping, columns in given.items():
+        g = _position(Role("group_slopes", True, False), grouping, names, count)
+        for c in _positions(Role(f"group_slopes[{grouping!r}]", True, True), columns, names, count):
+            if (g, c) in pairs:
+                raise ValueError(
+                    f"group_slopes[{grouping!r}] lists the column {c if names is None else names[c]!r} twice"
+                )
+            pairs.append((g, c))
+    return tuple(sorted(pairs))
+
+
 def placed(settings: Settings, names: list[Any] | None, count: int) -> dict[str, Any]:
     """The fields of `Roles` that settings decide."""
     fields: dict[str, Any] = {"learns_missing": settings.get("missing") == "learn"}
@@ -89,4 +126,5 @@ def placed(settings: Settings, names: list[Any] | None, count: int) -> dict[str,
             fields[field] = () if role.is_list else None
         else:
             fields[field] = (_positions if role.is_list else _position)(role, given, names, count)
+    fields["slopes"] = () if (given := settings.get("group_slopes")) is None else _slopes(given, names, count)
     return fields

@@ -71,6 +71,14 @@ class Schema(Roles):
     time_kind: str = "number"  # or "date" or "duration"
     time_zone: str | None = None
 
+    def __post_init__(self) -> None:
+        for g, c in self.slopes:
+            if c in self.levels:
+                raise ValueError(
+                    f"{self.slope_place(g, c)} holds categories, which have no one slope: give a column of 0 and 1 for "
+                    f"each contrast, or add a column of its pairs with {self.name(g)!r} to group_columns"
+                )
+
     @functools.cached_property
     def features(self) -> int:
         """Without the `encoding`, so that too many are refused at once."""

@@ -72,7 +72,9 @@ class DataPlan:
         self.exposure_at = self.at["exposure"] if self.extras["exposure"] else -1
         self.widths = {"records": record_width(self.d - 1), "ranges": 2 * self.d, "wild": 1}
         self.widths |= {"amounts": 2} if family.has_amounts else {}
-        self.term_tables = {"homes": self.groupings + len(self.labels)} if self.groupings else {}
+        self.term_tables = (
+            {"homes": self.groupings + len(self.labels) * (1 + len(schema.sloped))} if self.groupings else {}
+        )
         self.term_tables |= {} if curves is None else {"tree_codes": 1}
         self.widths |= self.term_tables | dict.fromkeys(self.keeping.lasting, self.keeping.width)
 

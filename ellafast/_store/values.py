@@ -114,6 +114,7 @@ _PANDAS_ENCODERS: dict[str, Callable[[Any], list[Any]]] = {
 _DECODERS: dict[str, Callable[..., Any]] = {
     "tuple": lambda *items: tuple(map(decode, items)),
     "list": lambda *items: list(map(decode, items)),
+    "dict": lambda *items: dict(map(decode, items)),
     "bytes": bytes.fromhex,
     "date": datetime.date.fromisoformat,
     "time": datetime.time.fromisoformat,
@@ -138,6 +139,8 @@ def encode(value: Any, place: str = "") -> Any:
     if kind in _AS_IS or (kind is float and math.isfinite(value)):
         return value
     if kind is dict and not place:
+        if not all(type(name) is str for name in value):  # JSON would make text of them
+            return ["dict", *map(encode, value.items())]
         return {name: encode(item, "" if type(item) is dict else name) for name, item in value.items()}
     if kind in _ENCODERS and (kind is not np.ndarray or value.dtype.kind in _LABEL_KINDS):
         try:

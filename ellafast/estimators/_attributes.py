@@ -43,15 +43,20 @@ class FittedAttributes(Inspectable):
         """The population's coefficients and the spread around them, as a dict of columns.
 
         The columns are `term`, `estimate`, `se`, `lower`, `upper` and `sd`. The terms are "intercept", each of
-        `feature_names_`, "group[COLUMN]" for each grouping, and "noise". `sd` is the spread between tasks, between
-        levels, or of the noise. A loss's own figures follow: "dispersion", "power", "theta" or "threshold[A|B]". A
-        cell with no meaning is NaN. For a softmax, `label` picks a class.
+        `feature_names_`, "group[COLUMN]" for each grouping with "group[COLUMN][FEATURE]" for each of its slopes, and
+        "noise". `sd` is the spread between tasks, between levels, or of the noise. A loss's own figures follow:
+        "dispersion", "power", "theta" or "threshold[A|B]". A cell with no meaning is NaN. For a softmax, `label`
+        picks a class.
         """
         return population.population_table(self._all_tasks(), self._head(label), check_coverage(coverage))
 
     @locked
     def group_table(self, column: Any, *, coverage: float = 0.95, label: Any = None) -> dict[str, Any]:
-        """The levels of one of `group_columns`, as the columns `level`, `rows`, `effect`, `se`, `lower` and `upper`."""
+        """The levels of one of `group_columns`, as the columns `level`, `rows`, `effect`, `se`, `lower` and `upper`.
+
+        Each of its `group_slopes` adds `coef[FEATURE]`, by which a level's slope exceeds the population's, and
+        `se[FEATURE]`. The effect is then the one where those features are zero.
+        """
         schema = self._learned().schema
         names = [schema.name(c) for c in schema.groups]
         if column not in names and isinstance(column, int | np.integer) and -schema.count <= column < schema.count:

@@ -67,6 +67,7 @@ def _cells(X: Any) -> Any:
 class SelfTuning(Persistent, FittedAttributes, Clocked, BaseEstimator):
     task_column: Any
     group_columns: Any
+    group_slopes: Any
     shared_columns: Any
     time_column: Any
     season_length: Any
@@ -111,6 +112,7 @@ class SelfTuning(Persistent, FittedAttributes, Clocked, BaseEstimator):
 
     def _roles(self) -> Settings:
         settings = {role.setting: getattr(self, role.setting, None) for role in ROLES.values()}
+        settings["group_slopes"] = self.group_slopes
         settings["missing"] = check_choice("missing", self.missing, ("error", "learn"))
         return settings
 
@@ -145,6 +147,8 @@ class SelfTuning(Persistent, FittedAttributes, Clocked, BaseEstimator):
             name = schema.name(schema.exposure)
             losses = " or ".join(f"loss={loss!r}" for loss, other in FAMILIES.items() if other.takes_exposure)
             raise ValueError(f"exposure_column={name!r} needs {losses}, not {family.name!r}")
+        if schema.slopes and schema.time is not None:
+            raise ValueError("group_slopes cannot be combined with a time_column")
         lengths = check_season_length(self.season_length)
         if lengths and schema.time is None:
             raise ValueError(f"season_length={self.season_length!r} needs a time_column")
@@ -174,7 +178,7 @@ class SelfTuning(Persistent, FittedAttributes, Clocked, BaseEstimator):
             first, *others = (role.setting for role in ROLES.values())
             raise ValueError(
                 f"{'ordered' if family.of_classes else 'loss, power'}, keep_rows, missing, nonlinear, season_length, "
-                f"{', '.join(others)} and {first} cannot change between calls to partial_fit: call fit"
+                f"group_slopes, {', '.join(others)} and {first} cannot change between calls to partial_fit: call fit"
             )
         events.may_learn = True
 

@@ -37,6 +37,7 @@ class ELLAClassifier(ClassifierMixin, SelfTuning):
         *,
         ordered: bool = False,
         group_columns: Any = None,
+        group_slopes: Any = None,
         shared_columns: Any = None,
         time_column: Any = None,
         season_length: Any = None,
@@ -52,6 +53,7 @@ class ELLAClassifier(ClassifierMixin, SelfTuning):
     ) -> None:
         self.task_column, self.ordered, self.max_components = task_column, ordered, max_components
         self.group_columns, self.shared_columns, self.missing = group_columns, shared_columns, missing
+        self.group_slopes = group_slopes
         self.time_column, self.season_length, self.nonlinear = time_column, season_length, nonlinear
         self.unknown_task, self.auto_refine, self.keep_rows = unknown_task, auto_refine, keep_rows
         self.n_jobs, self.verbose, self.random_state = n_jobs, verbose, random_state

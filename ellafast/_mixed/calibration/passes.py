@@ -138,6 +138,8 @@ class Passes:
         prior = prior if self.rare is None else with_rare_held(prior, self.rare)
         if self.are_few:  # the correction nearly cancels a task's information, so it must come from this very pass
             found = _totals(shards, h, ADVANCE, prior)
+        for refit in self.refits:
+            refit.discount(found.evidence)
         if keep is not None:
             prior = prior._replace(basis=prior.basis[keep], ridge=prior.ridge[keep])
         if not family.of_classes:

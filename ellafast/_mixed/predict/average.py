@@ -7,7 +7,7 @@ what is left: it scores made-up rows of each task both as its own and as a newco
 from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 
 from ..._input.checks import NO_INTEGERS
 from ..._input.ids import Groups
@@ -68,25 +68,38 @@ def note_lift(model: MixedModel) -> None:
     if count:
         homes = np.maximum(model.store.table("homes")[slots, :count].astype(np.int64) - 1, -1).repeat(2, axis=0)
     own, new = (_scores(model, X, groupings_of(model, homes), at) for at in (slots, np.array([-1], np.int64)))
-    logs = own.means - new.means - _half_variances(model, model.plan.features(X))
-    for g in range(
-        count * (not model.paths)
-    ):  # a home has taken up part of its task, which a newcomer's would not have
+    logs = own.means - new.means - _half_variances(model, features := model.plan.features(X))
+    if count and not model.paths:  # a home has taken up part of its task, which a newcomer's would not have
         levels: Any = model.terms["levels"]
-        logs += np.append(levels.posteriors(g, 0)[1] ** 2, 0.0)[homes[:, g]] * np.clip(1 - own.follows, 0, 1)
+        absorbed = levels.read(X, groupings_of(model, homes), slots.repeat(2), model.store).absorbed(
+            (features, model.priors[0]), 0
+        )
+        logs += sum(
+            levels.contributions(g, 0, X, homes[:, g])[1] * (homes[:, g] >= 0) for g in range(count)
+        ) * absorbed[:, 0].clip(0, 1)
     model.views["newcomer_lift"][:] = np.clip(logsumexp(logs) - np.log(len(logs)), -10, 10)
 
 
-def _level_lifts(model: MixedModel, groupings: list[Groups]) -> Any:
+def _level_lifts(model: MixedModel, table: Table) -> np.ndarray:
     """Paths lift a new level themselves, and a forest for new levels was fitted to their mean."""
     levels: Any = model.terms.get("levels")
-    lifts, forests = 0.0, [new.grouping for new in getattr(model.terms.get("trees"), "new_levels", ())]
-    for g, groups in enumerate(() if model.paths else groupings):
-        is_new = levels.stores[g].index.find_keys(groups.keys) < 0
-        if is_new.any() and g not in forests and len(own := levels.posteriors(g, 0)[0][levels.tables[g][:, ROWS] > 0]):
-            # Rows with a gap were learned with no effect at all.
-            is_new &= [key is not None for key in groups.keys]
-            lifts += groups.spread(is_new) * (logsumexp(own) - np.log(len(own)))
+    lifts, forests = (
+        np.zeros(len(table.features)),
+        [new.grouping for new in getattr(model.terms.get("trees"), "new_levels", ())],
+    )
+    for g, groups in enumerate(() if model.paths else table.groupings):
+        # Rows with a gap were learned with no effect at all.
+        is_new = (levels.stores[g].index.find_keys(groups.keys) < 0) & [key is not None for key in groups.keys]
+        if is_new.any() and g not in forests and len(known := np.flatnonzero(levels.tables[g][:, ROWS])):
+            effects, rows = levels.beliefs(g, 0, known)[0], groups.spread(is_new)
+            shares = softmax(effects[:, 0])  # exact for the constants; under that tilt the slopes are taken as normal
+            slopes, along = shares @ effects[:, 1:], levels.slopes.loadings(table.features[rows])[:, 1:]
+            halves = (along @ ((effects[:, 1:] - slopes).T * shares @ (effects[:, 1:] - slopes)) * along).sum(
+                axis=1
+            ) / 2
+            lifts[rows] += (
+                logsumexp(effects[:, 0]) - np.log(len(known)) + along @ slopes + np.minimum(halves, _MOST_HALF)
+            )
     return lifts
 
 
@@ -94,9 +107,9 @@ def averaged(model: MixedModel, table: Table, slots: np.ndarray, scores: list[Po
     """Other links give the mean already."""
     if "newcomer_lift" not in model.views:
         return scores
-    lifts, is_new = np.zeros(len(table.features)), np.broadcast_to(slots < 0, len(table.features))
+    lifts, is_new = _level_lifts(model, table), np.broadcast_to(slots < 0, len(table.features))
     if is_new.any():
-        lifts[is_new] = (
+        lifts[is_new] += (
             _half_variances(model, model.plan.features(table.features[is_new])) + model.views["newcomer_lift"]
         )
-    return [scores[0]._replace(lifts=lifts + _level_lifts(model, table.groupings))]
+    return [scores[0]._replace(lifts=lifts)]

@@ -44,7 +44,7 @@ class SinglePredictor:
             if not self._score(X, parts, h, (self.groups, store.tables[summaries].array, prior, self.fences), out):
                 return None
             for part in parts:
-                part.add_to(out, self.unit, h)
+                part.add_to(out, (X, prior), h)
         if len(self.heads) == 1:
             score = self.origin + self.unit * out.means.item()
             return self.family.expected_one(score, out.variances.item(), row.exposure)

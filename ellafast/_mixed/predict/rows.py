@@ -49,7 +49,7 @@ def score_groups(
         outs.append(out := RowScores(*map(np.zeros, sizes)))
         within &= all(run_all(score, runs, threads, model.work)) if runs else score(slice(0, None), model.work)
         for part in parts:
-            part.add_to(out, model.scaling.unit, h)
+            part.add_to(out, (X, model.priors[h]), h)
     return outs, within
 
 

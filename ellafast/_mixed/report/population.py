@@ -105,9 +105,23 @@ def _mean_noise(model: MixedModel, prior: Prior) -> float:
     return prior.typical_noise * model.scaling.noise_unit * loudness * (model.paths.dispersion if model.paths else 1)
 
 
+def _slopes_of(model: MixedModel, g: int) -> dict[str, int]:
+    """The names of a grouping's slopes, with their positions among a level's effects."""
+    schema = model.schema
+    names = {c: f"x{c}" if schema.names is None else str(schema.names[c]) for c in schema.sloped}
+    return {names[c]: q for q, c in enumerate(schema.sloped, 1) if (schema.groups[g], c) in schema.slopes}
+
+
 def _between_levels(model: MixedModel, h: int) -> dict[str, float]:
-    levels: Any = model.terms.get("levels")
-    return {f"group[{model.schema.name(c)}]": levels.variances[h, g] ** 0.5 for g, c in enumerate(model.schema.groups)}
+    """Standard deviations, by term. That of a constant column's slope has no meaning."""
+    found = {}
+    for g, c in enumerate(model.schema.groups):
+        levels: Any = model.terms["levels"]
+        spreads, term = levels.spreads(g, h), f"group[{model.schema.name(c)}]"
+        found |= {term: spreads[0]} | {
+            f"{term}[{name}]": spreads[q] or np.nan for name, q in _slopes_of(model, g).items()
+        }
+    return found
 
 
 def population_table(model: MixedModel, h: int, coverage: float) -> dict[str, Any]:
@@ -141,7 +155,11 @@ def group_table(model: MixedModel, g: int, h: int, coverage: float) -> dict[str,
     levels: Any = model.terms["levels"]
     rows, ids = levels.tables[g][:, ROWS], levels.stores[g].index.ids
     present = np.flatnonzero(rows)
-    effect, se = (values[present] for values in levels.posteriors(g, h))
+    effects, errors = (values[present].T.copy() for values in levels.coefficients(g, h))
+    effect, se = effects[0], errors[0]
     reach = se * ndtri((1 + coverage) / 2)
     table = {"level": [ids[at] for at in present], "rows": rows[present].astype(np.int64), "effect": effect, "se": se}
-    return table | {"lower": effect - reach, "upper": effect + reach}
+    table |= {"lower": effect - reach, "upper": effect + reach}
+    for name, q in _slopes_of(model, g).items():
+        table |= {f"coef[{name}]": effects[q], f"se[{name}]": np.where(errors[q] > 0, errors[q], np.nan)}
+    return table

@@ -14,7 +14,6 @@ from ..tasks.shards import LocalShards
 from ..tasks.units import unmixed
 from ..terms.levels.fit import added_doubt, system_of_all_rows
 from ..terms.levels.levels import Levels
-from ..terms.levels.table_kernels import ROOM
 from .joint_softmax import fit_jointly, likelihoods
 
 # What the joint fit of a softmax leaves of the bias, as a share of what it removes: with the rows, and without.
@@ -90,21 +89,25 @@ def find_means(model: MixedModel) -> list[Mean]:
     return [mean._replace(bias=left * (mean.estimate - own.estimate)) for mean, own in zip(joint, apart)]
 
 
-def level_doubt(model: MixedModel, h: int) -> tuple[np.ndarray, float]:
-    """What uncertain levels or shared paths add to the covariance of m, and the degrees of freedom behind that."""
+def level_doubt(model: MixedModel, h: int) -> tuple[np.ndarray, np.ndarray | float]:
+    """What uncertain levels or shared paths add to the covariance of m, and its degrees of freedom by entry."""
     prior, levels, tame = model.certain_priors[h], model.terms.get("levels"), np.flatnonzero(model.tame())
     doubt = np.zeros((model.plan.d,) * 2)
     if model.paths:
         return model.paths.lines[h].doubt, _PATH_FREEDOM
     if not isinstance(levels, Levels) or not len(tame):
         return doubt, np.inf
-    counts = np.array([max(np.count_nonzero(table[:, ROOM + 2 * h]), 1) for table in levels.tables])
-    on_mean = levels.variances[h] / model.scaling.unit**2 / counts
+    counts = np.array([max(np.count_nonzero(levels.split(table)[1][:, h, 0, 0]), 1) for table in levels.tables])
+    on_mean = levels.covariances[h] / model.scaling.unit**2 / counts[:, None, None]
     if not model.plan.keeping.drops_rows:
         shards = LocalShards([settled_shard(model, model.store, tame)], 1)
         doubt = added_doubt(levels, system_of_all_rows(levels, shards, model.plan.at["levels"]), h, prior)
     elif len(levels.doubt):
         doubt = levels.doubt[h].reshape(doubt.shape)
-    else:  # without the rows, only the intercept's share can be told
-        doubt[-1, -1] = on_mean.sum()
-    return doubt, on_mean.sum() ** 2 / (on_mean**2 / np.maximum(counts - 1, 1)).sum()
+    else:  # without the rows, only the share of the coefficients that levels have too can be told
+        doubt = levels.slopes.rises(prior).T @ on_mean.sum(axis=0) @ levels.slopes.rises(prior)
+    shares = on_mean.diagonal(axis1=1, axis2=2)
+    each = shares.sum(axis=0) ** 2 / (shares**2 / np.maximum(counts - 1, 1)[:, None]).sum(axis=0)
+    freedom = np.full(model.plan.d, each[0])
+    freedom[levels.slopes.features] = each[1:]
+    return doubt, freedom

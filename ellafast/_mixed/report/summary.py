@@ -71,6 +71,9 @@ class MixedReport(Learned):
         for h in range(len(model.effects)):
             slopes = model.scaling.unit * self.standardised_thetas(h)[:, :-1]
             variances += np.bincount(columns, ((slopes @ within) * slopes).mean(axis=0), schema.count)
+        if schema.slopes:
+            levels: Any = model.terms["levels"]
+            variances[schema.sloped] += levels.slope_powers() * within.diagonal()[levels.slopes.features]
         sizes = np.sqrt(np.maximum(variances, 0))
         sizes[np.setdiff1d(np.arange(schema.count), columns[: schema.shown])] = sizes.max()
         return sizes

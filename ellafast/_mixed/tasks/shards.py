@@ -62,11 +62,12 @@ class PassTotals(NamedTuple):
 
 
 class Offsets(NamedTuple):
-    """What one term adds to one linear model. The last two are one a task, or empty."""
+    """What one term adds to one linear model. The last three are one a task, or empty."""
 
     scores: np.ndarray  # one a row, in the user's units
     spent: np.ndarray = NO_NUMBERS  # degrees of freedom
     shifts: np.ndarray = NO_NUMBERS  # how far the scores of rows that were not kept have risen since their stand-in
+    tilts: np.ndarray = NOTHING  # what a stand-in's h loses beside that, as slopes in those scores have risen
 
 
 _NO_OFFSETS = Offsets(NO_NUMBERS)
@@ -160,13 +161,15 @@ class Shard:
         data = self.data._replace(stand_ins=self.stand_ins[h]) if self.stand_ins else self.data
         if not (self.offsets or len(self.scores)):
             return data
-        scores, spent, shifts = self._summed(h)
+        scores, spent, shifts, tilts = self._summed(h)
         if len(self.scores):
             scores = scores.copy() if len(scores) else np.zeros(len(data.rows))
             subtract_rivals(self.scores, h, data.starts, self.family.traits, self.states[h], scores)
         if len(shifts):
             data = data._replace(stand_ins=data.stand_ins.copy())
             shift_stand_ins(data.stand_ins, shifts)
+            if len(tilts):
+                data.stand_ins[:, 2 * tilts.shape[1] - 1 : 3 * tilts.shape[1] - 1] -= tilts
         return data._replace(offsets=scores, spent=spent)
 
     def fit(
@@ -219,7 +222,7 @@ class Shard:
         work, noises = own_scratch(task_work_size(d, len(prior.basis))), fits.summaries[:, NOISE].copy()
         unchecked(differentiate)(data, prior, fits.states, noises, loss.slopes, loss.curvatures, work)
         unchecked(linearise)(fits.states, fits.summaries, prior, loss, precision, work)
-        self.notes = self.notes | {"noises": noises}
+        self.notes = self.notes | {"noises": noises, "summaries": fits.summaries}
         return loss, precision
 
     def class_loss(self) -> float:

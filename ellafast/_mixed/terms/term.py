@@ -19,6 +19,8 @@ from ..tasks.shards import Shard, Shards
 # single event's: it fades only what the new rows touch, and leaves the rest to the next calibration.
 STRONG_DECAY = 0.9
 
+Scored = tuple[np.ndarray, Prior]  # some rows' features with any curves or waves, and the prior that scored them
+
 
 class Part(Protocol):
     """A term's part in some rows."""
@@ -31,8 +33,8 @@ class Part(Protocol):
     def unseen(self) -> np.ndarray | bool:
         """Marks the rows of which it knows nothing."""
 
-    def add_to(self, out: RowScores, unit: float, h: int) -> None:
-        """To the scores of linear model h, which are in this unit, with its uncertainty."""
+    def add_to(self, out: RowScores, scored: Scored, h: int) -> None:
+        """To the standardised scores of linear model h, with its uncertainty."""
 
 
 class Term(abc.ABC):
@@ -99,6 +101,9 @@ class Refit:
         """Improve the term for linear model h. Returns the prior, whose m may have moved with it, and how much of what
         the tasks' intercepts seem to tell of their variance the term has taken."""
         return prior, 0.0
+
+    def discount(self, evidence: np.ndarray) -> None:
+        """After a `step`, take the same for the tasks' slopes out of a pass's `evidence`."""
 
     def finish(self, priors: list[Prior]) -> None:
         """After the last pass."""

@@ -82,8 +82,9 @@ def for_new_levels(trial: Trial, shard: Shard, grower: Grower, forest: Forest) -
         levels: Any = trial.draft.terms["levels"]
         slots = rows[:, plan.at["levels"] + g].astype(np.int64)
         base = trial.scores_of(shard, forest.score(grower.inputs.of(rows, grower.codes)).T / unit)
-        base -= [np.append(levels.posteriors(g, h)[0], 0.0)[slots] / unit for h in range(len(base))]
+        base -= [levels.contributions(g, h, rows, slots)[0] / unit for h in range(len(base))]
+        unseen = np.array([levels.contributions(g, h, rows, np.full(len(rows), -1))[1] for h in range(len(base))])
         blurs = np.repeat([states[:, BLUR] for states in trial.shard.states.values()], np.diff(shard.data.starts), 1)
-        if own := _grown(trial, rows, grower, slots, base, blurs + levels.variances[:, [g]] / unit**2):
+        if own := _grown(trial, rows, grower, slots, base, blurs + unseen / unit**2):
             found.append(NewLevels(g, len(levels.stores[g]), own))
     return found

@@ -1,7 +1,7 @@
 """A mixed model of some rows that is calibrated as trees are added to it, with other rows held out beside it."""
 
 import copy
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 

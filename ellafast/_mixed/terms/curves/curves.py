@@ -36,6 +36,7 @@ class Curves(NamedTuple):
             present = features[:, sources.index(gaps)] == 0 if gaps in sources else slice(None)
             if source.kind == "number" and len(np.unique(x := features[present, a])) >= _LEAST_VALUES:
                 is_long = isinstance(family, LogLink) and np.abs(x - x.mean()).max() > _LONG_TAIL * x.std()
+                is_long &= source.column not in schema.sloped  # levels' slopes are on the line
                 knots, values = (_log_bends if is_long else _bends)(x, weights[present])
                 own = np.full(len(values), source.column, np.int64)
                 parts.append(cls(own, np.tile(knots, (len(own), 1)), values, np.arange(len(own)) < is_long))

@@ -1,118 +1,47 @@
-"""The levels in a calibration: their linear system over shards, Newton steps on it, and each grouping's variance.
-
-Backfitting crawls where groupings are nested, since a school's effect and its pupils' intercepts trade places a
-little at a time. So does m against the levels' mean. Here all of them move together, with every task integrated out.
-"""
+"""The levels in a calibration: Newton steps on their system, and each grouping's covariance."""
 
 import numpy as np
 
 from ...._jit.kernel import unchecked
-from ...._runtime.memory import scratch
 from ...._store.rows import COUNT
 from ...._store.tasks import TaskStore
-from ...layout import NOTHING, THETA, Prior, Scaling
-from ...tasks.shards import Shard, Shards
+from ...layout import NOTHING, Prior, Scaling
+from ...tasks.shards import Shards
 from ..term import Refit
-from . import system_kernels as kernels
-from .system_kernels import MOST_ITERATIONS, TOLERANCE, LevelTotals, multiply_levels, sum_levels
-from .table_kernels import EFFECT, ROOM, ROWS, WEIGHT
-from .tables import LevelTables, find_homes, keys_of, summed
+from . import spread
+from .blocks import applied, inverses, times
+from .system import LevelSystem
+from .system_kernels import MOST_ITERATIONS, TOLERANCE, shorten
+from .table_kernels import ROWS, WEIGHT
+from .tables import LevelTables, keys_of, summed
 
-FIRST_VARIANCE, _VARIANCE_RANGE = 0.1, (1e-7, 25.0)  # standardised
 _SETTLED = 0.01  # standard errors that a pass may still move a variance by
+_LEAST_LEFT = 0.1  # of the tasks' evidence on a variance, as for their intercepts
 
 
-def _open(shard: Shard, keys: np.ndarray, at: int, count: int, homes: np.ndarray | None) -> tuple[np.ndarray, ...]:
-    """The places of the shard's levels among the `keys`, and their rows. Its notes get the kernels' codes for them."""
-    each = keys_of(shard.data.rows, at, count)
-    own, codes, rows = np.unique(np.append(each, -1), return_inverse=True, return_counts=True)
-    codes, places = codes[:-1].astype(np.int64).reshape(each.shape) - 1, np.searchsorted(keys, own[1:])
-    if homes is not None:
-        stays = np.minimum(homes[shard.slots], find_homes(shard, at, homes, count, False))[:, :count] > 0
-        codes[np.repeat(stays, np.diff(shard.data.starts), axis=0)] = -1
-    shard.notes = shard.notes | {"cells": (codes, places)}
-    return places, rows[1:]
+def start_afresh(levels: LevelTables, scaling: Scaling) -> None:
+    levels.table[:], levels.slopes = 0.0, levels.slopes.under(scaling)
+    first = spread.first_covariances(levels.slopes.varying) * scaling.unit**2
+    levels.set_covariances(np.repeat(first[None], len(levels.covariances), axis=0))
 
 
-def _linearise(shard: Shard, h: int, prior: Prior) -> tuple[LevelTotals, np.ndarray]:
-    (codes, places), (loss, precision), d = shard.notes["cells"], shard.linearise(h, prior), len(prior.psi)
-    totals = LevelTotals._make([*np.zeros((4, len(places))), np.zeros(d)])
-    cells = np.empty((min(np.diff(loss.starts).max() * codes.shape[1], len(places)), d + 1))
-    sum_levels(loss, codes, prior.scaling, totals, np.zeros(len(places), np.int64), cells, scratch(2 * d + 16))
-    shard.notes = shard.notes | {"loss": loss}
-    return totals, precision
+def _restandardise(levels: LevelTables, homes: np.ndarray, scaling: Scaling) -> np.ndarray:
+    """Put all but the effects in a new scaling. Returns the matrix that does so to a pull."""
+    old, new, unit = levels.slopes, levels.slopes.under(scaling), scaling.unit
+    rooms, on_pulls, on_effects = levels.split(levels.table)[1], new.turn_from(old), old.turn_from(new).T
+    rooms[:], levels.slopes = on_pulls @ rooms @ on_pulls.T, new
+    homes[:, levels.count :] = (homes[:, levels.count :].reshape(-1, levels.width) @ on_effects.T).reshape(
+        len(homes), -1
+    )
+    carried = spread.carried_over(levels.covariances / unit**2, on_effects, old.varying, new.varying)
+    levels.set_covariances(carried * unit**2)
+    return on_pulls
 
 
-def _multiply(shard: Shard, means: np.ndarray, effects: np.ndarray, scaling: Scaling) -> np.ndarray:
-    (codes, places), loss = shard.notes["cells"], shard.notes["loss"]
-    vectors, moves = np.hstack([means, effects.take(places, axis=1)]), np.empty_like(loss.thetas)
-    images, work = np.zeros_like(vectors), scratch(2 * means.shape[1] + 16)
-    for vector, image in zip(vectors, images):
-        multiply_levels(loss, codes, scaling, vector, image, moves, work)
-    shard.notes = shard.notes | {"moves": moves}
-    return images
-
-
-def _follow(shard: Shard, h: int, means: np.ndarray, effects: np.ndarray, scaling: Scaling) -> None:
-    _multiply(shard, means, effects, scaling)
-    states = shard.states[h].copy()
-    states[:, THETA:] += shard.notes["moves"]
-    shard.set_states(h, states, scaling)
-    shard.notes = {name: note for name, note in shard.notes.items() if name not in ("loss", "moves")}
-
-
-class LevelSystem:
-    """Its vectors are rows: a change of m, in the prior's coordinates, and then of each level in `keys`."""
-
-    def __init__(self, shards: Shards, keys: np.ndarray, at: int, count: int, homes: np.ndarray | None) -> None:
-        """With earlier `homes`, the levels hold some rows already. More at home tell of the task and not of those."""
-        self.shards, self.keys = shards, keys
-        self.places, self.rows = zip(*shards.map(_open, keys, at, count, homes))
-
-    def linearise(self, h: int, prior: Prior) -> LevelTotals:
-        """Around the shards' states. Later calls are about this linear model."""
-        d, self.h, self.scaling = len(prior.psi), h, prior.scaling
-        self.mixing = prior.scaling.mixing if len(prior.scaling.mixing) else np.eye(d)
-        sums, mean_gradient, self.precision = np.zeros((4, len(self.keys))), np.zeros(d), np.zeros((d, d))
-        for places, (totals, precision) in zip(self.places, self.shards.map(_linearise, h, prior)):
-            for total, own in zip(sums, totals):
-                total[places] += own
-            mean_gradient, self.precision = mean_gradient + totals.mean_gradient, self.precision + precision
-        self.totals = LevelTotals._make([*sums, self.mixing @ mean_gradient])
-        return self.totals
-
-    def _times(self, vectors: np.ndarray) -> np.ndarray:
-        d, images = len(self.mixing), np.zeros_like(vectors)
-        parts = self.shards.map(_multiply, vectors[:, :d] @ self.mixing, vectors[:, d:], self.scaling)
-        for places, part in zip(self.places, parts):
-            images[:, :d] += part[:, :d] @ self.mixing.T
-            for image, own in zip(images[:, d:], part[:, d:]):
-                image[places] += own
-        return images
-
-    def solve(
-        self, targets: np.ndarray, mean_ridge: np.ndarray | None, ridge: np.ndarray, tolerance: float, most: int
-    ) -> np.ndarray:
-        """With these ridges added to the diagonal. With no ridge for m, it stays where it is."""
-        d, diagonal = len(self.mixing), self.totals.room + ridge
-        on_mean, ridges = NOTHING, np.append(np.zeros(d) if mean_ridge is None else mean_ridge, ridge)
-        if mean_ridge is not None:
-            values, directions = np.linalg.eigh(self.precision + np.diag(mean_ridge))
-            on_mean = directions / np.maximum(values, mean_ridge.min()) @ directions.T
-
-        searches, energies = np.zeros((len(targets), kernels.SEARCH, len(ridges))), np.zeros((len(targets), 2))
-        searches[:, kernels.RESIDUAL], advance = targets, unchecked(kernels.advance_search)
-        for done in range(most + 1):
-            are_solved = [advance(*own, on_mean, diagonal, ridges, tolerance) for own in zip(searches, energies)]
-            if all(are_solved) or done == most:
-                break
-            searches[:, kernels.IMAGE] += self._times(searches[:, kernels.DIRECTION])
-        return searches[:, kernels.SOLUTION]
-
-    def move_tasks(self, step: np.ndarray) -> None:
-        """Have the states follow a step."""
-        d = len(self.mixing)
-        list(self.shards.map(_follow, self.h, step[None, :d] @ self.mixing, step[None, d:], self.scaling))
+def discount_slopes(evidence: np.ndarray, features: np.ndarray, taken: np.ndarray) -> None:
+    """Of what the tasks seem to tell of these slopes' variances, the levels have `taken` so much."""
+    for a, own in zip(features + evidence.shape[1] // 2, taken):
+        evidence[:, a] *= max(1 - own / (evidence[:, a].sum() + 1e-300), _LEAST_LEFT)
 
 
 class LevelFit(Refit):
@@ -123,52 +52,80 @@ class LevelFit(Refit):
     ) -> None:
         self.levels, self.at, self.store, self.scaling, self.has_all_rows = levels, at, store, scaling, has_all_rows
         if has_all_rows:
-            levels.table[:], levels.variances[:] = 0.0, FIRST_VARIANCE * scaling.unit**2
+            start_afresh(levels, scaling)
         keys, homes = levels.all_keys(), None if has_all_rows else store.table("homes")
-        self.system, self.earlier = LevelSystem(shards, keys, at, levels.count, homes), levels.table[keys]
-        self.groupings, self.changes = keys % levels.count, np.ones(len(levels.variances))
-        self.pulls = (self.earlier[:, ROOM::2] + 1 / levels.variances.T[self.groupings]) * self.earlier[:, EFFECT::2]
+        self.groupings, self.changes = keys % levels.count, np.ones(len(levels.covariances))
+        effects, rooms = levels.split(levels.table[keys])
+        self.pulls = applied(rooms + levels.precisions.swapaxes(0, 1)[self.groupings], effects)
+        if homes is not None and levels.width > 1:
+            self.pulls = self.pulls @ _restandardise(levels, homes, scaling).T
+            effects, rooms = levels.split(levels.table)
+            effects[keys] = applied(
+                inverses(rooms[keys] + levels.precisions.swapaxes(0, 1)[self.groupings]), self.pulls
+            )
+        self.system, self.earlier = LevelSystem(levels, shards, at, keys, homes), levels.table[keys]
+        self.taken = np.zeros(levels.width)  # as `step` returns it, for each loading
 
     @property
     def is_settled(self) -> bool:
         return bool(self.changes.max() < _SETTLED)
 
     def _precisions(self, h: int) -> np.ndarray:
-        return (self.scaling.unit**2 / self.levels.variances[h])[self.groupings]
+        return (self.scaling.unit**2 * self.levels.precisions[h])[self.groupings]
 
     def _solve(self, h: int, prior: Prior) -> Prior:
         """One Newton step. Returns the prior with its new m."""
-        system, table, d, unit = self.system, self.levels.table, len(prior.psi), self.scaling.unit
-        totals, kept = system.linearise(h, prior), self.earlier[:, ROOM + 2 * h] * unit**2
-        ridge, effects = kept + self._precisions(h), table[system.keys, EFFECT + 2 * h] / unit
+        system, levels, d, unit = self.system, self.levels, len(prior.psi), self.scaling.unit
+        totals, kept = system.linearise(h, prior), levels.split(self.earlier)[1][:, h] * unit**2
+        ridges, effects = kept + self._precisions(h), levels.split(levels.table)[0][system.keys, h] / unit
         targets = -np.append(
             totals.mean_gradient + prior.ridge[0] * prior.basis[0],
-            totals.gradient + ridge * effects - self.pulls[:, h] * unit,
+            totals.gradient + applied(ridges, effects) - self.pulls[:, h] * unit,
         )
         mean_ridge = prior.ridge[0] if self.has_all_rows else None
-        step = system.solve(targets[None], mean_ridge, ridge, TOLERANCE, MOST_ITERATIONS)[0]
-        reach = prior.traits.longest_step
+        step = system.solve(targets[None], mean_ridge, ridges, TOLERANCE, MOST_ITERATIONS)[0]
+        reach, steps = prior.traits.longest_step, step[d:].reshape(effects.shape)
         step[:d] /= max(np.abs(step[:d]).max() / reach, 1.0)
-        step[d:] = np.clip(step[d:], -reach, reach)
+        unchecked(shorten)(steps, reach)
         system.move_tasks(step)
-        self.effects, self.room = effects + step[d:], kept + totals.room
-        table[system.keys, WEIGHT] = self.earlier[:, WEIGHT] + totals.weight
-        table[system.keys, EFFECT + 2 * h], table[system.keys, ROOM + 2 * h] = self.effects * unit, self.room / unit**2
-        self.levels.attach(system.shards, self.at, self.store, self.scaling, only=h)
+        self.effects, self.room = effects + steps, kept + totals.room
+        levels.table[system.keys, WEIGHT] = self.earlier[:, WEIGHT] + totals.weight
         return prior._replace(basis=np.vstack([prior.basis[0] + step[:d], prior.basis[1:]]))
 
+    def _keep(self, h: int, effects: np.ndarray) -> None:
+        (all_effects, rooms), keys, unit = self.levels.split(self.levels.table), self.system.keys, self.scaling.unit
+        all_effects[keys, h], rooms[keys, h] = effects * unit, self.room / unit**2
+        self.levels.attach(self.system.shards, self.at, self.store, self.scaling, only=h)
+
     def step(self, h: int, prior: Prior) -> tuple[Prior, float]:
-        prior, count, unit = self._solve(h, prior), self.levels.count, self.scaling.unit
-        doubts = 1 / (self.room + self._precisions(h))
-        informed = self.room * doubts
-        power, seen, squares = (np.bincount(self.groupings, x, count) for x in (self.effects**2, informed, informed**2))
-        seen -= squares / (seen + 1e-300)  # as in REML: the levels' mean went into m
-        variances = np.clip((power + 1e-3 * FIRST_VARIANCE / 10) / (seen + 1e-3), *_VARIANCE_RANGE)
-        earlier = self.levels.variances[h] / unit**2
-        # In standard errors, roughly, so that a variance on its way to zero counts as settled.
-        self.changes[h] = (np.abs(np.log(variances / earlier)) * np.sqrt(np.minimum(squares, 4))).max()
-        self.levels.variances[h] = variances * unit**2
-        return prior, float(prior.psi[-1] * (doubts @ self.system.totals.sway))
+        prior, levels, unit = self._solve(h, prior), self.levels, self.scaling.unit
+        whole, covariances = self.room + self._precisions(h), levels.covariances.copy()
+        doubts, leaning = (
+            inverses(whole),
+            spread.LEANING if self.has_all_rows or levels.width == 1 else spread.FIRM_LEANING,
+        )
+        new, self.changes[h] = spread.renewed(
+            covariances[h] / unit**2,
+            levels.slopes.varying,
+            self.groupings,
+            self.effects,
+            times(self.room, doubts),
+            leaning,
+        )
+        covariances[h] = new * unit**2
+        if levels.width == 1:
+            self._keep(h, self.effects)
+        levels.set_covariances(covariances)
+        if levels.width > 1:
+            # A level's rows may say nothing of some mix of its effects. If that lagged behind the prior, the lag would
+            # later pass for a pull of rows that are gone, which no room holds back.
+            self._keep(h, applied(inverses(self.room + self._precisions(h)), applied(whole, self.effects)))
+        sways = np.einsum("lab,lqab->q", doubts, self.system.totals.sway)
+        self.taken = prior.psi[levels.slopes.places(len(prior.psi))] * sways
+        return prior, float(self.taken[0])
+
+    def discount(self, evidence: np.ndarray) -> None:
+        discount_slopes(evidence, self.levels.slopes.features, self.taken[1:])
 
     def finish(self, priors: list[Prior]) -> None:
         levels, store, system = self.levels, self.store, self.system
@@ -188,17 +145,13 @@ class LevelFit(Refit):
 
 def added_doubt(levels: LevelTables, system: LevelSystem, h: int, prior: Prior) -> np.ndarray:
     """What integrating the levels out adds to the covariance of an unshrunk m. The system must hold all rows."""
-    d, size, flat = len(prior.psi), len(system.keys), np.full(len(prior.psi), prior.traits.intercept_ridge)
-    ridge = (prior.scaling.unit**2 / levels.variances[h])[system.keys % levels.count]
+    flat = np.full(len(prior.psi), prior.traits.intercept_ridge)
+    ridges = (prior.scaling.unit**2 * levels.precisions[h])[system.keys % levels.count]
     if sum(map(len, system.shards.slots)) == 1:  # the task is the population, so nothing lies between them
         prior = prior._replace(psi=0 * prior.psi, basis=prior.basis[:1], ridge=prior.ridge[:1])
     system.linearise(h, prior)
-    columns = []
-    for part in np.array_split(np.eye(d), min(1 + d * size // 2**22, d)):
-        columns.append(system.solve(np.hstack([part, np.zeros((len(part), size))]), flat, ridge, 3e-3, 200)[:, :d])
-    covariance = np.vstack(columns)
-    return (covariance + covariance.T) / 2 - np.linalg.inv(system.precision + np.diag(flat))
+    return system.doubt_of_mean(flat, ridges) - np.linalg.inv(system.precision + np.diag(flat))
 
 
 def system_of_all_rows(levels: LevelTables, shards: Shards, at: int) -> LevelSystem:
-    return LevelSystem(shards, levels.all_keys(), at, levels.count, None)
+    return LevelSystem(levels, shards, at, levels.all_keys())

@@ -1,4 +1,4 @@
-"""Further groupings: an effect on the intercept for each level, drawn from N(0, v), with one v a grouping."""
+"""Further groupings: each level has a constant and perhaps slopes, drawn from N(0, V), with one V a grouping."""
 
 import itertools
 from collections.abc import Sequence
@@ -11,6 +11,8 @@ from ...._input.design import Design
 from ...._input.ids import Groups
 from ...._input.schema import Schema
 from ...._jit.kernel import unchecked
+from ...._linalg.solvers import task_work_size
+from ...._runtime.memory import own_scratch
 from ...._store.index import TaskIndex
 from ...._store.layout import SavedArrays, export_ids
 from ...._store.records import ROWS as ROWS_SEEN
@@ -18,16 +20,26 @@ from ...._store.tasks import TaskStore
 from ...layout import Prior
 from ...tasks.kernels.read import RowScores
 from ...tasks.shards import LocalShards, Shard, Shards
-from ..term import LearningTerm, Leaving, News, Part, Refit
+from ..term import LearningTerm, Leaving, News, Part, Refit, Scored
 from . import stream
+from .blocks import diagonals, spectra
 from .fit import LevelFit
-from .system_kernels import follow_homes
-from .table_kernels import EFFECT, ROOM, ROWS, WEIGHT, add_levels
-from .tables import LevelTables, home_effects, keys_of, summed
+from .home_kernels import find_absorbed, follow_homes
+from .slopes import Slopes
+from .table_kernels import CENTRE, EFFECTS, ROWS, SCALE, WEIGHT, add_levels, add_sloped_levels
+from .tables import LevelTables, keys_of, risen_at_home, summed
 
 
 def _are_within(slots: np.ndarray, last: int) -> bool:
     return bool(((slots >= -1) & (slots <= last) & (slots == np.floor(slots))).all())
+
+
+def _are_covariances(blocks: np.ndarray) -> bool:
+    if not (np.isfinite(blocks).all() and (diagonals(blocks) > 0).all()):
+        return False
+    sizes = np.sqrt(diagonals(blocks))
+    correlations = blocks / sizes[..., None] / sizes[..., None, :]
+    return np.allclose(correlations, correlations.swapaxes(-1, -2)) and bool((spectra(correlations)[0] > 1e-12).all())
 
 
 class RowLevels(NamedTuple):
@@ -42,9 +54,34 @@ class RowLevels(NamedTuple):
     def unseen(self) -> np.ndarray:
         return self.columns.min(axis=1) < 0
 
-    def add_to(self, out: RowScores, unit: float, h: int) -> None:
-        homes, table, variances = self.store.tables["homes"].array, self.levels.table, self.levels.variances[h]
-        unchecked(add_levels)(table, self.columns, self.tasks, homes, h, variances, unit, out)
+    def add_to(self, out: RowScores, scored: Scored, h: int) -> None:
+        prior, levels, homes = scored[1], self.levels, self.store.tables["homes"].array
+        if levels.width == 1:
+            precisions, unit = levels.flat_precisions[h], prior.scaling.unit
+            unchecked(add_levels)(levels.table, self.columns, self.tasks, homes, h, precisions, unit, out)
+            return
+        self._add_with_slopes(out, scored, h, self.absorbed(scored, h), True)
+
+    def absorbed(self, scored: Scored, h: int) -> np.ndarray:
+        """By row and effect: how much of a rise in its task's home the task would take back."""
+        (X, prior), levels, homes = scored, self.levels, self.store.tables["homes"].array
+        order = np.argsort(self.tasks, kind="stable").astype(np.int64) if len(self.tasks) > 1 else NO_INTEGERS
+        absorbed, summaries = np.zeros((len(X), levels.width)), self.store.tables[f"summaries{h}"].array
+        work = own_scratch(task_work_size(len(prior.psi), len(prior.basis)))
+        given = X, (self.tasks, order), (homes, levels.count), summaries, prior, levels.slopes.rises(prior)
+        unchecked(find_absorbed)(*given, absorbed, work)
+        return absorbed
+
+    def _add_with_slopes(
+        self, out: RowScores, scored: Scored, h: int, absorbed: np.ndarray, has_constant: bool
+    ) -> None:
+        levels, homes, unit = self.levels, self.store.tables["homes"].array, scored[1].scaling.unit
+        rows, prior = (
+            (scored[0], self.columns, absorbed),
+            (levels.flat_precisions[h], levels.slopes.frame, has_constant),
+        )
+        work = own_scratch((levels.width + 4) ** 2)
+        unchecked(add_sloped_levels)(levels.table, rows, self.tasks, homes, h, prior, unit, out, work)
 
 
 def _ids_only(index: TaskIndex) -> TaskStore:
@@ -54,15 +91,22 @@ def _ids_only(index: TaskIndex) -> TaskStore:
 
 
 class Levels(LevelTables, LearningTerm):
-    needs_follows, _part = True, RowLevels
+    _part = RowLevels
+
+    @property
+    def needs_follows(self) -> bool:  # type: ignore[override]
+        return self.width == 1
 
     @classmethod
     def empty(cls, schema: Schema, heads: int) -> Self:
         stores = [_ids_only(TaskIndex(are_levels=True)) for _ in (*schema.groups, *schema.wide)]
-        return cls(stores, len(schema.wide), np.zeros((0, 2 + 2 * heads)), np.zeros((heads, len(stores))))
+        width = 1 + len((slopes := Slopes.of(schema)).columns)
+        table, shape = np.zeros((0, EFFECTS + heads * width * (width + 1))), (heads, len(stores), 1, 1)
+        return cls(stores, len(schema.wide), slopes, table, np.tile(np.eye(width), shape))
 
     def copy(self, schema: Schema) -> Self:
-        twin = type(self)([store.copy() for store in self.stores], self.wide, self.table.copy(), self.variances.copy())
+        stores, slopes = [store.copy() for store in self.stores], self.slopes.among(schema)
+        twin = type(self)(stores, self.wide, slopes, self.table.copy(), self.covariances)
         twin.doubt = self.doubt
         return twin
 
@@ -149,13 +193,14 @@ class Levels(LevelTables, LearningTerm):
         """Each level of the grouping has moved to this slot, or to -1."""
 
     def adjust(self, thetas: np.ndarray, h: int, store: TaskStore, prior: Prior, work: np.ndarray) -> None:
-        homes = store.table("homes")
-        risen = home_effects(self.table, homes, self.count, h) - homes[:, self.count + h]
+        risen = risen_at_home(self.table, store.table("homes"), self.count, h, self.width) / prior.scaling.unit
         if risen.any():
-            follow_homes(store.table(f"summaries{h}"), prior, risen / prior.scaling.unit, thetas, work)
+            follow_homes(store.table(f"summaries{h}"), prior, self.slopes.rises(prior), risen, thetas, work)
 
     def export(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        listed, arrays = {}, {"groups/variances": self.variances, "groups/doubt": self.doubt}
+        covariances = self.covariances.reshape(len(self.covariances), -1)
+        listed, arrays = {}, {"groups/variances": covariances, "groups/doubt": self.doubt}
+        arrays |= {"groups/scaling": self.slopes.frame[CENTRE:]} if self.width > 1 else {}
         for g, (store, table) in enumerate(zip(self.stores, self.tables)):
             arrays[f"groups{g}/levels"] = table.copy()
             if isinstance(ids := export_ids(store.index), np.ndarray):
@@ -165,17 +210,21 @@ class Levels(LevelTables, LearningTerm):
         return listed, arrays
 
     def restore(self, details: dict[str, Any], saved: SavedArrays, store: TaskStore, at: int, d: int) -> None:
-        self.variances = saved.take("groups/variances", self.variances.shape)
+        shape, frame = self.covariances.shape, self.slopes.frame
+        covariances = saved.take("groups/variances", (shape[0], self.covariances[0].size)).reshape(shape)
+        frame[CENTRE:] = saved.take("groups/scaling", frame[CENTRE:].shape) if self.width > 1 else 0.0
         self.doubt = saved.take("groups/doubt", (None, None))
-        valid = (self.variances > 0).all() and np.isfinite(self.variances).all() and np.isfinite(self.doubt).all()
-        valid &= self.doubt.shape in ((0, 0), (len(self.variances), d * d))
+        valid = _are_covariances(covariances) and np.isfinite(frame).all() and np.isfinite(self.doubt).all()
+        valid &= self.doubt.shape in ((0, 0), (len(covariances), d * d)) and (frame[SCALE] >= 0).all()
         for g, own in enumerate(self.stores):
             ids = details[name] if (name := f"groups{g}") in details else saved.take(f"{name}/ids", (None,), np.int64)
             own.index = TaskIndex.of_saved(ids, True)
             self.storage.reserve(self.count * len(own))
             self.tables[g][:] = table = saved.take(f"{name}/levels", (len(own), self.table.shape[1]))
             slots, homes = store.arena.array[: store.used, at + g], store.table("homes")[:, g]
-            valid &= np.isfinite(table).all() and (table[:, ROOM::2] >= 0).all() and (table[:, :EFFECT] >= 0).all()
+            valid &= np.isfinite(table).all() and (table[:, :EFFECTS] >= 0).all()
+            valid &= (diagonals(self.split(table)[1]) >= 0).all()
             valid &= _are_within(slots, len(own) - 1) and _are_within(homes, len(own))
         if not (valid and np.isfinite(store.table("homes")).all()):
             raise ValueError("its groupings are invalid")
+        self.set_covariances(covariances)

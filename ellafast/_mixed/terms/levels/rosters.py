@@ -9,14 +9,14 @@ from ...._store.tasks import TaskStore
 from ...layout import Prior, Scaling
 from ...tasks.kernels.read import RowScores
 from ...tasks.shards import Shard, Shards
-from ..term import Leaving, Refit
+from ..term import Leaving, Refit, Scored
 from .levels import Levels, RowLevels
 from .table_kernels import ROWS
 from .tables import keys_of, summed
 
 
 class _Named(RowLevels):
-    def add_to(self, out: RowScores, unit: float, h: int) -> None:
+    def add_to(self, out: RowScores, scored: Scored, h: int) -> None:
         pass
 
 
@@ -42,7 +42,9 @@ class Rosters(Levels):
 
     def join(self, terms: dict[str, Any]) -> None:
         self._paths = terms["paths"]
-        self.variances = np.array([lines.level_variances() for lines in self._paths.lines])
+        covariances = self.covariances.copy()
+        covariances[..., 0, 0] = [lines.level_variances() for lines in self._paths.lines]
+        self.set_covariances(covariances)
 
     def admit(self, design: Design, store: TaskStore) -> None:
         super().admit(design, store)
@@ -59,8 +61,9 @@ class Rosters(Levels):
     def withdraw(self, leaving: Leaving, at: int, store: TaskStore, priors: list[Prior]) -> bool:
         return super().withdraw(leaving._replace(settled=None), at, store, priors)
 
-    def posteriors(self, g: int, h: int) -> tuple[np.ndarray, np.ndarray]:
-        return self._paths.lines[h].level_posteriors(g, len(self.stores[g]))
+    def coefficients(self, g: int, h: int) -> tuple[np.ndarray, np.ndarray]:
+        effects, errors = self._paths.lines[h].level_posteriors(g, len(self.stores[g]))
+        return effects[:, None], errors[:, None]
 
     def _renumber(self, g: int, moved: np.ndarray, store: TaskStore) -> None:
         self._paths.renumber(g, moved, store)

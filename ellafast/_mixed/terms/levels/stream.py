@@ -11,8 +11,9 @@ from ...layout import Prior
 from ...tasks.shards import LocalShards, Shard
 from ..term import News
 from . import system_kernels as kernels
-from .fit import LevelSystem
-from .table_kernels import EFFECT, ROOM, ROWS, WEIGHT
+from .blocks import applied, inverses
+from .system import LevelSystem
+from .table_kernels import ROWS, WEIGHT
 from .tables import LevelTables, keys_of, summed
 
 _MOST_ROUNDS, _SETTLED = 8, 0.05  # Newton steps; the longest move of a score
@@ -29,13 +30,13 @@ def _touched(levels: LevelTables, shard: Shard, at: int, store: TaskStore, news:
 
 def follow(levels: LevelTables, shard: Shard, at: int, store: TaskStore, priors: list[Prior], news: News) -> None:
     scaling, reach, step = priors[0].scaling, priors[0].traits.longest_step, unchecked(kernels.step_levels)
-    touched = _touched(levels, shard, at, store, news)
-    size = kernels.work_size(len(scaling.centre), len(shard.slots), len(touched.keys))
+    touched, places = _touched(levels, shard, at, store, news), levels.slopes.places(len(scaling.centre))
+    size = kernels.work_size(len(scaling.centre), len(shard.slots), len(touched.keys), levels.width)
     for _ in range(_MOST_ROUNDS if len(touched.keys) else 0):
         longest = 0.0
-        for h, (prior, variances) in enumerate(zip(priors, levels.variances)):
+        for h, (prior, precisions) in enumerate(zip(priors, levels.flat_precisions)):
             loss, states = shard.linearise(h, prior)[0], shard.states[h].copy()
-            move = step(loss, scaling, touched, levels.table, h, variances, reach, states, own_scratch(size))
+            move = step(loss, scaling, touched, levels.table, h, (precisions, places), reach, states, own_scratch(size))
             longest = max(longest, move)
             shard.set_states(h, states, scaling)
             levels.attach(LocalShards([shard], 1), at, store, scaling, only=h)
@@ -51,14 +52,16 @@ def give_back(levels: LevelTables, shard: Shard, at: int, homes: np.ndarray, pri
     """
     table, unit, lost = levels.table, priors[0].scaling.unit, 1 - decay
     keys, _ = summed(keys_of(shard.data.rows, at, levels.count))
-    system = LevelSystem(LocalShards([shard], 1), keys, at, levels.count, homes if decay else None)
+    system = LevelSystem(levels, LocalShards([shard], 1), at, keys, homes if decay else None)
     # Where no other rows are left, the step would only magnify how far the stream has strayed from the optimum.
-    share = lost * (table[keys, ROWS] > 0)
+    share, (effects, rooms) = lost * (table[keys, ROWS] > 0), levels.split(table)
     for h, prior in enumerate(priors):
-        totals, reach = system.linearise(h, prior), prior.traits.longest_step
-        levels.take_from(ROOM + 2 * h, keys, share * totals.room / unit**2)
-        precisions = table[keys, ROOM + 2 * h] + 1 / levels.variances[h, keys % levels.count]
-        table[keys, EFFECT + 2 * h] += unit * np.clip(share * totals.gradient / unit**2 / precisions, -reach, reach)
+        totals = system.linearise(h, prior)
+        levels.take_room(h, keys, share[:, None, None] * totals.room / unit**2)
+        doubts = inverses(rooms[keys, h] + levels.precisions[h, keys % levels.count])
+        steps = np.ascontiguousarray(applied(doubts, share[:, None] * totals.gradient / unit**2))
+        unchecked(kernels.shorten)(steps, prior.traits.longest_step)
+        effects[keys, h] += unit * steps
     levels.take_from(WEIGHT, keys, share * totals.weight)
     levels.fade(keys, 1 - (lost - share) * (totals.weight > 0))
 

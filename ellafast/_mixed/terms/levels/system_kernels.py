@@ -1,47 +1,93 @@
 """The level effects: their normal equations with m, with every task integrated out.
 
-`codes` has a column for each grouping: the level's position in the vectors here, or -1 for none.
+`codes` has a column for each grouping: the level's position among those here, or -1 for none. A level's effects lie
+side by side in a vector, and `places` has the position of each one's loading among the standardised features.
 """
 
 from typing import NamedTuple
 
 from ...._jit.interrupt import CHECK_EVERY, check_interrupt
-from ...._jit.kernel import IntegerMatrix, Integers, Matrix, MatrixIn, Vector, VectorIn, inline_kernel, kernel
+from ...._jit.kernel import (
+    IntegerMatrix,
+    Integers,
+    IntegersIn,
+    Matrix,
+    MatrixIn,
+    Vector,
+    VectorIn,
+    inline_kernel,
+    kernel,
+)
 from ...._jit.workspace import cut_matrix, flat, take, take_integers, take_matrix
-from ...._linalg.dense import add_scaled, dot, fill, largest, multiply_vector
-from ...layout import THETA, Prior, Scaling, TaskData
-from ...tasks.kernels.posterior import find_posterior, follow_intercept, take_posterior
+from ...._linalg.dense import add_scaled, dot, fill, multiply_vector
+from ...layout import THETA, Scaling, TaskData
 from ...tasks.kernels.rows import Linearised, standardise
-from .table_kernels import EFFECT, ROOM, ROWS, WEIGHT, home_of
+from .table_kernels import ROWS, WEIGHT, effects_at, home_of, invert_block
 
 TOLERANCE, MOST_ITERATIONS = 0.03, 12  # of conjugate gradients in a Newton step
+FAR = 2.0  # standard deviations: the move of a score by a slope is judged at a row so far out
+_ROUNDING = 1e-13  # of a cell's curvature
 
 # The rows of a search by conjugate gradients. Each is a change of m and then of the levels.
 SOLUTION, RESIDUAL, DIRECTION, IMAGE, GUESS = range(SEARCH := 5)
 
 
 class LevelTotals(NamedTuple):
-    """Sums over rows, one a level but for the last."""
+    """Sums over rows, with a row for each level but in the last."""
 
-    gradient: Vector
-    room: Vector  # the loss's curvature that is left when the tasks have followed
-    sway: Vector  # over its tasks, the squared change in their intercepts' pull
+    gradient: Matrix
+    room: Matrix  # the loss's curvature that is left when the tasks have followed
+    sway: Matrix  # for each loading, over its tasks, the outer square of the change in their pull on that; or empty
     weight: Vector
     mean_gradient: Vector
+
+
+@kernel
+def _add_cell(V: MatrixIn, covariance: MatrixIn, places: IntegersIn, room: Vector, work: Vector) -> None:
+    """V is the curvature between a level's effects and a task's θ. What rounding has made negative is left out."""
+    width = len(V)
+    pull, work = take(work, len(covariance))
+    left, work = take_matrix(work, width, width)
+    for a in range(width):
+        multiply_vector(covariance, V[a], pull)
+        for b in range(a + 1):
+            left[a, b] = left[b, a] = V[a, places[b]] - dot(V[b], pull)
+    for a in range(width):
+        if left[a, a] > _ROUNDING * V[a, places[a]]:
+            for b in range(a, width):
+                share = left[a, b] / left[a, a]
+                for c in range(a, width):
+                    room[b * width + c] += share * left[a, c]
+                    left[b, c] -= share * left[a, c] if b > a else 0.0
+
+
+@kernel
+def _add_sway(V: MatrixIn, follows: MatrixIn, sway: Vector, work: Vector) -> None:
+    width = len(V)
+    change, work = take(work, width)
+    for q in range(width):
+        multiply_vector(V, follows[q], change)
+        for a in range(width):
+            for b in range(width):
+                sway[(q * width + a) * width + b] += change[a] * change[b]
 
 
 @kernel
 def sum_levels(
     loss: Linearised,
     codes: IntegerMatrix,
+    places: IntegersIn,
     scaling: Scaling,
     out: LevelTotals,
     marks: Integers,
     cells: Matrix,
     work: Vector,
 ) -> None:
-    """A cell is the rows of one task in one level. `marks` is a zero for each level; `cells` has room for a task's."""
-    d = len(scaling.centre)
+    """A cell is the rows of one task in one level. `marks` is a zero for each level; `cells` has room for a task's.
+
+    For the sway, the loss has a task's `follows` for each loading.
+    """
+    d, width = len(scaling.centre), len(places)
     z, work = take(work, d)
     pull, work = take(work, d)
     for t in range(len(loss.thetas)):
@@ -55,25 +101,36 @@ def sum_levels(
                     continue
                 if not marks[level]:
                     fill(cells[found], 0.0)
-                    cells[found, d], marks[level] = level, found + 1
+                    cells[found, width * d], marks[level] = level, found + 1
                     found += 1
-                add_scaled(loss.curvatures[r], z, cells[marks[level] - 1])
-                out.gradient[level] += loss.slopes[r]
+                for q in range(width):
+                    add_scaled(loss.curvatures[r] * z[places[q]], z, cells[marks[level] - 1, q * d :])
+                    out.gradient[level, q] += loss.slopes[r] * z[places[q]]
                 out.weight[level] += loss.rows[r, loss.rows.shape[1] - 1]
         covariance = cut_matrix(loss.covariances[t], d, d)[0]
         for cell in range(found):
-            V, level = cells[cell, :d], int(cells[cell, d])
-            multiply_vector(covariance, V, pull)
-            out.room[level] += max(V[d - 1] - dot(V, pull), 0.0)
-            out.sway[level] += dot(V, loss.follows[t]) ** 2
+            V, level = cut_matrix(cells[cell], width, d)[0], int(cells[cell, width * d])
             marks[level] = 0
+            if width > 1:
+                _add_cell(V, covariance, places, out.room[level], work)
+                if len(out.sway):
+                    _add_sway(V, cut_matrix(loss.follows[t], width, d)[0], out.sway[level], work)
+            else:
+                multiply_vector(covariance, V[0], pull)
+                out.room[level, 0] += max(V[0, d - 1] - dot(V[0], pull), 0.0)
+                if len(out.sway):
+                    out.sway[level, 0] += dot(V[0], loss.follows[t]) ** 2
 
 
 @inline_kernel
-def _sum_of(codes: IntegerMatrix, r: int, effects: VectorIn) -> float:
+def _sum_of(codes: IntegerMatrix, r: int, places: IntegersIn, z: VectorIn, effects: VectorIn) -> float:
     summed = 0.0
     for g in range(codes.shape[1]):
-        summed += effects[codes[r, g]] if codes[r, g] >= 0 else 0.0
+        if codes[r, g] >= 0:
+            first = codes[r, g] * len(places)
+            summed += effects[first]
+            for q in range(1, len(places)):
+                summed += effects[first + q] * z[places[q]]
     return summed
 
 
@@ -81,6 +138,7 @@ def _sum_of(codes: IntegerMatrix, r: int, effects: VectorIn) -> float:
 def multiply_levels(
     loss: Linearised,
     codes: IntegerMatrix,
+    places: IntegersIn,
     scaling: Scaling,
     vector: VectorIn,
     image: Vector,
@@ -95,60 +153,80 @@ def multiply_levels(
         fill(pull, 0.0)
         for r in range(loss.starts[t], loss.starts[t + 1]):
             standardise(loss.rows, r, scaling, z)
-            add_scaled(loss.curvatures[r] * (dot(z, vector) + _sum_of(codes, r, vector[d:])), z, pull)
+            add_scaled(loss.curvatures[r] * (dot(z, vector) + _sum_of(codes, r, places, z, vector[d:])), z, pull)
         move = moves[t]
         multiply_vector(cut_matrix(loss.covariances[t], d, d)[0], pull, move)
         for a in range(d):
             move[a] = vector[a] - move[a]
         for r in range(loss.starts[t], loss.starts[t + 1]):
             standardise(loss.rows, r, scaling, z)
-            left = loss.curvatures[r] * (dot(z, move) + _sum_of(codes, r, vector[d:]))
+            left = loss.curvatures[r] * (dot(z, move) + _sum_of(codes, r, places, z, vector[d:]))
             add_scaled(left, z, image)
             for g in range(codes.shape[1]):
                 if codes[r, g] >= 0:
-                    image[d + codes[r, g]] += left
+                    first = d + codes[r, g] * len(places)
+                    image[first] += left
+                    for q in range(1, len(places)):
+                        image[first + q] += left * z[places[q]]
+
+
+@kernel
+def _multiply_blocks(blocks: VectorIn, width: int, x: VectorIn, out: Vector) -> None:
+    if width == 1:
+        for i in range(len(out)):
+            out[i] = blocks[i] * x[i]
+        return
+    for first in range(0, len(out), width):
+        for i in range(first, first + width):
+            out[i] = 0.0
+            for b in range(width):
+                out[i] += blocks[i * width + b] * x[first + b]
 
 
 @kernel
 def advance_search(
-    search: Matrix, energies: Vector, on_mean: MatrixIn, diagonal: VectorIn, ridges: VectorIn, tolerance: float
+    search: Matrix,
+    energies: Vector,
+    on_mean: tuple[MatrixIn, VectorIn],
+    on_levels: tuple[VectorIn, VectorIn, int],
+    tolerance: float,
 ) -> bool:
     """One step of conjugate gradients. Until it returns True, add the product with DIRECTION to IMAGE and call again.
 
-    All starts at zero but the RESIDUAL. `energies` are the residual's latest and first. The preconditioner is the
-    matrix `on_mean`, which is empty if m is to stay, and the inverse of the levels' `diagonal`.
+    All starts at zero but the RESIDUAL. `energies` are the residual's latest and first. For m there are a
+    preconditioner, which is empty if m is to stay, and a ridge. The levels have a block of each, of the given width.
     """
     residual, direction, image, guess = search[RESIDUAL], search[DIRECTION], search[IMAGE], search[GUESS]
-    d, earlier, bend = len(guess) - len(diagonal), energies[0], dot(direction, image)
+    (mean_doubt, mean_ridge), (doubts, ridges, width) = on_mean, on_levels
+    d, earlier, bend = len(mean_ridge), energies[0], dot(direction, image)
     if bend > 0.0:
         add_scaled(earlier / bend, direction, search[SOLUTION])
         add_scaled(-earlier / bend, image, residual)
-    for a in range(len(on_mean)):
-        guess[a] = dot(on_mean[a], residual)
-    for i in range(len(diagonal)):
-        guess[d + i] = residual[d + i] / diagonal[i]
+    for a in range(len(mean_doubt)):
+        guess[a] = dot(mean_doubt[a], residual)
+    _multiply_blocks(doubts, width, residual[d:], guess[d:])
     energy = dot(residual, guess)
     energies[0], energies[1], kept = energy, energies[1] or energy, energy / earlier if earlier > 0.0 else 0.0
     for i in range(len(guess)):
         direction[i] = guess[i] + kept * direction[i]
-        image[i] = ridges[i] * direction[i]
+    for a in range(d):
+        image[a] = mean_ridge[a] * direction[a]
+    _multiply_blocks(ridges, width, direction[d:], image[d:])
     return energy <= tolerance * tolerance * energies[1]
 
 
 @kernel
-def follow_homes(summaries: Matrix, prior: Prior, risen: VectorIn, thetas: Matrix, work: Vector) -> None:
-    """Move each θ as it would go if the offsets of all its task's rows had `risen`."""
-    d = len(prior.psi)
-    post, work = take_posterior(work, d, len(prior.basis) - 1)
-    follow, work = take(work, d)
-    for t in range(len(thetas)):
-        if risen[t]:
-            find_posterior(summaries[t], prior, post, True, work)
-            follow_intercept(summaries[t], prior, post, follow, work)
-            follow[d - 1] -= 1.0
-            add_scaled(risen[t], follow, thetas[t])
-        if t & 255 == 255:
-            check_interrupt()
+def shorten(steps: Matrix, reach: float) -> float:
+    """So that none of the levels' steps moves a score by more. Returns the longest move that one would have made."""
+    longest = 0.0
+    for i in range(len(steps)):
+        move = 0.0
+        for q in range(steps.shape[1]):
+            move += abs(steps[i, q]) * (FAR if q else 1.0)
+        longest = max(longest, move)
+        for q in range(steps.shape[1] if move > reach else 0):
+            steps[i, q] = steps[i, q] / move * reach
+    return longest
 
 
 class Touched(NamedTuple):
@@ -197,8 +275,8 @@ def number_levels(rising: Integers, codes: IntegerMatrix) -> int:
     return count
 
 
-def work_size(d: int, tasks: int, levels: int) -> int:
-    return (tasks + levels + 16) * (d + 1) + 12 * levels + 256
+def work_size(d: int, tasks: int, levels: int, width: int) -> int:
+    return (tasks + width * levels + 16) * (d + 1) + (levels + 1) * (3 * width + 9) * width + 256
 
 
 @kernel
@@ -208,47 +286,64 @@ def step_levels(
     levels: Touched,
     table: Matrix,
     h: int,
-    variances: VectorIn,
+    prior: tuple[MatrixIn, IntegersIn],
     reach: float,
     states: Matrix,
     work: Vector,
 ) -> float:
-    """A stream's Newton step, with m fixed. The tasks' `states` follow. Returns the longest move."""
-    d, count, unit = len(scaling.centre), len(levels.keys), scaling.unit
-    parts, work = take_matrix(work, 5, d + count)
-    search, work = take_matrix(work, SEARCH, d + count)
+    """A stream's Newton step, with m fixed. The tasks' `states` follow. Returns the longest move.
+
+    `prior` has the groupings' precisions, and the places.
+    """
+    (precisions, places), d, count, unit = prior, len(scaling.centre), len(levels.keys), scaling.unit
+    width, at = len(places), effects_at(h, len(places))
+    search, work = take_matrix(work, SEARCH, d + count * width)
+    gradient, work = take_matrix(work, count, width)
+    doubts, work = take_matrix(work, count, width * width)
+    ridges, work = take_matrix(work, count, width * width)
+    weight, work = take(work, count)
+    on_mean, work = take_matrix(work, 2, d)
     marks, work = take_integers(work, count)
-    cells, work = take_matrix(work, count, d + 1)
+    cells, work = take_matrix(work, count, width * d + 1)
     moves, work = take_matrix(work, len(states), d)
     energies, work = take(work, 2)
-    fill(flat(parts), 0.0)
-    fill(flat(search), 0.0)
-    fill(energies, 0.0)
+    for part in (flat(search), flat(gradient), flat(doubts), weight, flat(on_mean), energies):
+        fill(part, 0.0)
     for i in range(count):
         marks[i] = 0
-    totals, ridges = LevelTotals(parts[0, d:], parts[1, d:], parts[2, d:], parts[3, d:], parts[0, :d]), parts[4]
-    sum_levels(loss, levels.codes, scaling, totals, marks, cells, work)
-    diagonal, step = totals.room, search[SOLUTION]
+    totals, step = LevelTotals(gradient, doubts, doubts[:0], weight, on_mean[0]), search[SOLUTION]
+    sum_levels(loss, levels.codes, places, scaling, totals, marks, cells, work)
     for i in range(count):
-        earlier, now = levels.earlier[i], table[levels.keys[i]]
-        kept = max(earlier[ROOM + 2 * h] * unit * unit - levels.faded * totals.room[i], 0.0)
-        ridges[d + i] = kept + unit * unit / variances[levels.keys[i] % len(variances)]
-        moved = (now[EFFECT + 2 * h] - earlier[EFFECT + 2 * h]) / unit
-        search[RESIDUAL, d + i] = -ridges[d + i] * moved - totals.gradient[i]
-        now[WEIGHT] = max(earlier[WEIGHT] - levels.faded * totals.weight[i], 0.0) + totals.weight[i]
-        now[ROOM + 2 * h] = (kept + totals.room[i]) / (unit * unit)
-        diagonal[i] += ridges[d + i]
+        earlier, now, precision = levels.earlier[i], table[levels.keys[i]], precisions[levels.keys[i] % len(precisions)]
+        had = earlier[at + width] * unit * unit
+        share = max(1.0 - levels.faded * totals.room[i, 0] / had, 0.0) if had > 0.0 else 0.0
+        now[WEIGHT] = max(earlier[WEIGHT] - levels.faded * weight[i], 0.0) + weight[i]
+        for a in range(width):
+            residual = -gradient[i, a]
+            for b in range(width):
+                j = a * width + b
+                kept = share * earlier[at + width + j] * unit * unit
+                ridges[i, j] = kept + unit * unit * precision[j]
+                residual -= ridges[i, j] * (now[at + b] - earlier[at + b]) / unit
+                now[at + width + j] = (kept + totals.room[i, j]) / (unit * unit)
+                doubts[i, j] += ridges[i, j]  # in the room's place
+            search[RESIDUAL, d + i * width + a] = residual
+        invert_block(doubts[i], width)
     for done in range(MOST_ITERATIONS + 1):
-        if advance_search(search, energies, moves[:0], diagonal, ridges, TOLERANCE) or done == MOST_ITERATIONS:
+        is_solved = advance_search(
+            search, energies, (moves[:0], on_mean[1]), (flat(doubts), flat(ridges), width), TOLERANCE
+        )
+        if is_solved or done == MOST_ITERATIONS:
             break
-        multiply_levels(loss, levels.codes, scaling, search[DIRECTION], search[IMAGE], moves, work)
+        multiply_levels(loss, levels.codes, places, scaling, search[DIRECTION], search[IMAGE], moves, work)
         if 100 * d * len(loss.rows) > CHECK_EVERY:
             check_interrupt()
-    longest = largest(step)
+    steps = cut_matrix(step[d:], count, width)[0]
+    longest = shorten(steps, reach)
     for i in range(count):
-        step[d + i] = min(max(step[d + i], -reach), reach)
-        table[levels.keys[i], EFFECT + 2 * h] += unit * step[d + i]
-    multiply_levels(loss, levels.codes, scaling, step, search[IMAGE], moves, work)
+        for q in range(width):
+            table[levels.keys[i], at + q] += unit * steps[i, q]
+    multiply_levels(loss, levels.codes, places, scaling, step, search[IMAGE], moves, work)
     for t in range(len(states)):
         add_scaled(1.0, moves[t], states[t, THETA:])
     return longest

@@ -21,8 +21,7 @@ from ...._store.tasks import TaskStore
 from ...layout import Scaling
 from ...tasks.kernels.read import ITS_NOISE, RowScores
 from ...tasks.shards import Offsets, Shard, Shards
-from ..levels.table_kernels import ROOM
-from ..term import Part, Term
+from ..term import Part, Scored, Term
 
 _WORTH_A_REFIT = 0.05  # of the loss
 
@@ -49,14 +48,14 @@ class _Scores:
         self.columns, self.widening, self.find_more = columns, trees.widening, while_new
         self.while_new: np.ndarray | None = None  # which rows that are only stored never need
 
-    def add_to(self, out: RowScores, unit: float, h: int) -> None:
+    def add_to(self, out: RowScores, scored: Scored, h: int) -> None:
         scores, means = self.columns[:, h], out.means
         if self.find_more:
             self.while_new, self.find_more = self.find_more(), None
         if self.while_new is not None:
             whole, shared = self.while_new[:, :, h]
             scores = scores + whole + np.minimum(np.maximum(out.follows, 0.0), 1.0) * shared
-        means += scores / unit
+        means += scores / scored[1].scaling.unit
         if len(out.tasks):
             out.tasks[:, ITS_NOISE] *= self.widening
 
@@ -123,7 +122,8 @@ class Trees(Term):
             if len(rows := np.flatnonzero((slots < 0) | (slots >= known))):
                 slots, own = slots[rows], forest.score(inputs[rows], threads)
                 # A level's effect is shrunk to zero by this share, which the forest makes up for.
-                own[slots >= 0] /= 1 + self._levels.variances[:, g] * self._levels.tables[g][slots[slots >= 0], ROOM::2]
+                rooms = self._levels.split(self._levels.tables[g][slots[slots >= 0]])[1]
+                own[slots >= 0] /= 1 + self._levels.variances[:, g] * rooms[..., 0, 0]
                 at_home = (slots >= 0) & (tasks[rows] >= 0)
                 at_home[at_home] = store.table("homes")[tasks[rows[at_home]], g] == slots[at_home] + 1
                 shared[rows[at_home]] += own[at_home]
