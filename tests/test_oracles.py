@@ -73,7 +73,7 @@ def test_levels_and_their_errors(target, groups):
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("groups", GROUPS, ids="+".join)
 def test_the_population_and_its_errors(target, groups):
-    """The table's errors also hear the tasks' scatter: without groupings, and always under a log link or past two classes."""
+    """The table's errors also hear the tasks' scatter: without groupings, under a log link, and past two classes."""
     model, dense = both_fits(target, groups)
     expected, errors = zip(*map(dense.population, dense.models))
     agree(np.c_[model.population_intercept_, np.atleast_2d(model.population_coef_)], expected, errors)

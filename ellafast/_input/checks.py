@@ -118,6 +118,13 @@ def check_finite(array: np.ndarray, name: str, columns: Sequence[Any] | None = N
     raise ValueError(f"{where(name, index, columns)} is {cause}{LEARN_GAPS if advice and cause == 'NaN' else ''}")
 
 
+def read_quantiles(quantiles: Any) -> np.ndarray:
+    levels = as_floats(as_array(quantiles if np.ndim(quantiles) else [quantiles], "quantiles"), "quantiles")
+    if levels.ndim != 1 or not len(levels) or not ((levels > 0) & (levels < 1)).all():
+        raise ValueError(f"quantiles must be some numbers strictly between 0 and 1, not {quantiles!r}")
+    return levels
+
+
 def read_weights(sample_weight: Any, rows: int) -> np.ndarray:
     """Weights, or an empty array for none."""
     if sample_weight is None:

@@ -193,6 +193,13 @@ def ordered_levels(values: Any) -> list[Any] | None:
     return series.cat.get_categories().to_list() if nw.is_ordered_categorical(series := _wrapped(values)) else None
 
 
+def without_columns(frame: Any, names: list[Any]) -> Any:
+    with IMPORTING:
+        import narwhals.stable.v2 as nw
+
+    return nw.from_native(frame, eager_only=True).drop(names).to_native()
+
+
 def has_zone(series: Any) -> bool:
     return getattr(_wrapped(series).dtype, "time_zone", None) is not None
 

@@ -72,7 +72,7 @@ def refine(model: MixedModel, options: Options) -> MixedModel:
 
 
 def partial_fit(model: MixedModel, plan: DataPlan, design: Design, decay: float, options: Options) -> MixedModel:
-    """One ELLA step in place, or a calibration of a copy. `plan` may have more features, names or classes than the model's."""
+    """One ELLA step in place, or a calibration of a copy. `plan` may have gained features, names or classes."""
     if has_new_classes := plan.classes is not model.classes:
         model = with_classes(model, model.plan.with_classes(plan.classes))
     may_be_sorted = plan.keeping.drops_rows and plan.family.of_classes

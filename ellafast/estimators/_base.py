@@ -48,6 +48,7 @@ from .._mixed.terms.curves.curves import NO_CURVES
 from .._runtime.errors import UnknownTaskError, warn
 from .._runtime.imports import IMPORTING
 from ._attributes import FittedAttributes
+from ._decisions import Decisions
 from ._events import Events, near_misses
 from ._future import Clocked
 
@@ -64,7 +65,7 @@ def _cells(X: Any) -> Any:
     return X if type(X) is np.ndarray else read_cells(X)
 
 
-class SelfTuning(Persistent, FittedAttributes, Clocked, BaseEstimator):
+class SelfTuning(Persistent, FittedAttributes, Clocked, Decisions, BaseEstimator):
     task_column: Any
     group_columns: Any
     group_slopes: Any

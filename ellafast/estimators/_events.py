@@ -13,6 +13,7 @@ from .._mixed.families import LogLink
 from .._mixed.model import MixedModel
 from .._mixed.options import Options
 from .._mixed.predict.one_row import predictor_of
+from .._mixed.stream.track_record import widening
 
 
 class _Readers(dict[Any, Any]):
@@ -45,13 +46,15 @@ class Events:
     def __init__(self, model: MixedModel, options: Options, unknown_task: str) -> None:
         self.model, self.options, self.may_learn = model, options, False
         self.lifts_unseen = unknown_task == "average" and isinstance(model.family, LogLink)
-        self.accepts_unseen = unknown_task in ("population", "average") and not self.lifts_unseen
+        self.is_quiet = unknown_task in ("population", "average")
+        self.accepts_unseen = self.is_quiet and not self.lifts_unseen
         # Readers and the writer hold different locks, so each has its own buffers.
         self.readers, self.writer = _Readers(model), _Readers(model)
         self.predictor: Any = None
+        self.sampler: Any = None
         self.levels = model.level_stores[: None if self.lifts_unseen else len(model.schema.groups)]
         self.store, self.slots, self.family, schema = model.store, model.store.index.slots, model.family, model.schema
-        labels = [] if model.classes is None else model.classes.tolist()
+        self.labels = labels = [] if model.classes is None else model.classes.tolist()
         self.codes = {(type(label), label): float(code) for code, label in enumerate(labels)}
         self.task, self.y = [None], np.zeros(1)
         self.exposures, self.exposure_name = NO_NUMBERS, None
@@ -60,18 +63,41 @@ class Events:
         groups = Groups(self.task, self.task, ONE_ROW, NO_INTEGERS)
         self.one_row = Design(self.writer.X, self.y, NO_NUMBERS, groups, (), self.exposures)
 
+    def _needs_a_word(self, reader: RowReader) -> bool:
+        """Whether a new level calls for a warning or a lift."""
+        for groups, store in zip(reader.groupings, self.levels):
+            if groups.keys[0] not in store.index.slots and (self.lifts_unseen or store.index.near_misses(groups.keys)):
+                return True
+        return False
+
+    def drawn(self, row: Any, task: Any, rng: np.random.Generator) -> Any:
+        reader = self.readers[type(row), task is None]
+        if reader is None or (task := reader.read(row, task)) is None:
+            return None
+        slot = self.slots.get(task, -1)
+        if (slot < 0 and not self.is_quiet) or (reader.groupings and self._needs_a_word(reader)):
+            return None
+        if (sampler := self.sampler) is None:
+            sampler = self.sampler = predictor_of(self.model, draws=True)
+        if (scores := sampler.posterior(reader, slot)) is None:
+            return None
+        if len(scores) > 1:
+            drawn = [np.array([mean + variance**0.5 * rng.standard_normal()]) for mean, variance, _, _ in scores]
+            return self.family.means_at(drawn, 1.0)[0].tolist()
+        if (factor := widening(self.model, slot)) != 1.0:
+            return self.family.draw_mean(
+                rng, (scores[0][0], float(factor * scores[0][1]), *scores[0][2:]), reader.exposure
+            )
+        return self.family.draw_mean(rng, scores[0], reader.exposure)
+
     def expected(self, row: Any, task: Any) -> Any:
         reader = self.readers[type(row), task is None]
         if reader is None or (task := reader.read(row, task)) is None:
             return None
         if (slot := self.slots.get(task, -1)) < 0 and not self.accepts_unseen:
             return None
-        if reader.groupings:
-            for groups, store in zip(reader.groupings, self.levels):
-                if groups.keys[0] not in store.index.slots and (
-                    self.lifts_unseen or store.index.near_misses(groups.keys)
-                ):
-                    return None
+        if reader.groupings and self._needs_a_word(reader):
+            return None
         if (predictor := self.predictor) is None:
             predictor = self.predictor = predictor_of(self.model)
         return predictor.expected(reader, slot)

@@ -7,11 +7,13 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 
 from .._facade.model import locked
-from .._input.checks import NO_NUMBERS, check_flag, read_weights
+from .._input.checks import NO_NUMBERS, check_flag, read_quantiles, read_weights
 from .._input.labels import check_same_classes, encode_labels, first_classes, label_positions
 from .._input.ranks import first_order, grown_order
 from .._mixed.families import FAMILIES, Family
 from .._mixed.plan import DataPlan
+from .._mixed.predict.moments import chance_bounds
+from ._attributes import check_coverage
 from ._base import SelfTuning
 
 
@@ -98,7 +100,7 @@ class ELLAClassifier(ClassifierMixin, SelfTuning):
         return model.family.decisions(scores), model.classes
 
     def decision_function(self, X: Any, task: Any = None) -> np.ndarray:
-        """Log odds of the second class, or past two each class's score or log odds, drawn toward zero where uncertain."""
+        """Log odds of the second class, or past two a score for each, drawn toward zero where uncertain."""
         odds = self._log_odds(X, task)[0]
         return odds if odds.shape[1] > 2 else odds[:, 1].copy()
 
@@ -111,6 +113,40 @@ class ELLAClassifier(ClassifierMixin, SelfTuning):
         """The likeliest label of each row."""
         odds, classes = self._log_odds(X, task)
         return classes[odds.argmax(axis=1)]
+
+    def _below(self, X: Any, task: Any, what: str) -> tuple[np.ndarray, np.ndarray]:
+        """The chance of each class or a lower one, with the classes."""
+        scores, model = self._scores(X, task, in_full=True)
+        if len(scores) > 1:
+            raise ValueError(
+                f"{what} needs classes in an order: two of them, or ordered=True. For the interval of a probability, "
+                "call predict_interval with noise=False"
+            )
+        below = np.minimum(model.family.expected(scores).cumsum(axis=1), 1.0)
+        below[:, -1] = 1.0
+        return below, model.classes
+
+    def predict_quantiles(self, X: Any, task: Any = None, *, quantiles: Any) -> np.ndarray:
+        """Labels, as (rows, quantiles), for two classes or ordered ones."""
+        levels, (below, classes) = read_quantiles(quantiles), self._below(X, task, "a quantile")
+        return classes[np.column_stack([(below < level).sum(axis=1) for level in levels])]
+
+    def predict_cdf(self, X: Any, task: Any = None, *, y: Any) -> np.ndarray:
+        """The chance of the label y or a lower one, for two classes or ordered ones. y may be one a row."""
+        below, classes = self._below(X, task, "predict_cdf")
+        positions = encode_labels(y if np.ndim(y) else [y] * len(below), classes, len(below), NO_NUMBERS)
+        return below[np.arange(len(below)), positions.astype(np.intp)]
+
+    @locked
+    def predict_interval(
+        self, X: Any, task: Any = None, *, coverage: float = 0.9, noise: bool = True, label: Any = None
+    ) -> np.ndarray:
+        """Bounds as (rows, 2): two labels, for classes in an order; or with no `noise`, for the chance of `label`."""
+        coverage = check_coverage(coverage)
+        if check_flag("noise", noise):
+            return self.predict_quantiles(X, task, quantiles=[(1 - coverage) / 2, (1 + coverage) / 2])
+        scores, model = self._scores(X, task, in_full=True)
+        return chance_bounds(model.family, scores, self._class_position(label), coverage)
 
     def score(self, X: Any, y: Any, task: Any = None, *, sample_weight: Any = None) -> float:
         """The share of rows that are labelled right."""

@@ -7,10 +7,11 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
 from .._facade.model import locked
-from .._input.checks import check_choice, read_numbers
+from .._input.checks import check_choice, check_finite, check_flag, read_numbers, read_quantiles
 from .._mixed.families import FAMILIES, Family, Posteriors, Tweedie
 from .._mixed.plan import DataPlan
 from .._mixed.stream import track_record
+from .._runtime.limits import check_memory
 from ._attributes import check_coverage
 from ._base import SelfTuning
 from ._future import Forecaster
@@ -108,14 +109,33 @@ class ELLARegressor(RegressorMixin, SelfTuning, Forecaster):
         """`predict` for one row."""
         with self._lock: return self._expected_one(row, task)  # noqa: E701 # fmt: skip
 
-    def predict_interval(self, X: Any, task: Any = None, *, coverage: float = 0.9) -> np.ndarray:
-        """Bounds for a new observation, as (rows, 2). They come from the loss's own distribution.
+    def predict_interval(self, X: Any, task: Any = None, *, coverage: float = 0.9, noise: bool = True) -> np.ndarray:
+        """Bounds as (rows, 2): for a new observation, from the loss's own distribution, or with no `noise` its mean.
 
         They widen for known tasks while a stream's rows keep falling outside them.
         """
-        coverage = check_coverage(coverage)
+        coverage, noise = check_coverage(coverage), check_flag("noise", noise)
         scores, family = self._widened_scores(X, task, coverage)
-        return family.interval(scores, coverage)
+        return (family.quantiles if noise else family.mean_quantiles)(
+            scores, np.array([1 - coverage, 1 + coverage]) / 2
+        )
+
+    @locked
+    def predict_quantiles(self, X: Any, task: Any = None, *, quantiles: Any) -> np.ndarray:
+        """Of a new observation, as (rows, quantiles). Each lies strictly between 0 and 1."""
+        levels, ((scores,), model) = read_quantiles(quantiles), self._scores(X, task, in_full=True)
+        check_memory(len(scores.means) * len(levels), "these quantiles", "ask for fewer rows or quantiles at a time")
+        out = np.empty((len(scores.means), len(levels)))
+        for q, level in enumerate(levels):
+            out[:, [q]] = model.family.quantiles(track_record.widened(model, scores, abs(2 * level - 1)), levels[[q]])
+        return out
+
+    def predict_cdf(self, X: Any, task: Any = None, *, y: Any) -> np.ndarray:
+        """The chance that a new observation is at most y, which is one number, or one a row."""
+        scores, family = self._widened_scores(X, task, track_record.USUAL_COVERAGE)
+        y = read_numbers(y if np.ndim(y) else [y] * len(scores.means), "y", len(scores.means))
+        check_finite(np.where(np.isinf(y), 0.0, y), "y")
+        return np.where(np.isinf(y), y > 0, family.cdf(scores, np.where(np.isinf(y), 0.0, y)))
 
     @locked
     def _widened_scores(self, X: Any, task: Any, coverage: float) -> tuple[Posteriors, Family]:

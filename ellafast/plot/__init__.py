@@ -8,7 +8,8 @@ from ._coefficients import basis, codes, coefficient
 from ._forecast import forecast
 from ._latency import profile
 from ._predictions import effect, task
+from ._residuals import residuals
 
-__all__ = ["basis", "codes", "coefficient", "effect", "forecast", "profile", "task"]
+__all__ = ["basis", "codes", "coefficient", "effect", "forecast", "profile", "residuals", "task"]
 
 _pyplot()  # to fail now, with the install command, if Matplotlib is missing

@@ -13,7 +13,7 @@ _MOST_DOTS = 5000
 _COVERAGE = 0.9
 
 
-def _check_estimator(model: Any) -> None:
+def check_estimator(model: Any) -> None:
     if not hasattr(model, "_effects"):
         raise TypeError(f"model must be an ELLARegressor or ELLAClassifier, not a {type(model).__name__}")
 
@@ -45,7 +45,7 @@ def effect(model: Any, column: Any, tasks: Any = None, ax: Any = None, *, label:
     `tasks` is an id or a list of them, of which up to 10 are named. By default it is up to 20 of the model's.
     Of a category with many levels, the 20 lowest and the 20 highest are drawn.
     """
-    _check_estimator(model)
+    check_estimator(model)
     chosen = chosen_tasks(model, tasks)
     name, values, curves = model._effects(column, [None, *chosen], label)
     meaning, is_named = model._meaning(label, per_unit=True), len(chosen) <= _MOST_COLOURS
@@ -87,7 +87,7 @@ def task(model: Any, task: Any, X: Any, y: Any, ax: Any = None, *, column: Any =
     else the only number that varies, or else in order of their fit. A regressor's interval is for a new
     observation, and a classifier's is for the probability of `label`.
     """
-    _check_estimator(model)
+    check_estimator(model)
     fit = model._task_fit(task, X, y, column, label, _COVERAGE)
     ax, rows = axes(ax, width=7.5), np.linspace(0, len(fit.y) - 1, min(len(fit.y), _MOST_DOTS)).round().astype(int)
     x = along(ax, fit.values[rows], "rows, in order of their fit" if fit.column is None else short(fit.column))

@@ -73,12 +73,15 @@ class Binomial(Family):
             raise ValueError(f"y, row {row} has more successes ({y[row]:g}) than trials: {trials}")
 
     def variance(self, means: np.ndarray, exposures: Any) -> np.ndarray:
-        return means * (1 - means / exposures)
+        return means * (1 - means / np.maximum(exposures, 1e-300))
 
     def draw(self, rng: np.random.Generator, means: np.ndarray, exposures: Any, noises: Any) -> np.ndarray:
         size = 1 / np.clip((noises - 1) / np.maximum(exposures - 1, 1), 1e-9, 0.99) - 1
-        chances = np.clip(means / exposures, 1e-12, 1 - 1e-12)
-        return rng.binomial(np.rint(exposures).astype(np.int64), rng.beta(chances * size, (1 - chances) * size)) * 1.0
+        chances = np.clip(means / np.maximum(exposures, 1e-300), 1e-12, 1 - 1e-12)
+        trials = np.maximum(np.rint(exposures), 1)  # those that are not whole are drawn as whole ones, and scaled
+        return rng.binomial(trials.astype(np.int64), rng.beta(chances * size, (1 - chances) * size)) * (
+            exposures / trials
+        )
 
     def _chances(self, scores: Posteriors) -> np.ndarray:
         return expit(scores.means * self.flattening(scores.variances))

@@ -9,14 +9,13 @@ import numpy as np
 from scipy.special import gammaincinv, ndtri
 
 from .family import Posteriors
-from .log_link import LogLink, rates
+from .log_link import MOST_LIFT, LogLink, rates
 from .mixtures import Mixture, hermite
 from .shaped import Cases, Shaped
 
 _NODES, _ROUNDS = 5, 6  # of the quadrature of a density, and Newton steps to where they are centred
 _NUDGE = 0.01  # of a coordinate, for differences
 _PRIOR = 0.25  # the precision of a coordinate, about its first value
-_MOST_LIFT = 1.5  # as under a clock
 
 
 class Dispersed(LogLink, Shaped):
@@ -41,7 +40,7 @@ class Dispersed(LogLink, Shaped):
     def _nodes(self, cases: Cases) -> tuple[np.ndarray, np.ndarray]:
         """Means of y that are likely given both a case's score and its y, and the logs of their shares."""
         variances = np.maximum(cases.variances, 1e-12)
-        centres = cases.means - np.minimum(0.5 * variances, _MOST_LIFT)  # a score is the log of the mean
+        centres = cases.means - np.minimum(0.5 * variances, MOST_LIFT)  # a score is the log of the mean
         modes, precisions = centres.copy(), 1 / variances
         for _ in range(_ROUNDS):
             slopes, curvatures = self.derivatives(modes, cases.y, cases.exposures)
@@ -87,8 +86,7 @@ class Dispersed(LogLink, Shaped):
     bounds: tuple[Any, Any]  # of the coordinates
 
     def _mixture(self, scores: Posteriors) -> Mixture:
-        lifts = np.where(scores.unseen, 0.5 * scores.variances, np.maximum(0.5 * scores.variances - _MOST_LIFT, 0))
-        means = np.maximum(scores.exposures * rates(scores.means + lifts), 1e-100)
+        means = np.maximum(scores.exposures * rates(self.medians(scores) + 0.5 * scores.variances), 1e-100)
         return Mixture(self, means, scores.variances, scores.groups.spread(scores.noises))
 
     def cdf(self, scores: Posteriors, y: np.ndarray) -> np.ndarray:

@@ -4,8 +4,9 @@ import abc
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+from scipy.special import ndtri
 
-from ..._input.checks import NO_NUMBERS
+from ..._input.checks import NO_INTEGERS, NO_NUMBERS
 from ..._jit.kernel import VectorIn, inline_kernel
 from ..layout import Prior, Scaling, Traits, flattening
 
@@ -24,6 +25,18 @@ class Posteriors(NamedTuple):
     noises: np.ndarray = NO_NUMBERS  # one a group, in that unit
     freedom: np.ndarray = NO_NUMBERS  # one a group: the degrees of freedom behind that noise
     lifts: np.ndarray | float = 0.0  # under a log link, from the median of unseen tasks and levels to their mean
+
+    def of_rows(self, rows: np.ndarray) -> "Posteriors":
+        """Each of them is then a group of its own."""
+        each, groups = (
+            np.zeros(len(self.means)),
+            self.groups._replace(keys=[], starts=np.arange(len(rows) + 1), order=NO_INTEGERS),
+        )
+        means, variances, exposures, lifts = ((each + field)[rows] for field in (*self[:3], self.lifts))
+        noises, freedom = (self.groups.spread(field)[rows] for field in (self.noises, self.freedom))
+        return Posteriors(
+            means, variances, exposures, groups, self.unseen[rows], self.noise_unit, noises, freedom, lifts
+        )
 
 
 class Target(NamedTuple):
@@ -137,7 +150,7 @@ class Family(abc.ABC):
         return traits
 
     def renew_noise_law(self, prior: Prior, states: np.ndarray) -> tuple[Prior, np.ndarray]:
-        """Learn how it follows the mean, in each pass. Returns the states too, with the residuals that are left for noise."""
+        """Learn how noise follows the mean, in each pass. Returns the states too, with the residuals that are left."""
         return prior, states
 
     def pool_noise(self, rss: float, dof: float, prior: Prior) -> float:
@@ -160,6 +173,14 @@ class Family(abc.ABC):
     def draw(self, rng: np.random.Generator, means: np.ndarray, exposures: Any, noises: Any) -> np.ndarray:
         """A y for each row of `expected`, with `noises` times the `variance`."""
 
+    def observe(self, rng: np.random.Generator, means: np.ndarray, exposures: Any, noises: Any, unit: float) -> Any:
+        """`draw`, for noises in this unit."""
+        return self.draw(rng, means, exposures, noises * unit)
+
+    def draw_loudness(self, rng: np.random.Generator, freedom: np.ndarray, count: int) -> np.ndarray:
+        """For each task, factors on all its variances, which stand for the error of its noise."""
+        return np.ones((len(freedom), 1))
+
     @abc.abstractmethod
     def expected(self, scores: list[Posteriors]) -> np.ndarray:
         """The mean of y. There is a score for each linear model."""
@@ -167,6 +188,27 @@ class Family(abc.ABC):
     def expected_one(self, mean: float, variance: float, exposure: float) -> Any:
         """`expected` for one row of one linear model, in Python's numbers."""
         return self.expected([Posteriors(np.array([mean]), np.array([variance]), exposure)])[0].tolist()
+
+    def medians(self, scores: Posteriors) -> np.ndarray:
+        """Of the scores' normal posteriors."""
+        return scores.means
+
+    def means_at(self, scores: list[np.ndarray], exposures: Any) -> np.ndarray:
+        """`expected`, for scores that are known."""
+        return self.expected([Posteriors(own, np.zeros(len(own)), exposures) for own in scores])
+
+    def mean_quantiles(self, scores: Posteriors, levels: np.ndarray) -> np.ndarray:
+        medians, deviations = self.medians(scores), np.sqrt(scores.variances)
+        return np.column_stack([self.means_at([medians + z * deviations], scores.exposures) for z in ndtri(levels)])
+
+    def draw_mean(self, rng: np.random.Generator, score: tuple[float, float, float, bool], exposure: float) -> Any:
+        """For one row, from its score's mean, variance and degrees of freedom, and whether it is unseen."""
+        return self.expected_one(score[0] + score[1] ** 0.5 * rng.standard_normal(), 0.0, exposure)
+
+    def firmness(self, scores: Posteriors) -> np.ndarray:
+        """About the curvature of each row's loss, at a noise of one."""
+        y = np.zeros(len(scores.means)) if self.of_classes else self.expected([scores])
+        return self.derivatives(scores.means, y, np.zeros(len(y)) + scores.exposures)[1]
 
     def interval(self, scores: Posteriors, coverage: float) -> np.ndarray:
         return self.quantiles(scores, np.array([1 - coverage, 1 + coverage]) / 2)

@@ -57,6 +57,15 @@ class Gaussian(Family):
     def expected_one(self, mean: float, variance: float, exposure: float) -> float:
         return mean
 
+    def draw_loudness(self, rng: np.random.Generator, freedom: np.ndarray, count: int) -> np.ndarray:
+        return freedom[:, None] / rng.chisquare(freedom[:, None], (len(freedom), count))
+
+    def draw_mean(self, rng: np.random.Generator, score: tuple[float, float, float, bool], exposure: float) -> float:
+        return score[0] + score[1] ** 0.5 * rng.standard_t(score[2])
+
+    def mean_quantiles(self, scores: Posteriors, levels: np.ndarray) -> np.ndarray:
+        return self.quantiles(scores._replace(noise_unit=0.0), levels)
+
     def _deviations(self, scores: Posteriors) -> np.ndarray:
         return np.sqrt(scores.groups.spread(scores.noise_unit * scores.noises) + scores.variances)
 

@@ -9,6 +9,8 @@ import numpy as np
 from ..._jit.kernel import kernel
 from .family import Family, Posteriors
 
+MOST_LIFT = 1.5  # from a score's median to the log of the mean, so that a vague one stays a number that means something
+
 
 @kernel
 def _log_ratio(slope: float, curvature: float) -> float:
@@ -23,6 +25,7 @@ def rates(scores: np.ndarray) -> np.ndarray:
 class LogLink(Family):
     first_level = staticmethod(_log_ratio)
     positive_only = takes_exposure = has_amounts = True
+    takes_zero = True
 
     def check_target(self, y: np.ndarray, exposures: np.ndarray, column: Any) -> None:
         super().check_target(y, exposures, column)
@@ -36,6 +39,15 @@ class LogLink(Family):
 
     def expected(self, scores: list[Posteriors]) -> np.ndarray:
         return scores[0].exposures * rates(scores[0].means + scores[0].lifts)
+
+    def medians(self, scores: Posteriors) -> np.ndarray:
+        """A score is the log of the mean, but where a task or a level is unseen, of the median."""
+        return scores.means - np.where(scores.unseen, 0.0, np.minimum(0.5 * scores.variances, MOST_LIFT))
+
+    def draw_mean(self, rng: np.random.Generator, score: tuple[float, float, float, bool], exposure: float) -> float:
+        mean, variance, _, is_unseen = score
+        mean -= 0.0 if is_unseen else min(0.5 * variance, MOST_LIFT)
+        return self.expected_one(mean + variance**0.5 * rng.standard_normal(), 0.0, exposure)
 
     def expected_one(self, mean: float, variance: float, exposure: float) -> float:
         return exposure * math.exp(min(max(mean, -230.0), 100.0))

@@ -52,7 +52,7 @@ class Logistic(Family):
 
     def draw(self, rng: np.random.Generator, means: np.ndarray, exposures: Any, noises: Any) -> np.ndarray:
         """The positions of classes."""
-        return rng.multinomial(1, means).argmax(axis=1).astype(float)
+        return (means.cumsum(axis=1)[:, :-1] < rng.random((len(means), 1))).sum(axis=1).astype(float)
 
     def expected_one(self, mean: float, variance: float, exposure: float) -> list[float]:
         odds = math.exp(-abs(mean) * self.flattening(variance))

@@ -72,8 +72,15 @@ class Poisson(LogLink):
         return means
 
     def draw(self, rng: np.random.Generator, means: np.ndarray, exposures: Any, noises: Any) -> np.ndarray:
-        excess = np.maximum(noises - 1, 1e-9)
-        return rng.poisson(rng.gamma(means / excess, excess)).astype(float)
+        excess, means = np.maximum(noises - 1, 1e-9), np.minimum(means, 1e15)
+        found = rng.poisson(np.minimum(rng.gamma(means / excess, excess), 1e18))
+        if np.any(is_steady := noises < 1 - 1e-3):  # as `_of_counts` has them
+            trials = np.maximum(np.ceil(means / np.maximum(1 - noises, 1e-3)), 1)
+            found = np.where(is_steady, rng.binomial(trials.astype(np.int64), means / trials), found)
+        return found.astype(float)
+
+    def observe(self, rng: np.random.Generator, means: np.ndarray, exposures: Any, noises: Any, unit: float) -> Any:
+        return unit * self.draw(rng, means / unit, exposures, noises)
 
     def surprises(self, y: np.ndarray, means: np.ndarray) -> np.ndarray:
         return kl_div(y, means)

@@ -29,7 +29,7 @@ class Shaped(Family):
 
     @abc.abstractmethod
     def evidence(self, cases: Cases) -> np.ndarray:
-        """The information about the parameters, with the log-likelihood's gradient as a last row. It adds over cases."""
+        """The information about the parameters, with the gradient as a last row. It adds over cases."""
 
     @abc.abstractmethod
     def improved(self, evidence: np.ndarray, first: np.ndarray, scores_follow: bool) -> tuple[Self, float]:

@@ -4,10 +4,10 @@ import math
 
 from ..._jit.kernel import Matrix, MatrixIn, Vector, kernel
 from ..._jit.workspace import take
-from ..._linalg.dense import copy
+from ..._linalg.dense import copy, pack
 from ..layout import Prior
-from ..tasks.kernels.posterior import take_posterior
-from ..tasks.kernels.read import find_task
+from ..tasks.kernels.posterior import add_covariance, take_posterior
+from ..tasks.kernels.read import find_task, freedom_of
 
 KEPT_FROM = 4  # the rows after these number a power of two
 
@@ -30,13 +30,32 @@ def score_kept(X: MatrixIn, slot: int, stamp: int, kept: Matrix) -> float:
 
 
 @kernel
-def score_anew(
-    X: MatrixIn, slot: int, stamp: int, kept: Matrix, summaries: Matrix, prior: Prior, work: Vector
-) -> float:
+def doubt_kept(X: MatrixIn, slot: int, stamp: int, kept: Matrix, doubts: Matrix) -> tuple[float, float, float]:
+    """`score_kept`, its variance and the degrees of freedom behind that. A row of `doubts` ends in the last."""
+    p, own = kept.shape[1] - 3, doubts[slot & (len(doubts) - 1)]
+    variance, at = 0.0, 0
+    for a in range(p + 1):
+        along = 0.0
+        for b in range(a):
+            along += own[at + b] * ((X[0, b] - kept[0, b]) * kept[1, b])
+        z = (X[0, a] - kept[0, a]) * kept[1, a] if a < p else 1.0
+        variance, at = variance + z * (2.0 * along + z * own[at + a]), at + a + 1
+    return score_kept(X, slot, stamp, kept), max(variance, 0.0), own[at]
+
+
+@kernel
+def keep_task(
+    slot: int, stamp: int, kept: Matrix, doubts: Matrix, summaries: Matrix, prior: Prior, work: Vector
+) -> None:
+    """Its θ; and unless `doubts` is empty, that θ's packed covariance too."""
     d, own = len(prior.psi), kept[KEPT_FROM + (slot & (len(kept) - KEPT_FROM - 1))]
     post, work = take_posterior(work, d, len(prior.basis) - 1)
     unseen, work = take(work, summaries.shape[1])
-    find_task(slot, summaries, unseen, prior, post, work)
+    summary = summaries[slot] if find_task(slot, summaries, unseen, prior, post, work) else unseen
     copy(post.theta, own)
     own[d], own[d + 1] = slot, stamp
-    return score_kept(X, slot, stamp, kept)
+    if len(doubts):
+        doubt = doubts[slot & (len(doubts) - 1)]
+        add_covariance(summary, prior, post, work)
+        pack(post.covariance, prior.scaling.unit**2, doubt)
+        doubt[len(doubt) - 1] = freedom_of(summary, prior)

@@ -11,7 +11,7 @@ from ..._jit.kernel import unchecked
 from ..families import Posteriors
 from ..layout import NOTHING
 from ..model import MixedModel
-from ..tasks.kernels.read import RowGroups, RowScores, predict_scores
+from ..tasks.kernels.read import ITS_FREEDOM, TOLD, RowGroups, RowScores, predict_scores
 from ..terms.paths.kernels.read import score_in_time
 from ..terms.paths.kernels.state import STEP
 from ..terms.term import Part
@@ -20,23 +20,26 @@ from . import kernels
 _KEPT_NUMBERS = 1 << 15  # of tasks' θ, between changes of the model
 _NOT_KEPT = math.inf
 
+Score = tuple[float, float, float, bool]  # as `Family.draw_mean` takes it
+
 
 class SinglePredictor:
     """Its buffers make it no more thread-safe than its model."""
 
-    def __init__(self, model: MixedModel) -> None:
+    def __init__(self, model: MixedModel, draws: bool) -> None:
+        """Only one that `draws` has a `posterior`."""
         self.store, self.plan, self.fences, self.work = model.store, model.plan, model.fences, model.work
         self.origin, self.unit, self.family = model.scaling.origin, model.scaling.unit, model.family
         self.terms, self.slots = list(model.terms.values()), np.zeros(1, np.int64)
         self.groups, self.heads = RowGroups(self.slots, ONE_ROW, NO_INTEGERS), []
         for h, effects in enumerate(model.effects):
-            out = RowScores(np.zeros(1), np.zeros(1), np.zeros(1 if model.needs_follows else 0), NOTHING)
+            out = RowScores(np.zeros(1), np.zeros(1), np.zeros(int(model.needs_follows)), np.zeros((int(draws), TOLD)))
             self.heads.append((h, effects.name, effects.prior, out))
 
     def _score(self, X: np.ndarray, parts: list[Part], h: int, given: tuple[Any, ...], out: RowScores) -> bool:
         return unchecked(predict_scores)(X, *given, out, self.work)
 
-    def expected(self, row: RowReader, slot: int) -> Any:
+    def _score_all(self, row: RowReader, slot: int) -> list[Part] | None:
         """None if the row leaves the fences, or needs the smoother."""
         store, X, self.slots[0] = self.store, self.plan.features(row.X), slot
         parts = [term.read(row.X, row.groupings, self.slots, store) for term in self.terms]
@@ -45,8 +48,23 @@ class SinglePredictor:
                 return None
             for part in parts:
                 part.add_to(out, (X, prior), h)
+        return parts
+
+    def posterior(self, row: RowReader, slot: int) -> list[Score] | None:
+        """Of each linear model's score."""
+        if (parts := self._score_all(row, slot)) is None:
+            return None
+        is_unseen, origin, unit = slot < 0 or any(part.unseen for part in parts), self.origin, self.unit
+        return [
+            (origin + unit * means.item(), unit * unit * variances.item(), told.item(ITS_FREEDOM), is_unseen)
+            for *_, (means, variances, _, told) in self.heads
+        ]
+
+    def expected(self, row: RowReader, slot: int) -> Any:
+        if self._score_all(row, slot) is None:
+            return None
         if len(self.heads) == 1:
-            score = self.origin + self.unit * out.means.item()
+            score = self.origin + self.unit * (out := self.heads[0][-1]).means.item()
             return self.family.expected_one(score, out.variances.item(), row.exposure)
         return self.family.expected([Posteriors(out.means, out.variances) for *_, out in self.heads])[0].tolist()
 
@@ -54,25 +72,38 @@ class SinglePredictor:
 class _PlainPredictor(SinglePredictor):
     """For a score that is linear in the row. It keeps tasks' θ until the model next changes."""
 
-    def __init__(self, model: MixedModel) -> None:
-        super().__init__(model)
+    def __init__(self, model: MixedModel, draws: bool) -> None:
+        super().__init__(model, draws)
         d, scaling, self.prior = self.plan.d, model.scaling, model.priors[0]
-        self.kept = np.zeros((kernels.KEPT_FROM + 2 ** (_KEPT_NUMBERS // (d + 2) or 1).bit_length(), d + 2))
+        tasks = 2 ** (_KEPT_NUMBERS // (d + 2 + draws * d * d // 16) or 1).bit_length()
+        self.kept = np.zeros((kernels.KEPT_FROM + tasks, d + 2))
+        self.doubts = np.zeros((tasks * draws, d * (d + 1) // 2 + 1))
         self.kept[: kernels.KEPT_FROM, :d] = scaling.centre, scaling.scale, self.fences.low, self.fences.high
         self.kept[0, d:] = self.origin, self.unit
-        self.as_kept, self.anew = unchecked(kernels.score_kept), unchecked(kernels.score_anew)
+        self.as_kept, self.keep = (
+            unchecked(kernels.doubt_kept if draws else kernels.score_kept),
+            unchecked(kernels.keep_task),
+        )
+
+    def posterior(self, row: RowReader, slot: int) -> list[Score] | None:
+        stamp = self.store.changes + 1
+        score, variance, freedom = self.as_kept(row.X, slot, stamp, self.kept, self.doubts)
+        if score == _NOT_KEPT:
+            self.keep(slot, stamp, self.kept, self.doubts, self.store.tables["summaries0"].array, self.prior, self.work)
+            score, variance, freedom = self.as_kept(row.X, slot, stamp, self.kept, self.doubts)
+        return [(score, variance, freedom, slot < 0)] if score == score else None
 
     def expected(self, row: RowReader, slot: int) -> Any:
         stamp = self.store.changes + 1
         if (score := self.as_kept(row.X, slot, stamp, self.kept)) == _NOT_KEPT:
-            summaries = self.store.tables["summaries0"].array
-            score = self.anew(row.X, slot, stamp, self.kept, summaries, self.prior, self.work)
+            self.keep(slot, stamp, self.kept, self.doubts, self.store.tables["summaries0"].array, self.prior, self.work)
+            score = self.as_kept(row.X, slot, stamp, self.kept)
         return self.family.expected_one(score, 0.0, row.exposure) if score == score else None
 
 
 class _TimedPredictor(SinglePredictor):
-    def __init__(self, model: MixedModel) -> None:
-        super().__init__(model)
+    def __init__(self, model: MixedModel, draws: bool) -> None:
+        super().__init__(model, draws)
         self.paths, self.no_levels = model.paths, np.zeros((1, 0))
         self.terms = [term for term in self.terms if term is not model.paths]
 
@@ -84,7 +115,7 @@ class _TimedPredictor(SinglePredictor):
         return unchecked(score_in_time)(rows, *given, lines, out, NOTHING, self.work)
 
 
-def predictor_of(model: MixedModel) -> SinglePredictor:
+def predictor_of(model: MixedModel, draws: bool = False) -> SinglePredictor:
     if model.paths:
-        return _TimedPredictor(model)
-    return (SinglePredictor if model.terms or model.family.needs_variances else _PlainPredictor)(model)
+        return _TimedPredictor(model, draws)
+    return (SinglePredictor if model.terms or model.family.needs_variances else _PlainPredictor)(model, draws)

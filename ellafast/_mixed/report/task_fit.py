@@ -3,12 +3,11 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
 
 from ..._input.lookup import as_typed, natural_column, numbers_of
 from ..._input.schema import Table
-from ..families import Posteriors
 from ..model import MixedModel
+from ..predict.moments import chance_bounds
 from ..predict.rows import score_rows
 
 
@@ -23,16 +22,6 @@ class TaskFit(NamedTuple):
     population: np.ndarray
 
 
-def _chance_bounds(model: MixedModel, scores: list[Posteriors], label: int, coverage: float) -> np.ndarray:
-    """Of a class's probability, as its own score moves through its interval."""
-    h, bounds = label if len(scores) > 1 else 0, []
-    for reach in ndtri((1 + coverage) / 2) * np.linspace(-1, 1, 9):  # a middle class is likeliest inside it
-        means = scores[h].means + reach * np.sqrt(scores[h].variances)
-        moved = scores[h]._replace(means=means, variances=np.zeros(len(means)))
-        bounds.append(model.family.expected([*scores[:h], moved, *scores[h + 1 :]])[:, label])
-    return np.column_stack([np.min(bounds, axis=0), np.max(bounds, axis=0)])
-
-
 def task_fit(
     model: MixedModel, table: Table, y: np.ndarray, slot: int, c: int | None, label: int, coverage: float
 ) -> TaskFit:
@@ -42,7 +31,7 @@ def task_fit(
     own, population = family.expected(scores), family.expected(others)
     if family.of_classes:
         y, own, population = 1.0 * (y == label), own[:, label], population[:, label]
-        bounds = _chance_bounds(model, scores, label, coverage)
+        bounds = chance_bounds(family, scores, label, coverage)
     else:
         bounds = family.interval(scores[0], coverage)
     if (c := natural_column(schema, table.features) if c is None else c) is None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy.special import logit
@@ -18,6 +19,7 @@ from ..tasks.kernels.read import RowGroups
 from ..terms.term import Part
 from .kernels.forecasts import CERTAIN, CHANCE, JUDGED, WIDENING, Forecasts, Record, judge
 
+USUAL_COVERAGE = 0.9
 _ERRORS, _MARGIN = 2.5, 7.0  # a drifting task's excess is this many standard errors, and this much for their skew
 
 
@@ -63,22 +65,24 @@ def task_columns(model: MixedModel) -> dict[str, np.ndarray]:
     return {"recent_error": _mean(errors, model.family.of_classes), "drifting": drifting}
 
 
-def widened(model: MixedModel, scores: Posteriors, coverage: float) -> Posteriors:
-    """For intervals. Only rows of known tasks measure the factor, and only they get it.
+def widening(model: MixedModel, slots: Any, coverage: float = USUAL_COVERAGE) -> Any:
+    """On the variances of one task or of several. Only rows of known tasks measure the factor, and only they get it.
 
     A factor under one is only for tasks that have decayed, whose doubt allows for more drift than there may be.
     Elsewhere it would come from heavy tails, and would spoil intervals of higher coverage. With a clock it may as
     well come from calmer times, so it counts up to the coverage that it was measured at, and fades out above that.
     """
-    log, groups = model.errors.item(WIDENING), scores.groups
-    if abs(log) <= CHANCE:
-        return scores
-    slots, records = np.array(groups.keys, np.int64), model.store.table("records")
-    applies = slots >= 0
-    power = min((abs(log) - CHANCE) / (CERTAIN - CHANCE), 1.0)
+    if abs(log := model.errors.item(WIDENING)) <= CHANCE or model.family.of_classes:
+        return 1.0
+    applies, power = slots >= 0, min((abs(log) - CHANCE) / (CERTAIN - CHANCE), 1.0)
     if log < 0 and model.paths:
         power *= min(max((0.99 - coverage) / 0.09, 0.0), 1.0)
-    elif log < 0:
-        applies[applies] = records[slots[applies], WEIGHT] < 0.8 * records[slots[applies], ROWS]
-    factors = np.where(applies, math.exp(log * power), 1.0)
-    return scores._replace(variances=scores.variances * groups.spread(factors), noises=scores.noises * factors)
+    elif log < 0 and len(records := model.store.table("records")):
+        applies &= records[slots, WEIGHT] < 0.8 * records[slots, ROWS]
+    return 1 + applies * math.expm1(log * power)
+
+
+def widened(model: MixedModel, scores: Posteriors, coverage: float = USUAL_COVERAGE) -> Posteriors:
+    if not np.ndim(factors := widening(model, np.array(scores.groups.keys, np.int64), coverage)):
+        return scores
+    return scores._replace(variances=scores.variances * scores.groups.spread(factors), noises=scores.noises * factors)

@@ -54,10 +54,15 @@ def find_task(slot: int, summaries: Matrix, unseen: Vector, prior: Prior, post: 
 
 
 @inline_kernel
+def freedom_of(own: Vector, prior: Prior) -> float:
+    return max(min(own[FREEDOM] + prior.trust / 2.0, prior.pooled_dof + 1.0), 2.0)
+
+
+@inline_kernel
 def tell_of(own: Vector, is_known: bool, prior: Prior, told: Matrix, t: int) -> None:
     if len(told):
         told[t, ITS_NOISE], told[t, IS_KNOWN] = own[NOISE], is_known
-        told[t, ITS_FREEDOM] = max(min(own[FREEDOM] + prior.trust / 2.0, prior.pooled_dof + 1.0), 2.0)
+        told[t, ITS_FREEDOM] = freedom_of(own, prior)
 
 
 @kernel

@@ -8,9 +8,9 @@ import math
 
 import numpy as np
 
+from ...families.log_link import MOST_LIFT
 from ...layout import Prior
 from ...tasks.shards import Shard
-from .kernels.read import MOST_LIFT
 from .kernels.sites import TARGET
 
 _SKEWED = 0.5  # a skewness that is sure to be over this counts, and from twice this it counts whole

@@ -8,6 +8,7 @@ from ....._jit.interrupt import check_interrupt
 from ....._jit.kernel import Matrix, MatrixIn, Vector, VectorIn, inline_kernel, kernel
 from ....._jit.workspace import flat, take, take_matrix
 from ....._linalg.dense import add_scaled, dot, fill, multiply_vector
+from ....families.log_link import MOST_LIFT
 from ....layout import NOISE, Fences, Prior
 from ....tasks.kernels.posterior import Posterior, add_covariance, find_mean, follow_intercept, take_posterior
 from ....tasks.kernels.read import ITS_NOISE, RowGroups, RowScores, find_task, tell_of
@@ -17,7 +18,6 @@ from .state import DISPERSION, GAP, START, STARTED, STEP, VALUE, gained_over, li
 
 ROOM = GAP + 3  # rows for `own_at`: the gap, and then these
 LOADINGS, SEEN, SPARE = range(GAP, ROOM)
-MOST_LIFT = 1.5  # of a log, so that a mean far ahead stays a number that means something
 
 
 class Timelines(NamedTuple):
