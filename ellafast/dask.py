@@ -160,6 +160,7 @@ def fit(model: AnyModel, frame: Any, *, y: Any, task: Any, sample_weight: Any = 
     if not is_ella:
         own._options()  # to refuse bad settings before any work
     schema, labels = _survey(frame, schema, not is_ella, y if of_classes else None, sample_weight)
+    classes: np.ndarray | None
     if family and family.is_ordered:
         classes = first_order(labels, NO_NUMBERS, len(labels), _stated_order(frame[y]))
     else:

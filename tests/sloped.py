@@ -4,7 +4,6 @@ import dataclasses
 
 import numpy as np
 from scipy.linalg import block_diag
-from scipy.special import expit
 
 from tests.naive_terms import DenseModel, one_hot
 from tests.tables import World
@@ -26,19 +25,11 @@ class SlopedWorld(World):
         }
 
     def draw(self, rows=20):
-        X, rng = super().draw(rows)[0], self.rng
+        X = super().draw(rows)[0]
         scores = np.einsum("ra,rha->rh", np.c_[np.ones(len(X)), X[[*"abc"]]], self.thetas[X.task])
         scores += sum(self.effects[name][X[name]] for name in self.groups)
         scores += sum(own[X[name]] * X[[column]].to_numpy() for (name, column), own in self.slopes.items())
-        if self.target == "three":
-            return X, rng.gumbel(scores).argmax(axis=1)
-        score = scores[:, 0]
-        if self.target in ("poisson", "gamma"):
-            mean = X["size"] * np.exp(score)
-            return X, rng.poisson(mean) if self.target == "poisson" else rng.gamma(2, mean / 2)
-        if self.target == "binomial":
-            return X, rng.binomial(X["size"], expit(score))
-        return X, 1 * (rng.logistic(score) > 0) if self.has_classes else rng.normal(score)
+        return X, self.observe(X, scores)
 
     def new(self, **options):
         return super().new(**{"group_slopes": {name: SLOPES[name] for name in self.groups}} | options)

@@ -52,18 +52,21 @@ class World:
         X = pd.DataFrame(Z[:, 1:], columns=[*"abc"]).assign(task=task, **{name: ids[name] for name in self.groups})
         scores = np.einsum("ra,rha->rh", Z, self.thetas[task])
         scores += sum(self.effects[name][ids[name]] for name in self.groups)
+        if self.target in (*AROUND, "binomial"):
+            X["size"] = rng.integers(1, 12, len(X)) if self.target == "binomial" else rng.uniform(0.5, 4, len(X))
+        return X, self.observe(X, scores)
+
+    def observe(self, X, scores):
+        rng, score = self.rng, scores[:, 0]
         if self.target == "three":
-            return X, rng.gumbel(scores).argmax(axis=1)
-        score = scores[:, 0]
+            return rng.gumbel(scores).argmax(axis=1)
         if self.target in AROUND:
-            X["size"] = rng.uniform(0.5, 4, len(X))
-            return X, AROUND[self.target](rng, X["size"].to_numpy() * np.exp(score))
+            return AROUND[self.target](rng, X["size"].to_numpy() * np.exp(score))
         if self.target == "ordered":
-            return X, np.searchsorted(THRESHOLDS, rng.logistic(score))
+            return np.searchsorted(THRESHOLDS, rng.logistic(score))
         if self.target == "binomial":
-            X["size"] = rng.integers(1, 12, len(X))
-            return X, rng.binomial(X["size"], expit(score))
-        return X, 1 * (rng.logistic(score) > 0) if self.has_classes else rng.normal(score)
+            return rng.binomial(X["size"], expit(score))
+        return 1 * (rng.logistic(score) > 0) if self.has_classes else rng.normal(score)
 
     def new(self, **options):
         options = {"group_columns": list(self.groups), "unknown_task": "population"} | options

@@ -407,7 +407,7 @@ def test_bad_weights_and_decay(kind):
         (ELLARegressor, {"loss": "mse"}, "'squared_error', 'poisson'"),
         (ELLARegressor, {"max_components": -1}, "max_components"),
         (ELLARegressor, {"task_column": "store"}, "task_column='store'"),
-        (ELLAClassifier, {"unknown_task": "ignore"}, "'warn', 'population', 'error'"),
+        (ELLAClassifier, {"unknown_task": "ignore"}, "'warn', 'population', 'average', 'error'"),
     ],
 )
 def test_bad_settings(factory, settings, message):

@@ -9,10 +9,12 @@ import pytest
 import ellafast
 from ellafast import ELLARegressor
 from ellafast._input.ids import Groups
-from ellafast._mixed.families import FAMILIES, Posteriors
+from ellafast._mixed.families import FAMILIES, Posteriors, Setting
 from tests.models import same
 
-LOSSES = [name for name, family in FAMILIES.items() if family.has_noise]
+OWN = {"negative_binomial": [0.3], "tweedie": [1.5, 1.4, 20.0], "ordered": [-1.0, 0.2, 1.1]}
+FAMILIES = {name: family.given(np.array(OWN.get(name, []))) for name, family in FAMILIES.items()}
+LOSSES = [name for name, family in FAMILIES.items() if not family.of_classes]
 ROWS, TRIALS = 40_000, 40.0
 
 
@@ -27,7 +29,7 @@ def at_one_score(family, noise):
 
 @pytest.mark.parametrize("name", LOSSES)
 def test_draws_have_the_familys_mean_variance_and_intervals(name):
-    family, noise = FAMILIES[name], 0.5 if name == "gamma" else 2.5
+    family, noise = FAMILIES[name], 0.5 if name == "gamma" else 1.0 if name in OWN else 2.5
     scores, mean, y = at_one_score(family, noise)
     variance = noise * family.variance(mean, scores.exposures)
     assert abs(y.mean() - mean) < 4 * np.sqrt(variance / ROWS)
@@ -36,24 +38,39 @@ def test_draws_have_the_familys_mean_variance_and_intervals(name):
     assert ((lower < y) & (y < upper)).mean() - 0.006 < 0.9 < ((lower <= y) & (y <= upper)).mean() + 0.006
 
 
-def test_draws_of_classes():
-    _, chances, y = at_one_score(FAMILIES["logistic"], 1.0)
-    assert y.mean() == pytest.approx(chances[1], abs=0.01)
+@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("variance", [0.0, 0.3])
+def test_the_density_the_distribution_and_the_quantiles_agree(name, variance):
+    family = FAMILIES[name]
+    one = at_one_score(family, 0.5 if name == "gamma" else 1.0 if name in OWN else 2.5)[0]
+    levels, one = np.array([0.2, 0.5, 0.99]), one._replace(variances=np.array([variance]))
+    (ends,), step = family.quantiles(one, levels), float(family.traits.is_discrete)
+    scores = one.of_rows(np.zeros(3, int))
+    assert (family.cdf(scores, ends) > levels - 1e-5).all() and (family.cdf(scores, ends - step - 1e-3) < levels).all()
+    grid = np.arange(ends[0], ends[2]) + 1 if step else np.linspace(ends[0], ends[2], 2001)[1::2]
+    mass = np.exp(family.log_density(one.of_rows(np.zeros(len(grid), int)), grid)).sum() * (grid[1] - grid[0])
+    assert mass == pytest.approx(np.ptp(family.cdf(scores, ends)), abs=0.005)
+
+
+@pytest.mark.parametrize("name", ["logistic", "ordered"])
+def test_draws_of_classes(name):
+    _, chances, y = at_one_score(FAMILIES[name], 1.0)
+    np.testing.assert_allclose(np.bincount(y.astype(int)) / len(y), chances, atol=0.01)
 
 
 @pytest.mark.parametrize("name", LOSSES)
 def test_the_kernels_agree_with_each_other_and_with_the_variance(name):
-    family = FAMILIES[name]
+    family, setting = FAMILIES[name], Setting(1.0, FAMILIES[name].parameters)
     scores, mean, y = at_one_score(family, 1.0)
 
     def link(score, y):
         slopes, curvatures = np.full(len(y), score), np.ones(len(y))
-        return family.link(1.0, slopes, y, np.full(len(y), scores.exposures), curvatures), slopes, curvatures
+        return family.link(setting, slopes, y, np.full(len(y), scores.exposures), curvatures), slopes, curvatures
 
     (below, lower, _), (_, slopes, curvatures), (above, upper, _) = (link(0.4 + h, y[:9]) for h in (-1e-5, 0, 1e-5))
     same(slopes.sum(), (above - below) / 2e-5, 1e-6)
     same(curvatures, (upper - lower) / 2e-5, 1e-6)
-    bend, gain, _ = family.row_spread.py_func(0.4, scores.exposures, 1.0, curvatures[0], 1.0)
+    bend, gain, _ = family.row_spread.py_func(setting, 0.4, scores.exposures, 1.0, curvatures[0], 1.0)
     same(gain * slopes, mean - y[:9], 1e-9)
     same(gain * gain * bend, family.variance(mean, scores.exposures), 1e-9)
     assert bend == pytest.approx(link(0.4, y)[2].mean(), rel=0.02)

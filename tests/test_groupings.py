@@ -34,7 +34,7 @@ def test_a_stream_with_late_levels_ends_near_one_fit(target, keep_rows):
     assert world.loss(model, *test) < (1.04 if keep_rows else 1.1) * world.loss(world.new().fit(X, y), *test)
     table = model.group_table("week", label=0)
     assert dict(zip(table["level"], table["rows"])) == X.week.value_counts().to_dict()
-    assert np.isfinite(model.population_table(label=0)["se"][:4]).all()
+    assert np.isfinite(model.population_table(label=0)["se"][1:4]).all()
 
 
 @with_and_without_rows

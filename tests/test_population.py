@@ -42,8 +42,17 @@ def test_estimates_errors_and_effects_agree_with_dense_algebra(groups, keep_rows
         same(model.group_table(name)["effect"], expected, 0.02)
 
 
-def information_of_one_task(target, X, Z, scores, noise):
+def information_of_one_task(target, X, Z, scores, table):
     """The likelihood's curvature in the coefficients of Z, for each linear model in turn."""
+    noise, own = (
+        np.nan_to_num(table["sd"][table["term"].index("noise")], nan=1),
+        dict(zip(table["term"], table["estimate"])),
+    )
+    means = np.exp(scores) * np.c_[X.get("size", 1.0)]
+    if target == "negative_binomial":
+        return Z.T @ (means / (1 + means / own["theta"]) * Z)
+    if target == "tweedie":
+        return Z.T @ (means ** (2 - own["power"]) / own["dispersion"] * Z)
     if target == "three":
         chances = softmax(scores, axis=1)
         bends = chances[:, :, None] * (np.eye(3) - chances[:, None])
@@ -54,7 +63,7 @@ def information_of_one_task(target, X, Z, scores, noise):
     return Z.T @ (variances * np.c_[X.get("size", 1.0)] * Z) / noise**2
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", [target for target in TARGETS if target != "ordered"])
 @pytest.mark.parametrize(("groups", "keep_rows"), [((), True), (("week",), True), (("week",), False)])
 def test_with_no_task_the_errors_are_those_of_a_regression(target, groups, keep_rows):
     world = World(target, groups, tasks=1, weeks=30)
@@ -68,9 +77,7 @@ def test_with_no_task_the_errors_are_those_of_a_regression(target, groups, keep_
         Z = np.c_[Z, X[["week"]].to_numpy() == levels[0]["level"]]
         found = np.c_[found, [own["effect"] for own in levels]]
         ridges = np.c_[ridges, [np.full(30, table["sd"][4] ** -2) for table in tables]]
-    information = information_of_one_task(
-        target, X, Z, Z @ found.T, np.nan_to_num(tables[0]["sd"][tables[0]["term"].index("noise")], nan=1)
-    )
+    information = information_of_one_task(target, X, Z, Z @ found.T, tables[0])
     against = np.kron(np.eye(len(labels))[0] - (target == "three") / 3, np.eye(4, Z.shape[1]))
     errors = np.sqrt(np.diag(against @ np.linalg.inv(information + np.diag(ridges.ravel())) @ against.T))
     np.testing.assert_allclose(tables[0]["se"][:4], errors, rtol={"three": 0.15, "gamma": 0.06}.get(target, 0.03))

@@ -80,7 +80,9 @@ def test_a_table_with_no_feature(target, groups):
     X = X.drop(columns=[*"abc"])
     model = copy.deepcopy(world.new().fit(X, y).partial_fit(X[:5], y[:5]))
     assert model.coef_.shape[-1] == 0 and np.isfinite(world.output(model, X)).all()
-    terms = ["intercept", *(f"group[{name}]" for name in groups), "noise", *["dispersion"] * (target == "gamma")]
+    own = {"gamma": ["dispersion"], "negative_binomial": ["theta"], "tweedie": ["dispersion", "power"]}
+    own["ordered"] = ["threshold[0|1]", "threshold[1|2]", "threshold[2|3]"]
+    terms = ["intercept", *(f"group[{name}]" for name in groups), "noise", *own.get(target, ())]
     assert model.population_table(label=0)["term"] == terms
     assert len(model.task_table()["task"]) == 9 and len(model.feature_importances_) == X.shape[1]
 

@@ -81,7 +81,7 @@ class DataPlan:
     def with_schema(self, schema: Schema) -> "DataPlan":
         return DataPlan(schema, self.classes, self.family, self.keep_rows, self.curves, self.clock)
 
-    def with_classes(self, classes: np.ndarray) -> "DataPlan":
+    def with_classes(self, classes: np.ndarray | None) -> "DataPlan":
         return DataPlan(self.schema, classes, self.family, self.keep_rows, self.curves, self.clock)
 
     def with_curves(self, curves: Curves) -> "DataPlan":

@@ -84,11 +84,8 @@ class Events:
         if len(scores) > 1:
             drawn = [np.array([mean + variance**0.5 * rng.standard_normal()]) for mean, variance, _, _ in scores]
             return self.family.means_at(drawn, 1.0)[0].tolist()
-        if (factor := widening(self.model, slot)) != 1.0:
-            return self.family.draw_mean(
-                rng, (scores[0][0], float(factor * scores[0][1]), *scores[0][2:]), reader.exposure
-            )
-        return self.family.draw_mean(rng, scores[0], reader.exposure)
+        ((mean, variance, freedom, is_unseen),), factor = scores, float(widening(self.model, slot))
+        return self.family.draw_mean(rng, (mean, factor * variance, freedom, is_unseen), reader.exposure)
 
     def expected(self, row: Any, task: Any) -> Any:
         reader = self.readers[type(row), task is None]

@@ -12,8 +12,6 @@ from .._input.labels import check_same_classes, encode_labels, first_classes, la
 from .._input.ranks import first_order, grown_order
 from .._mixed.families import FAMILIES, Family
 from .._mixed.plan import DataPlan
-from .._mixed.predict.moments import chance_bounds
-from ._attributes import check_coverage
 from ._base import SelfTuning
 
 
@@ -118,10 +116,7 @@ class ELLAClassifier(ClassifierMixin, SelfTuning):
         """The chance of each class or a lower one, with the classes."""
         scores, model = self._scores(X, task, in_full=True)
         if len(scores) > 1:
-            raise ValueError(
-                f"{what} needs classes in an order: two of them, or ordered=True. For the interval of a probability, "
-                "call predict_interval with noise=False"
-            )
+            raise ValueError(f"{what} needs classes in an order: two of them, or ordered=True")
         below = np.minimum(model.family.expected(scores).cumsum(axis=1), 1.0)
         below[:, -1] = 1.0
         return below, model.classes
@@ -136,17 +131,6 @@ class ELLAClassifier(ClassifierMixin, SelfTuning):
         below, classes = self._below(X, task, "predict_cdf")
         positions = encode_labels(y if np.ndim(y) else [y] * len(below), classes, len(below), NO_NUMBERS)
         return below[np.arange(len(below)), positions.astype(np.intp)]
-
-    @locked
-    def predict_interval(
-        self, X: Any, task: Any = None, *, coverage: float = 0.9, noise: bool = True, label: Any = None
-    ) -> np.ndarray:
-        """Bounds as (rows, 2): two labels, for classes in an order; or with no `noise`, for the chance of `label`."""
-        coverage = check_coverage(coverage)
-        if check_flag("noise", noise):
-            return self.predict_quantiles(X, task, quantiles=[(1 - coverage) / 2, (1 + coverage) / 2])
-        scores, model = self._scores(X, task, in_full=True)
-        return chance_bounds(model.family, scores, self._class_position(label), coverage)
 
     def score(self, X: Any, y: Any, task: Any = None, *, sample_weight: Any = None) -> float:
         """The share of rows that are labelled right."""

@@ -37,9 +37,9 @@ def _cases_in_time(shard: Shard, prior: Prior, share: float) -> Cases:
 
 
 def _cases(shard: Shard, prior: Prior, share: float, on_mean: float) -> Cases:
-    """m takes `on_mean` degrees of freedom from each row."""
+    """m takes `on_mean` degrees of freedom from each unit of weight."""
     loss, data, chosen = shard.linearise(0, prior)[0], shard.data_of(0), _sample(_count(shard), share)
-    spent, out = on_mean * np.diff(data.starts) + (data.spent if len(data.spent) else 0.0), np.empty((2, len(chosen)))
+    spent, out = on_mean * shard.weights() + (data.spent if len(data.spent) else 0.0), np.empty((2, len(chosen)))
     unchecked(leave_out)(loss, prior.scaling, chosen, spent, out, own_scratch(2 * len(prior.psi) + 16))
     means = prior.scaling.origin + out[0] + (data.offsets[chosen] if len(data.offsets) else 0.0)
     exposures = data.rows[chosen, data.exposure_at] if data.exposure_at >= 0 else np.ones(len(chosen))
@@ -63,6 +63,7 @@ class ParameterFit(Refit):
     def __init__(self, shards: Shards, family: Shaped, first: np.ndarray, past: Past | None) -> None:
         self.shards, self.past, self.rows = shards, past, sum(shards.map(_count))
         self.found, self.first = family.given(first), first
+        self.held = sum(weights.sum() for weights in shards.map(Shard.weights))
         self.size, self.passes, self.rests, self.moved = float(_FIRST_CASES), 0, 0, math.inf
         self.evidence, self.weight = NOTHING, 0.0
 
@@ -86,7 +87,7 @@ class ParameterFit(Refit):
         self.passes, self.rests = self.passes + 1, self.rests - 1
         if self.rests > 0 or not (self.rows or self.past):
             return prior, 0.0
-        share, on_mean = min(self.size / max(self.rows, 1), 1.0), (len(prior.psi) - 1) / (self.rows + len(prior.psi))
+        share, on_mean = min(self.size / max(self.rows, 1), 1.0), (len(prior.psi) - 1) / (self.held + len(prior.psi))
         weight = sum(self.shards.map(_note_cases, prior, share, on_mean * (not self.past))) if self.rows else 0.0
         self.moved, parameters = self._improve(share), self.found.parameters
         if share < 1 and self.size < self.found.most_cases:

@@ -120,7 +120,7 @@ class Family(abc.ABC):
     def derivatives(self, scores: np.ndarray, y: np.ndarray, exposures: np.ndarray, label: float = 1.0) -> Any:
         """Of each row's loss, at a weight and a noise of one."""
         slopes, curvatures = scores.copy(), np.ones(len(y))
-        self.link(Setting(label, self.parameters), slopes, y, exposures, curvatures)
+        self.link(Setting(label, self.parameters), slopes, *map(np.ascontiguousarray, (y, exposures)), curvatures)
         return slopes, curvatures
 
     def check_target(self, y: np.ndarray, exposures: np.ndarray, column: Any) -> None:

@@ -48,7 +48,7 @@ class Gamma(LogLink):
     name = "gamma"
     traits = Traits(_LEAST_DISPERSION, is_discrete=False, kurtosis=6.0, mode_bias=-1.0)
     link, row_spread = staticmethod(gamma_link), staticmethod(_row_spread)
-    least_error, takes_zero = 0.7, False
+    least_error, psi_kept, takes_zero = 0.7, 0.25, False
 
     def check_target(self, y: np.ndarray, exposures: np.ndarray, column: Any) -> None:
         if (y <= 0).any():

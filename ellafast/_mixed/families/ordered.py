@@ -60,7 +60,7 @@ class Ordered(Logistic, Shaped):
         """As if the positions of the classes were a logistic number, rounded."""
         return (np.arange(target.classes - 1) + 0.5 - target.mean) * 1.8 / math.sqrt(target.within + 0.25)
 
-    def are_valid(self, parameters: np.ndarray, classes: int) -> bool:
+    def are_valid(self, parameters: np.ndarray, classes: int) -> Any:
         return len(parameters) == classes - 1 and (np.diff([-_FAR, *parameters, _FAR]) > 0).all()
 
     def with_classes(self, places: np.ndarray, count: int, weight: float) -> np.ndarray:

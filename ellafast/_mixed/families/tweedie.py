@@ -77,13 +77,13 @@ class Tweedie(Dispersed):
     power: float | None = None  # if it is given
 
     def of_power(self, power: Any) -> Self:
-        if power is not None and not (isinstance(power, numbers.Real) and 1.001 <= power <= 1.999):
+        if power is not None and not (isinstance(power, numbers.Real) and 1.001 <= float(power) <= 1.999):
             raise ValueError(
                 f"power must be None or lie between 1 and 2, by at least 0.001, not {power!r}: loss='poisson' has a "
                 "power of 1, and loss='gamma' of 2"
             )
         twin = self.given(self.parameters)
-        twin.power = power and float(power)
+        twin.power = None if power is None else float(power)
         return twin
 
     @property
@@ -105,7 +105,7 @@ class Tweedie(Dispersed):
         spread = (target.weight * target.within / target.mean**2 + 2) / (target.weight + 2)
         return np.array([np.clip(spread, *_FIRST_SPREAD), self.power or _FIRST_POWER, target.mean])
 
-    def are_valid(self, parameters: np.ndarray, classes: int) -> bool:
+    def are_valid(self, parameters: np.ndarray, classes: int) -> Any:
         return len(parameters) == 3 and 1 < parameters[POWER] < 2 and ((parameters > 1e-99) & (parameters < 1e99)).all()
 
     def coordinates(self) -> np.ndarray:

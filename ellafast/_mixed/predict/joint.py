@@ -29,7 +29,7 @@ class Query(NamedTuple):
     def tasks(self) -> Groups:
         """Its keys are slots. Tasks never seen stand apart, which in the scores' groups they do not."""
         if -1 not in (groups := self.scores[0].groups).keys or len(self.slots) == 1:
-            return groups  # type: ignore[no-any-return]
+            return groups
         groups = group_rows(self.table.task, len(self.slots))
         return groups._replace(keys=self.model.store.index.find_keys(groups.keys).tolist())
 

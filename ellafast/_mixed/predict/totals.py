@@ -4,10 +4,10 @@ import numpy as np
 from scipy.special import gammaincinv, ndtri, stdtrit
 
 from ..._input.ids import Groups
-from ..families import LogLink, Posteriors
+from ..families import Family, LogLink, Posteriors
 from ..tasks.doubts import Factors
 from .joint import Query, joint_of
-from .moments import moments_of
+from .moments import chance_bounds, moments_of
 
 
 def _of_amounts(means: np.ndarray, doubts: np.ndarray, noises: np.ndarray, levels: np.ndarray) -> np.ndarray:
@@ -17,6 +17,19 @@ def _of_amounts(means: np.ndarray, doubts: np.ndarray, noises: np.ndarray, level
     logs = np.log1p(spreads)
     gamma, lognormal = spreads * gammaincinv(1 / spreads, levels), np.exp(ndtri(levels) * np.sqrt(logs) - logs / 2)
     return means[:, None] * gamma ** (1 - shares) * lognormal**shares
+
+
+def _of_rows(family: Family, scores: list[Posteriors], asked: tuple[int, float, bool]) -> np.ndarray:
+    """A row alone has its own distribution."""
+    label, coverage, noise = asked
+    levels = np.array([1 - coverage, 1 + coverage]) / 2
+    if not family.of_classes:
+        return (family.quantiles if noise else family.mean_quantiles)(scores[0], levels)
+    return (
+        1.0 * (1 - family.expected(scores)[:, [label]] < levels)
+        if noise
+        else chance_bounds(family, scores, label, coverage)
+    )
 
 
 def total_bounds(
@@ -68,7 +81,8 @@ def total_bounds(
     if noise and family.traits.is_discrete:
         at = summed(weights % 1) == 0
         bounds[at] = np.rint(bounds[at] / first.noise_unit) * first.noise_unit
-    if not family.of_classes and len(rows := np.flatnonzero((summed(sizes > 0) == 1)[owners] & (sizes > 0))):
-        alone = (family.quantiles if noise else family.mean_quantiles)(first.of_rows(rows), levels)
-        bounds[owners[rows]] = np.sort(weights[rows, None] * alone)
+    if len(rows := np.flatnonzero((summed(sizes > 0) == 1)[owners] & (sizes > 0))):
+        bounds[owners[rows]] = np.sort(
+            weights[rows, None] * _of_rows(family, [own.of_rows(rows) for own in wide], asked)
+        )
     return bounds

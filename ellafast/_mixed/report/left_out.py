@@ -51,6 +51,15 @@ def _whole_scores(query: Query, h: int, firmness: np.ndarray) -> Posteriors:
     return query.scores[h]._replace(means=means, variances=variances)
 
 
+def _tilts(query: Query, firmness: np.ndarray) -> np.ndarray:
+    """Each row's share of the pull by which a skewed y's tasks are tilted."""
+    (model, _, slots, _), prior, groups = query, query.model.priors[0], query.scores[0].groups
+    owners = groups.spread(np.arange(len(groups.keys)))
+    sizes = (np.bincount(owners, firmness) / np.diff(groups.starts))[owners] * model.store.table("records")[slots, ROWS]
+    errors = np.maximum((1 + sizes * prior.scaling.unit**2) ** -0.5, prior.skew.least_error)
+    return firmness * prior.scaling.unit * prior.skew.tilt * errors
+
+
 def _of_classes(chances: np.ndarray, y: np.ndarray, are_ranks: bool) -> tuple[np.ndarray, np.ndarray]:
     own, ranks = np.maximum(chances[np.arange(len(y)), y.astype(np.intp)], 1e-300), np.arange(chances.shape[1])
     if not are_ranks:
@@ -67,11 +76,11 @@ def leave_out(query: Query, y: np.ndarray, weights: np.ndarray) -> LeftOut:
             model.store.table("records")[slots, WEIGHT] / model.store.table("records")[slots, ROWS], 1.0
         )
     worth = weights / query.noises(0)
-    whole = [
-        _whole_scores(query, h, worth * curvatures) for h, (_, curvatures) in enumerate(slopes_at(family, scores, y))
-    ]
+    firmnesses = [worth * curvatures for _, curvatures in slopes_at(family, scores, y)]
+    whole = [_whole_scores(query, h, firmness) for h, firmness in enumerate(firmnesses)]
     most = [_MOST * own.variances for own in score_rows(model, table, np.array([-1], np.int64), True, 1)]
     scores = left_out(family, whole, y, worth, most)
+    scores[0] = scores[0]._replace(means=scores[0].means - _tilts(query, firmnesses[0]) * scores[0].variances)
     expected, widening = family.expected(scores), max(getattr(model.terms.get("trees"), "widening", 1.0), 1.0)
     # Trees have fitted these very rows, so what they were seen to lose on held-out ones comes off each row alike.
     if family.of_classes:

@@ -61,7 +61,8 @@ def _coefficients(model: MixedModel, h: int, mean: Mean, contrasts: np.ndarray) 
     if count > 1:
         squares = ((mean.influences - mean.influences.mean(axis=0)) @ to_user) ** 2
         scatter = squares.sum(axis=0) * count / (count - 1) / left
-        if prior.skew.least_trust:  # only the tasks' scatter knows their noises, and a long tail makes it less sure
+        if prior.skew.least_trust and model.family.has_noise:
+            # Only the tasks' scatter knows their noises, and a long tail makes it less sure.
             steadiness = squares.mean(axis=0) / (squares.std(axis=0) + _TINY)
             own, freedom = scatter, np.minimum(2 * count * steadiness**2, count - 1)
         elif not model.plan.groupings:  # the prior leans each variance on the others, so the scatter gets an equal say
@@ -114,7 +115,7 @@ def _slopes_of(model: MixedModel, g: int) -> dict[str, int]:
 
 def _between_levels(model: MixedModel, h: int) -> dict[str, float]:
     """Standard deviations, by term. That of a constant column's slope has no meaning."""
-    found = {}
+    found: dict[str, float] = {}
     for g, c in enumerate(model.schema.groups):
         levels: Any = model.terms["levels"]
         spreads, term = levels.spreads(g, h), f"group[{model.schema.name(c)}]"

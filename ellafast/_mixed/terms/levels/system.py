@@ -35,7 +35,9 @@ def _open(shard: Shard, keys: np.ndarray, at: int, count: int, homes: np.ndarray
 
 
 def no_totals(levels: int, width: int, d: int) -> LevelTotals:
-    return LevelTotals(*(np.zeros((levels, width**power)) for power in (1, 2, 3)), np.zeros(levels), np.zeros(d))
+    return LevelTotals._make(
+        [*(np.zeros((levels, width**power)) for power in (1, 2, 3)), np.zeros(levels), np.zeros(d)]
+    )
 
 
 def _with_slopes_followed(loss: Linearised, summaries: np.ndarray, prior: Prior, features: np.ndarray) -> Linearised:

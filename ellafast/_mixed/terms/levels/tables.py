@@ -164,7 +164,7 @@ class LevelTables:
         turn = self.slopes.to_user() * self.slopes.varying[g]
         return np.sqrt(diagonals(turn @ self.covariances[h, g] @ turn.T))
 
-    def slope_powers(self) -> np.ndarray:
+    def slope_powers(self) -> Any:
         """The mean square of each slope over the rows, summed over the groupings and the linear models."""
         shares = [table[:, ROWS] / max(table[:, ROWS].sum(), 1) for table in self.tables]
         return sum(own @ (self.split(table)[0][..., 1:] ** 2).sum(axis=1) for own, table in zip(shares, self.tables))

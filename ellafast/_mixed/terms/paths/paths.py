@@ -21,7 +21,7 @@ from ...._store.tasks import TaskStore
 from ...layout import Prior, Scaling
 from ...tasks.kernels.read import RowScores
 from ...tasks.shards import Shard, Shards
-from ..term import Part, Refit, Term
+from ..term import Part, Refit, Scored, Term
 from . import own
 from .columns import recolumned
 from .fit import PathFit
@@ -40,7 +40,7 @@ class _Sites(NamedTuple):
     columns: np.ndarray
     unseen: bool = False
 
-    def add_to(self, out: RowScores, unit: float, h: int) -> None:
+    def add_to(self, out: RowScores, scored: Scored, h: int) -> None:
         pass
 
 

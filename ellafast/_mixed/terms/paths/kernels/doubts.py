@@ -78,13 +78,15 @@ def _take_states(walk: Walk, work: Vector) -> tuple[Matrix, Matrix, Vector, Vect
 @kernel
 def draw_walk(walk: Walk, order: IntegersIn, normals: MatrixIn, states: Matrix, out: Matrix, work: Vector) -> None:
     """Rows in `order` go by path and then step. Each is drawn given the earlier ones, so it takes one normal a draw."""
-    (P, gap, Z, gain), step = _take_states(walk, work), 0.0
+    (P, gap, Z, gain), step, path = _take_states(walk, work), 0.0, -1
     for position in range(len(order)):
         r = order[position]
-        if position == 0 or walk.paths[r] != walk.paths[order[position - 1]]:
+        if not walk.scales[r]:
+            continue
+        if walk.paths[r] != path:
             _begin(walk, r, P, gap)
             fill(flat(states), 0.0)
-            step = 0.0
+            step, path = 0.0, walk.paths[r]
         elif walk.steps[r] == step:
             for i in range(len(P)):
                 add_scaled(walk.scales[r] * Z[i], states[i], out[r])
