@@ -5,16 +5,18 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._store.records import HEADER
+from ..families.log_link import MOST_LIFT
 from ..layout import RATE, Prior
 from ..model import MixedModel
 from ..stream.settle import attached_shard, settled_shard
 from ..tasks.kernels.read import inform_population
 from ..tasks.kernels.sweep import ADVANCE
-from ..tasks.shards import LocalShards
+from ..tasks.shards import LocalShards, Offsets, Shard
 from ..tasks.units import unmixed
 from ..terms.levels.fit import added_doubt, system_of_all_rows
 from ..terms.levels.levels import Levels
 from .joint_softmax import fit_jointly, likelihoods
+from .kernels import score_posteriors
 
 # What the joint fit of a softmax leaves of the bias, as a share of what it removes: with the rows, and without.
 _LEFT_WITH_ROWS, _LEFT_WITHOUT = 0.2, 1.0
@@ -45,18 +47,37 @@ def _unshrunk(prior: Prior, m: np.ndarray, precision: np.ndarray, pulls: np.ndar
     return Mean(m + covariance @ (pulls.sum(axis=0) - flat * m), covariance, pulls @ covariance, spread, 0 * m)
 
 
-def _weighed_evenly(model: MixedModel, tame: np.ndarray) -> tuple[Prior, np.ndarray]:
-    """The prior and summaries with noises that do not depend on a task's own y.
+def _weighed_evenly(prior: Prior) -> Prior:
+    """With noises that do not depend on a task's own y.
 
     Where y is skewed, a task's noise rises with its coefficients, so weights from it would favour the low ones.
     """
-    prior, shard = model.certain_priors[0], attached_shard(model, model.store, tame)
     noise, psi = prior.typical_noise * prior.skew.loudness, prior.psi * prior.skew.loudness**prior.coupling
-    prior = prior._replace(typical_noise=noise, psi=psi, trust=_FULL_TRUST, coupling=0.0)
-    prior = prior._replace(skew=prior.skew._replace(tilt=0.0, least_trust=0.0))
+    return prior._replace(typical_noise=noise, psi=psi, trust=_FULL_TRUST, coupling=0.0)
+
+
+def _mode_biases(model: MixedModel, shard: Shard, prior: Prior) -> np.ndarray:
+    """How far the skew of each row's loss draws the mode of its score above the mean."""
+    loss, data, scaling, d = shard.linearise(0, prior)[0], shard.data_of(0), prior.scaling, model.plan.d
+    Z, scores = np.ones((len(data.rows), d)), np.empty((2, len(data.rows)))
+    Z[:, :-1] = (data.rows[:, : d - 1] - scaling.centre[:-1]) * scaling.scale[:-1]
+    score_posteriors(Z, data.starts, loss.thetas, loss.covariances, scores, np.empty(d))
+    means = scaling.origin + scores[0] + (data.offsets if len(data.offsets) else 0.0)
+    exposures = data.rows[:, data.exposure_at] if data.exposure_at >= 0 else 1.0
+    return model.family.mode_bias(model.family.means_at([means], exposures)) * np.minimum(scores[1] / 2, MOST_LIFT)
+
+
+def _refitted(model: MixedModel, tame: np.ndarray, by_row: bool) -> tuple[Prior, np.ndarray]:
+    """The prior and summaries with no tilt; and if `by_row`, with the modes' bias taken off."""
+    prior, shard = model.certain_priors[0], attached_shard(model, model.store, tame)
+    is_skewed, prior = prior.skew.least_trust > 0, prior._replace(skew=prior.skew._replace(tilt=0.0, least_trust=0.0))
+    prior = _weighed_evenly(prior) if is_skewed else prior
     shard.start_from([prior], [unmixed(prior.basis[:1], prior.scaling)])
     rates, (fits,) = shard.fit(0, ADVANCE, prior).states[:, RATE], shard.settle([prior])
-    for _ in range(_RATE_ROUNDS if prior.rate_power else 0):  # a dispersion follows the population's rate instead
+    if by_row:
+        shard.set_offsets("biases", 0, Offsets(_mode_biases(model, shard, prior)), prior.scaling)
+        (fits,) = shard.settle([prior])
+    for _ in range(_RATE_ROUNDS if prior.rate_power and is_skewed else 0):  # a dispersion follows the population's rate
         shard.states[0][:, RATE] = rates
         fits = shard.fit(0, ADVANCE, prior)
     return prior, fits.summaries
@@ -67,13 +88,15 @@ def _of_tasks(model: MixedModel, h: int, tame: np.ndarray) -> Mean:
     if count == 1:  # the task is the population, so nothing lies between them
         own = likelihoods(summaries, prior)[0]
         return _unshrunk(prior, np.zeros(d), own[:, :d], own[None, :, d], np.zeros((d, d)))
-    if count and prior.skew.least_trust:
-        prior, summaries = _weighed_evenly(model, tame)
+    # Under a log link a task's mode is not its mean. Paths match moments instead.
+    is_biased = bool(count and prior.traits.mode_bias and not model.paths)
+    by_row = is_biased and not model.plan.keeping.drops_rows
+    if by_row or (count and prior.skew.least_trust):
+        prior, summaries = _refitted(model, tame, by_row)
     precision, pulls, excess = np.zeros((d, d)), np.empty((count, d)), np.zeros(d)
     records, work = model.store.table("records")[tame], model.effects[h].work
     inform_population(records, summaries, prior, precision, pulls, excess, work)
-    # Under a log link a task's mode is the log of its mean rate, which is above its mean log rate.
-    if prior.traits.mode_bias and count and not model.paths:  # which match moments instead
+    if is_biased and not by_row:  # then only the intercepts' share can be told
         pulls -= np.mean(model.family.mode_bias(records[:, HEADER + d - 1])) * excess / count
     return _unshrunk(prior, prior.basis[0], precision, pulls, _roots(prior).T @ _roots(prior))
 
