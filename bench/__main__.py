@@ -21,6 +21,8 @@ FIGURES = (
     "backtests",
     "young",
     "clock",
+    "losses",
+    "decisions",
     "selection",
     "tune",
     "concepts",
