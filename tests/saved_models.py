@@ -89,6 +89,11 @@ FORMAT_3 = {
         daily("counts"),
         then_a_day,
     ),
+    "tweedie_no_rows": Case(
+        lambda: ELLARegressor("store", loss="tweedie", keep_rows=False, **ROLES), daily("counts"), then_a_day
+    ),
+    "negative_binomial": Case(lambda: ELLARegressor("store", loss="negative_binomial", **ROLES), raw("counts")),
+    "ordered": Case(lambda: ELLAClassifier("store", ordered=True, **ROLES), raw("classes")),
 }
 CASES |= FORMAT_3
 

@@ -160,6 +160,14 @@ def test_a_bad_power_is_named(settings, message):
         ELLARegressor(**settings).fit([[0.0], [1.0]], [1, 2])
 
 
+@pytest.mark.parametrize("target", AROUND)
+def test_a_row_with_no_exposure_is_left_out(target):
+    world = World(target, ())
+    X, y = world.draw()
+    X.loc[0, "size"], y[0] = 0.0, 0
+    same(world.new().fit(X, y).predict(X), world.new().fit(X[1:], y[1:]).predict(X))
+
+
 def test_the_power_and_the_order_cannot_change_in_a_stream():
     X, y = np.arange(9.0)[:, None], np.arange(9) % 3
     for model, change in [(ELLARegressor(loss="tweedie"), {"power": 1.2}), (ELLAClassifier(), {"ordered": True})]:

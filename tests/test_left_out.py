@@ -104,6 +104,15 @@ def test_under_a_clock():
         model.set_params(keep_rows=False).fit(X, y).leave_one_out(X, y)
 
 
+@pytest.mark.parametrize("roles", [{"missing": "learn"}, {"time_column": "day"}])
+def test_the_doubt_of_gaps_and_of_levels_paths_is_no_leverage(roles):
+    world = World("poisson", tasks=15)
+    X, y = world.draw(14)
+    X = X.assign(day=X.groupby("task").cumcount(), week=X.week.mask((X.index % 5 == 0) & ("missing" in roles)))
+    found = (model := world.new(**roles).fit(X, y)).leave_one_out(X, y)
+    assert np.abs(np.log(found["prediction"] / model.predict(X))).max() < 2.5
+
+
 def test_trees_do_not_flatter_it():
     pytest.importorskip("lightgbm")
     world = World(groups=(), tasks=20)

@@ -37,8 +37,9 @@ def bandit_round() -> list[float]:
     A, b = np.tile(np.eye(FEATURES), (ARMS, 1, 1)), np.zeros((ARMS, FEATURES))
 
     def ours(x: np.ndarray, rewards: np.ndarray) -> None:
-        arm = int(model.sample(np.tile(x, (ARMS, 1)), arms, n_draws=1, noise=False, random_state=rng).argmax())
-        model.learn_one(x, rewards[arm], arm)
+        row = x.tolist()
+        arm = max(range(ARMS), key=lambda arm: model.sample_one(row, arm, random_state=rng))
+        model.learn_one(row, rewards[arm], arm)
 
     def theirs(x: np.ndarray, rewards: np.ndarray) -> None:
         gains = np.linalg.solve(A, np.tile(x, (ARMS, 1))[..., None])[..., 0]

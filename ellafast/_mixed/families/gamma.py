@@ -51,8 +51,8 @@ class Gamma(LogLink):
     least_error, psi_kept, takes_zero = 0.7, 0.25, False
 
     def check_target(self, y: np.ndarray, exposures: np.ndarray, column: Any) -> None:
-        if (y <= 0).any():
-            row = int(np.argmax(y <= 0))
+        if (is_refused := (y < 0) | ((y == 0) & (exposures > 0 if len(exposures) else True))).any():
+            row = int(is_refused.argmax())
             other = "'tweedie' takes zeros" if y[row] == 0 else "'squared_error' takes any number"
             raise ValueError(f"y, row {row} is {y[row]:g}, but loss='gamma' needs amounts above zero: loss={other}")
         super().check_target(y, exposures, column)

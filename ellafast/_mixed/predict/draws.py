@@ -1,5 +1,7 @@
 """Joint draws of rows' means, and of new observations."""
 
+import math
+
 import numpy as np
 
 from ..._runtime.limits import check_memory
@@ -15,17 +17,15 @@ def draws_of(query: Query, wide: list[Posteriors], count: int, noise: bool, rng:
     family, rows = model.family, len(table.features)
     shape = (count, rows, *([len(model.plan.classes)] if model.plan.classes is not None and not noise else []))
     check_memory(
-        int(np.prod(shape, dtype=float)),
+        math.prod(shape),
         f"{count:,} draws of {rows:,} rows",
         "ask for fewer rows or draws, or for sums call predict_total",
     )
     doubts = [[*joint.own, *joint.shared] for joint in (joint_of(query, h) for h in range(len(scores)))]
     out, medians = np.empty(shape), [family.medians(own)[:, None] for own in wide]
     stretches = 1.0 if first is scores[0] else np.sqrt(first.variances / (scores[0].variances + 1e-300))[:, None]
-    step, owners = (
-        max(_NUMBERS // max(rows * len(scores), *(doubt.size for doubt in doubts[0])), 1),
-        first.groups.spread(np.arange(len(first.noises))),
-    )
+    step = max(_NUMBERS // max(rows * len(scores), *(doubt.size for doubt in doubts[0])), 1)
+    owners = first.groups.spread(np.arange(len(first.noises)))
     for start in range(0, count, step):
         size, values = min(step, count - start), []
         louder = family.draw_loudness(rng, first.freedom, size)[owners]

@@ -77,20 +77,22 @@ def _of_paths(query: Query, tasks: Groups, own: Factors, h: int) -> tuple[list[D
 
     codes = tasks.spread(np.arange(len(tasks.keys), dtype=np.int64))
     ahead = walk(lines.own, model.plan.d + 2, 0, codes, zeros + slots, np.sqrt(noises))
-    is_ahead = 1.0 * (ahead.steps >= 0)
-    shared = [walk(lines.shared.everyone, 1, 0, zeros, zeros, is_ahead)]
+    is_ahead, ones = 1.0 * (ahead.steps >= 0), np.ones(rows)
+    walks = [walk(lines.shared.everyone, 1, 0, zeros, zeros, ones)]
     for g, (groups, store) in enumerate(zip(table.groupings, model.level_stores)):
         known = groups.spread(store.index.find_keys(groups.keys))
         places = known * len(table.groupings) + g + 1
         places[(known < 0) | (places >= len(lines.shared.levels.table))] = -1
-        shared.append(walk(lines.shared.levels, 1, g, level_labels(known, groups, len(store)), places, is_ahead))
+        walks.append(walk(lines.shared.levels, 1, g, level_labels(known, groups, len(store)), places, ones))
+    shared: list[Doubt] = list(map(walks_ahead, walks))
     doubts: list[Doubt] = [own, walks_ahead(ahead)]
     if not is_ahead.all():  # the smoother has the variance of each such row, and what θ leaves of that is the path's
-        variances, of_theta = scores[h].variances, (own.loadings**2).sum(axis=1) + 1e-300
+        variances = np.maximum(scores[h].variances - variances_of(shared, rows), 0.0)
+        of_theta = (own.loadings**2).sum(axis=1) + 1e-300
         own.loadings[:] *= np.where(is_ahead, 1.0, np.minimum(variances / of_theta, 1.0) ** 0.5)[:, None]
         left = np.maximum(variances - of_theta, 0.0) * (1 - is_ahead)
         doubts.append(walks_behind(codes, steps, np.sqrt(left), variances * model.family.firmness(scores[h]) / noises))
-    return doubts, list(map(walks_ahead, shared))
+    return doubts, shared
 
 
 def joint_of(query: Query, h: int, doubt_of_m: np.ndarray | None = None) -> Joint:

@@ -10,6 +10,7 @@ from ..families import Family, Posteriors
 from ..tasks.shards import log_totals
 
 _LEAST_LEFT = 1e-12  # of a score's precision
+_MOST_STEPS = 2.0  # of the longest that a quadratic is trusted for
 
 
 def slopes_at(family: Family, scores: list[Posteriors], y: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -28,9 +29,10 @@ def left_out(
     family: Family, scores: list[Posteriors], y: np.ndarray, worth: np.ndarray, most: list[np.ndarray] | None = None
 ) -> list[Posteriors]:
     """`worth` is each row's weight over its noise. No variance will gain over the `most`."""
-    found = []
+    found, reach = [], _MOST_STEPS * family.traits.longest_step
     for h, (own, (slopes, curvatures)) in enumerate(zip(scores, slopes_at(family, scores, y))):
         variances = own.variances / np.maximum(1 - worth * curvatures * own.variances, _LEAST_LEFT)
         variances = np.minimum(variances, most[h] + own.variances) if most else variances
-        found.append(own._replace(means=own.means + worth * slopes * variances, variances=variances))
+        moves = np.clip(worth * slopes * variances, -reach, reach)
+        found.append(own._replace(means=own.means + moves, variances=variances))
     return found

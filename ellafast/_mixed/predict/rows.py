@@ -10,7 +10,7 @@ from ..._input.checks import NO_INTEGERS, NO_NUMBERS
 from ..._input.ids import Groups, group_codes
 from ..._input.schema import Table
 from ..._jit.kernel import unchecked
-from ..._runtime.threads import chunks, run_all
+from ..._runtime.threads import CHUNK_EFFORT, chunks, run_all
 from ..families import Posteriors
 from ..layout import NOTHING
 from ..model import MixedModel
@@ -43,7 +43,9 @@ def score_groups(
         rows = X, parts[0].columns if model.plan.groupings else np.empty((len(X), 0)), behind[h] if behind else NOTHING
         return unchecked(score_in_time)(rows, *given, model.paths.timelines(h, model.store), part, NOTHING, work)
 
-    runs = chunks((d + 8.0) * (20 * d + np.diff(starts) * (d if in_full else 4))) if len(slots) > _ONE_RUN else ()
+    each_task, each_row = (d + 8.0) * 20 * d, (d + 8.0) * (d if in_full else 4)
+    is_long = len(slots) > _ONE_RUN and each_task * len(slots) + each_row * len(X) >= CHUNK_EFFORT
+    runs = chunks(each_task + each_row * np.diff(starts)) if is_long else ()
     sizes: Any = len(X), len(X) * in_full, len(X) * model.needs_follows, (len(slots) * in_full, TOLD)
     for h in range(len(model.priors)):
         outs.append(out := RowScores(*map(np.zeros, sizes)))

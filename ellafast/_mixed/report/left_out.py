@@ -44,6 +44,7 @@ def _whole_scores(query: Query, h: int, firmness: np.ndarray) -> Posteriors:
     first = left = np.clip(1 - firmness * variances, 1e-12, 1.0)
     for shared in joint.shared:
         more = variances_of([shared], rows) * np.where(shared.is_net, left / first, left) ** 2
+        more[query.scores[h].unseen] = 0.0  # a gap in a grouping was learned with no effect to follow it
         variances = variances + np.minimum(more, 0.99 * left / (firmness + 1e-300))
         left = np.clip(1 - firmness * variances, 1e-12, 1.0)
     if isinstance(tasks := joint.own[0], Factors) and not query.model.paths and len(query.scores) == 1:
