@@ -41,17 +41,25 @@ env/bin/ellafast demo
 for page in docs/{which-model,learners,lifelong,choosing-tasks,performance}.md; do run_page "$page"; done
 lacks plot
 lacks dask
-recipes pandas plot nonlinear
+recipes pandas plot nonlinear onnx
 
 install "$wheel[plot]" pandas
 env/bin/ellafast profile --plot profile.png
 test -s profile.png
 run_page README.md
 lacks dask
-recipes nonlinear
+recipes nonlinear onnx
 
-install "$wheel[nonlinear]"
+install "$wheel[nonlinear,onnx]" onnxruntime
 recipes
+
+# Graphs of each kind, served where there is no ellafast. The tests are copied, so that the wheel is what they import.
+cp -r "$root/tests" . && mkdir graphs
+env/bin/python -m tests.exported graphs
+"${PYTHON:-python3}" -m venv runtime
+runtime/bin/python -m pip install --quiet onnx onnxruntime
+runtime/bin/python tests/serve_exported.py graphs
+
 remove matplotlib
 recipes plot
 

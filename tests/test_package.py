@@ -23,6 +23,7 @@ LAYERS = [
     {"_store"},
     {"_facade", "_forest"},
     {"_ella", "_mixed"},
+    {"_onnx"},
     {"ella", "estimators", "baselines", "datasets"},
     {"backtesting", "profiling", "selection", "tuning", "_cluster", "dask", "plot", "_tools"},
     {"cli", "__init__", "__main__", "__version__"},

@@ -45,6 +45,7 @@ from .._mixed.predict.average import averaged
 from .._mixed.predict.rows import score_rows
 from .._mixed.stream import track_record
 from .._mixed.terms.curves.curves import NO_CURVES
+from .._onnx.export import to_graph
 from .._runtime.errors import UnknownTaskError, warn
 from .._runtime.imports import IMPORTING
 from ._attributes import FittedAttributes
@@ -299,6 +300,16 @@ class SelfTuning(Persistent, FittedAttributes, Clocked, Decisions, BaseEstimator
     def refine(self) -> Self:
         """Calibrate now: refit the scaling, the noise, k and the basis to all tasks."""
         return self._become(learn.refine(self._exclusively(self._learned), self._options()))
+
+    @writing  # so that the model stands still, while readers go on
+    def to_onnx(self) -> Any:
+        """An `onnx.ModelProto` with one input a column, and the output `prediction`, or `label` and `probabilities`.
+
+        It needs the extra `onnx`, and serving it only an ONNX runtime. A model with a `time_column` is refused.
+        """
+        return to_graph(
+            self._exclusively(self._all_tasks), check_choice("unknown_task", self.unknown_task, _UNKNOWN_TASK)
+        )
 
     def _forget(self, task: Any) -> None:
         model = self._exclusively(self._learned)

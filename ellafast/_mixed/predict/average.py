@@ -4,7 +4,7 @@ Normal coefficients would lift a score by half their variance. Real tasks are no
 what is left: it scores made-up rows of each task both as its own and as a newcomer's.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp, softmax
@@ -23,14 +23,14 @@ from .ahead import groupings_of
 from .rows import score_groups
 
 _MOST_TASKS = 16_384  # to measure on
-_MOST_HALF = 3.0  # of a variance, so that a row far out keeps a mean that means something
+MOST_HALF = 3.0  # of a variance, so that a row far out keeps a mean that means something
 
 
 def _half_variances(model: MixedModel, X: np.ndarray) -> np.ndarray:
     """Of rows' scores between tasks."""
     scaling, roots = model.scaling, spread_roots(model.priors[0])
     parts = (X - scaling.centre[:-1]) * scaling.scale[:-1] @ roots[:, :-1].T + roots[:, -1]
-    return np.minimum(0.5 * (parts * parts).sum(axis=1), _MOST_HALF)
+    return np.minimum(0.5 * (parts * parts).sum(axis=1), MOST_HALF)
 
 
 def _made_rows(model: MixedModel, slots: np.ndarray) -> np.ndarray:
@@ -80,25 +80,36 @@ def note_lift(model: MixedModel) -> None:
     model.views["newcomer_lift"][:] = np.clip(logsumexp(logs) - np.log(len(logs)), -10, 10)
 
 
-def _level_lifts(model: MixedModel, table: Table) -> np.ndarray:
+class LevelLift(NamedTuple):
+    """A new level's lift is its loadings times the effects, plus half their variance under the covariance."""
+
+    effects: np.ndarray
+    covariance: np.ndarray
+
+
+def new_level_lift(model: MixedModel, g: int) -> LevelLift | None:
     """Paths lift a new level themselves, and a forest for new levels was fitted to their mean."""
+    levels: Any = model.terms["levels"]
+    has_forest = any(new.grouping == g for new in getattr(model.terms.get("trees"), "new_levels", ()))
+    if model.paths or has_forest or not len(known := np.flatnonzero(levels.tables[g][:, ROWS])):
+        return None
+    effects = levels.beliefs(g, 0, known)[0]
+    shares = softmax(effects[:, 0])  # exact for the constants; under that tilt the slopes are taken as normal
+    apart = effects - (means := shares @ effects)
+    means[0], apart[:, 0] = logsumexp(effects[:, 0]) - np.log(len(known)), 0.0
+    return LevelLift(means, apart.T * shares @ apart)
+
+
+def _level_lifts(model: MixedModel, table: Table) -> np.ndarray:
     levels: Any = model.terms.get("levels")
-    lifts, forests = (
-        np.zeros(len(table.features)),
-        [new.grouping for new in getattr(model.terms.get("trees"), "new_levels", ())],
-    )
-    for g, groups in enumerate(() if model.paths else table.groupings):
+    lifts = np.zeros(len(table.features))
+    for g, groups in enumerate(table.groupings):
         # Rows with a gap were learned with no effect at all.
         is_new = (levels.stores[g].index.find_keys(groups.keys) < 0) & [key is not None for key in groups.keys]
-        if is_new.any() and g not in forests and len(known := np.flatnonzero(levels.tables[g][:, ROWS])):
-            effects, rows = levels.beliefs(g, 0, known)[0], groups.spread(is_new)
-            shares = softmax(effects[:, 0])  # exact for the constants; under that tilt the slopes are taken as normal
-            slopes, along = shares @ effects[:, 1:], levels.slopes.loadings(table.features[rows])[:, 1:]
-            halves = (along @ ((effects[:, 1:] - slopes).T * shares @ (effects[:, 1:] - slopes)) * along).sum(
-                axis=1
-            ) / 2
-            lifts[rows] += (
-                logsumexp(effects[:, 0]) - np.log(len(known)) + along @ slopes + np.minimum(halves, _MOST_HALF)
+        if is_new.any() and (lift := new_level_lift(model, g)):
+            along = levels.slopes.loadings(table.features[rows := groups.spread(is_new)])
+            lifts[rows] += along @ lift.effects + np.minimum(
+                (along @ lift.covariance * along).sum(axis=1) / 2, MOST_HALF
             )
     return lifts
 
