@@ -105,7 +105,7 @@ def test_under_a_clock():
 
 
 @pytest.mark.parametrize("roles", [{"missing": "learn"}, {"time_column": "day"}])
-def test_the_doubt_of_gaps_and_of_levels_paths_is_no_leverage(roles):
+def test_gaps_in_a_grouping_and_a_clocks_sites_give_a_row_its_true_leverage(roles):
     world = World("poisson", tasks=15)
     X, y = world.draw(14)
     X = X.assign(day=X.groupby("task").cumcount(), week=X.week.mask((X.index % 5 == 0) & ("missing" in roles)))

@@ -7,7 +7,9 @@ import numpy as np
 from ._predictions import check_estimator
 from ._style import AS_TYPED, axes, legend
 
-_MOST_DOTS, _NAMED, _FAR = 5000, 3, 3.0
+_MOST_DOTS, _FAR = 5000, 3.0
+# Each of the farthest rows is named on another side, since they may lie close together.
+_SIDES = ((0, 3), "center", "bottom"), ((-4, 0), "right", "center"), ((0, -4), "center", "top")
 _MOST_BINS, _LEAST_IN_BIN = 20, 20
 
 
@@ -41,10 +43,9 @@ def residuals(model: Any, X: Any, y: Any, task: Any = None, ax: Any = None) -> A
         entries += [
             (ax.fill_between(at, -spreads * has_sign, spreads, color="C0", alpha=0.2, linewidth=0), "root mean square")
         ]
-    for row in farthest[:_NAMED][np.abs(found[farthest[:_NAMED]]) > _FAR]:
-        ax.annotate(
-            f"row {row}", (fitted[row], found[row]), (4, 0), textcoords="offset points", va="center", fontsize=8
-        )
+    for row, (offset, across, up) in zip(farthest[np.abs(found[farthest]) > _FAR], _SIDES):
+        place = {"textcoords": "offset points", "ha": across, "va": up, "fontsize": 8}
+        ax.annotate(f"row {row}", (fitted[row], found[row]), offset, **place)
     if classes is None and fitted.min() > 0 and fitted.max() > 100 * fitted.min():
         ax.set_xscale("log")
     ax.set_xlabel(f"{name}, without the row", **AS_TYPED)

@@ -5,14 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._store.records import ROWS, WEIGHT
+from ..._store.rows import COUNT
 from ..families import Posteriors
 from ..model import MixedModel
 from ..predict.joint import Query, joint_of, variances_of
-from ..predict.left_out import left_out, slopes_at
+from ..predict.left_out import left_out, pulls_of
 from ..predict.moments import moments_of
 from ..predict.rows import score_rows
 from ..tasks.doubts import Factors
 from ..tasks.kernels.read import inform_population
+from ..terms.paths.kernels.sites import FIRMNESS, SITE
 
 _MOST = 10.0  # times a newcomer's variance, which a row that was never learned could seem to pass without end
 
@@ -61,6 +63,18 @@ def _tilts(query: Query, firmness: np.ndarray) -> np.ndarray:
     return firmness * prior.scaling.unit * prior.skew.tilt * errors
 
 
+def _sites(query: Query, y: np.ndarray) -> np.ndarray:
+    """The precision that the filters gave each row, by linear model. A kept row is told by its task, time and y."""
+    (model, table, slots, _), at = query, query.model.schema.shown
+    kept, extents = model.store.packed_rows()
+    own = np.column_stack([np.arange(len(extents)).repeat(extents[:, COUNT]), kept[:, at], kept[:, -2]])
+    asked = np.column_stack([np.broadcast_to(slots, len(y)), table.features[:, at], y])
+    _, firsts, codes = np.unique(np.vstack([own, asked]), axis=0, return_index=True, return_inverse=True)
+    rows = firsts[codes.ravel()[len(own) :]]  # one that is not kept has faded away, and gave none
+    sites = kept[:, model.plan.at["paths"] + FIRMNESS :: SITE][:, : len(model.priors)]
+    return sites[np.minimum(rows, len(own) - 1)] * (rows < len(own))[:, None]
+
+
 def _of_classes(chances: np.ndarray, y: np.ndarray, are_ranks: bool) -> tuple[np.ndarray, np.ndarray]:
     own, ranks = np.maximum(chances[np.arange(len(y)), y.astype(np.intp)], 1e-300), np.arange(chances.shape[1])
     if not are_ranks:
@@ -76,12 +90,16 @@ def leave_out(query: Query, y: np.ndarray, weights: np.ndarray) -> LeftOut:
         weights = np.minimum(
             model.store.table("records")[slots, WEIGHT] / model.store.table("records")[slots, ROWS], 1.0
         )
-    worth = weights / query.noises(0)
-    firmnesses = [worth * curvatures for _, curvatures in slopes_at(family, scores, y)]
-    whole = [_whole_scores(query, h, firmness) for h, firmness in enumerate(firmnesses)]
-    most = [_MOST * own.variances for own in score_rows(model, table, np.array([-1], np.int64), True, 1)]
-    scores = left_out(family, whole, y, worth, most)
-    scores[0] = scores[0]._replace(means=scores[0].means - _tilts(query, firmnesses[0]) * scores[0].variances)
+    pulls, newcomers = pulls_of(family, scores, y, weights / query.noises(0)), np.array([-1], np.int64)
+    if model.paths and not family.traits.is_quadratic:
+        sites = _sites(query, y)
+        pulls = [(slopes, weights * sites[:, h] / query.noises(h)) for h, (slopes, _) in enumerate(pulls)]
+    pulls[0] = pulls[0][0] - _tilts(query, pulls[0][1]), pulls[0][1]
+    scores = list(scores)
+    for h, ((slopes, firmness), new) in enumerate(zip(pulls, score_rows(model, table, newcomers, True, 1))):
+        whole = _whole_scores(query, h, firmness)
+        pull = slopes + firmness * (whole.means - scores[h].means), firmness
+        scores[h] = left_out(family, whole, pull, _MOST * new.variances)
     expected, widening = family.expected(scores), max(getattr(model.terms.get("trees"), "widening", 1.0), 1.0)
     # Trees have fitted these very rows, so what they were seen to lose on held-out ones comes off each row alike.
     if family.of_classes:
