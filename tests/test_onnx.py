@@ -23,6 +23,7 @@ from ellafast._onnx import export, size, times
 from ellafast._onnx.forest import forest_scores
 from ellafast._onnx.graph import Graph
 from ellafast._runtime import limits
+from ellafast._store.index import Vacancy
 from tests import exported
 from tests.exported import inputs_of, notes, outputs_of, streamed, with_strangers
 from tests.saved_models import path_of
@@ -123,7 +124,7 @@ def messy(rows=1000):
     return X, y.to_numpy() + 0.2 * rng.normal(size=rows)
 
 
-@pytest.mark.parametrize("kind", ["poisson", "classes"])
+@pytest.mark.parametrize("kind", ["poisson", pytest.param("classes", marks=pytest.mark.slow)])
 def test_gaps_dates_categories_curves_and_trees(kind):
     X, y = messy()
     options = {"group_columns": ["week"], "missing": "learn", "nonlinear": True, "unknown_task": "average"}
@@ -192,7 +193,7 @@ def test_a_forest_keeps_double_precision(trees, outputs, most_splits):
     np.testing.assert_allclose(scores, forest.score(np.column_stack(columns)).ravel(), rtol=0, atol=1e-12)
 
 
-@pytest.mark.parametrize("zone", ["UTC", "-03:30", "America/New_York", "Australia/Lord_Howe"])
+@pytest.mark.parametrize("zone", ["UTC", "-03:30", "Europe/Berlin", "Australia/Lord_Howe"])
 def test_wall_clocks_are_the_same_to_the_bit(zone):
     rng, changes = np.random.default_rng(0), np.array(times._changes(zone)[0][1:], np.int64) * 10**6
     years = np.array(["0001-01-02", "1900", "2100", "9999-12-31"], "M8[us]").view(np.int64)
@@ -241,6 +242,7 @@ def test_a_gap_is_never_a_known_level(holds):
     [
         ([7, "7", 8], "cannot tell 7 from '7'"),
         (["a", "\ud800", "b"], "not valid Unicode"),
+        ([(1, datetime.date(2024, 1, n)) for n in (1, 2, 3)], r"cannot hold \(1, datetime"),
         ([object(), 1, 2], "cannot hold <object"),
         ([np.datetime64(n, "ns") for n in range(3)], "whole microseconds"),
     ],
@@ -311,6 +313,24 @@ def test_after_events_forgetting_and_a_pickle(keep_rows):
     assert model._state.store.index.vacant
     assert check(model, X) == pickle.loads(pickle.dumps(model)).to_onnx()
     np.testing.assert_array_equal(model.predict_proba(X), before)
+
+
+def test_after_a_forget_that_was_undone():
+    X, y = small()
+    model = ELLARegressor("id").fit(X, y)
+    (vacancy := Vacancy(model._state.store.index, 0)).open()
+    vacancy._roll_back()  # which leaves the ids in another order than their slots
+    check(model, X)
+
+
+def test_dates_with_zones_as_ids_and_labels():
+    X, y = small()
+    days = pd.Series(pd.date_range("2024-10-27 01:00", periods=3, freq="h", tz="Europe/Berlin"))  # one hour repeats
+    X = X.assign(id=days[X.id].array)
+    labels = np.array(["2020-01-01", "2021-01-01"], "M8[D]")[1 * (y > 2)]
+    graph = (model := ELLAClassifier("id").fit(X, labels)).to_onnx()
+    expected = model.predict(X).astype("M8[us]").view(np.int64), model.predict_proba(X)
+    assert_same(session_of(graph).run(None, inputs_of(graph, X)), expected)
 
 
 def test_readers_go_on_during_an_export(monkeypatch):

@@ -8,6 +8,7 @@ import numpy as np
 from .._input.checks import LARGEST, LEARN_GAPS
 from .._input.columns import HOLDINGS
 from .._mixed.model import MixedModel
+from .._store.index import TaskIndex, _Shadowed
 from .graph import Graph, Value
 from .keys import DTYPES, NAT, look_up, typed
 from .names import input_names
@@ -29,6 +30,10 @@ def _takes_task(model: MixedModel) -> bool:
     return model.schema.task is None and model.store.index.ids != [0]
 
 
+def _reachable(index: TaskIndex) -> dict[Any, int]:
+    return {key: slot for key, slot in index.slots.items() if type(key) is not _Shadowed}
+
+
 class Columns:
     """Each value has one entry a row. Dicts go by the columns' positions."""
 
@@ -45,13 +50,14 @@ class Columns:
         stores, groupings, tasks = dict(zip(plan.groupings, model.level_stores)), {}, None
         for c in range(len(self._names)):
             if c in (schema.task, schema.count):
-                tasks = self._ids(c, list(model.store.index.slots), False).slots
+                tasks = self._ids(c, _reachable(model.store.index), False).slots
                 if refuses_unknown:
                     self.graph.require(tasks >= 0, f"{self._places[c]}: unknown task")
             elif c in stores:
-                groupings[c] = self._ids(c, list(stores[c].index.slots), schema.learns_missing)
+                groupings[c] = self._ids(c, _reachable(stores[c].index), schema.learns_missing)
             elif c in plan.categories:
-                self.categories[c] = self._ids(c, schema.levels[c], schema.learns_missing).slots
+                places = {level: at for at, level in enumerate(schema.levels[c])}
+                self.categories[c] = self._ids(c, places, schema.learns_missing).slots
             elif c in plan.measures:
                 self.measures[c] = self._measure(c)
             elif c == schema.exposure:
@@ -69,9 +75,9 @@ class Columns:
         self._notes.append({"name": self._names[c], "column": column, "holds": holds, "gap": gap})
         return self.graph.input(self._names[c], DTYPES[holds])
 
-    def _ids(self, c: int, known: list[Any], takes_gaps: bool) -> Ids:
-        """`known` is by slot, and None in it is the level of gaps."""
-        slots = np.array([slot for slot, key in enumerate(known) if key is not None], np.int64)
+    def _ids(self, c: int, known: dict[Any, int], takes_gaps: bool) -> Ids:
+        """`known` has each key's slot. None is the level of gaps."""
+        slots = np.array([slot for key, slot in known.items() if key is not None], np.int64)
         keys = typed([key for key in known if key is not None], self._places[c])
         gap = keys.free_value()
         given = self._input(c, keys.holds, gap if takes_gaps and keys.holds != "numbers" else None)
@@ -81,7 +87,7 @@ class Columns:
         else:
             gaps = look_up(given, keys._replace(values=np.array([gap], keys.values.dtype)), np.zeros(1, np.int64)) >= 0
         if takes_gaps:
-            return Ids(gaps.where(known.index(None), found) if None in known else found, gaps)
+            return Ids(gaps.where(known[None], found) if None in known else found, gaps)
         if keys.holds != "text":  # any text may be an id
             self.graph.require(~gaps, f"{self._places[c]}: a value is missing")
         return Ids(found, None)

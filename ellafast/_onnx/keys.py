@@ -37,18 +37,21 @@ def _as_times(keys: Sequence[Any]) -> Keys | None:
 
 
 def _has_own_text(key: Any) -> bool:
+    """One that a client can write again. A time or a set has many spellings, and a plain object shows its address."""
     if isinstance(key, tuple):
         return all(map(_has_own_text, key))
     kind: Any = type(key)
     is_nameless = kind.__str__ is object.__str__ and kind.__repr__ is object.__repr__
-    return not (is_nameless or isinstance(key, ExactTime | frozenset))
+    return not (is_nameless or isinstance(key, (*TIMES, ExactTime, frozenset)))
 
 
 def _as_text(keys: Sequence[Any], place: str) -> Keys:
     seen: dict[str, Any] = {}
     for key in keys:
         if type(key) is not str and not _has_own_text(key):
-            raise ValueError(f"{place}: a graph cannot hold {key!r}; use integers, text or times in whole microseconds")
+            raise ValueError(
+                f"{place}: a graph cannot hold {key!r}; use integers, text, or times of one kind in whole microseconds"
+            )
         if (text := str(key)) in seen:
             raise ValueError(f"{place}: a graph cannot tell {seen[text]!r} from {key!r}; give them one type")
         if not text.isascii() and text.encode(errors="replace").decode() != text:
@@ -77,4 +80,4 @@ def look_up(given: Value, keys: Keys, slots: np.ndarray) -> Value:
     if not len(slots):
         return given.graph.each_row(-1)
     tables = {"keys_tensor": keys.values, "values_tensor": slots, "default_tensor": np.array([-1], np.int64)}
-    return given.graph.op("LabelEncoder", given, domain=ML, title="", **tables)
+    return given.graph.op("LabelEncoder", given, domain=ML, **tables)

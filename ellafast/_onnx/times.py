@@ -39,7 +39,8 @@ def _changes(zone: str) -> tuple[list[float], list[float]]:
         return (epoch + datetime.timedelta(0, second)).astimezone(clock).utcoffset() or datetime.timedelta(0)
 
     starts, offsets = [-np.inf], [offset(_CHANGES_FROM)]
-    for end in range(_CHANGES_FROM, _RULES_FROM + _CYCLE + _DAY_SECONDS, _DAY_SECONDS):
+    last = _CHANGES_FROM if isinstance(clock, datetime.timezone) else _RULES_FROM + _CYCLE
+    for end in range(_CHANGES_FROM, last + 1, _DAY_SECONDS):
         if (after := offset(end)) != offsets[-1]:
             day = range(end - _DAY_SECONDS, end)
             starts.append(day.start + bisect.bisect_left(day, True, key=lambda at: offset(at) != offsets[-1]))
