@@ -18,6 +18,7 @@ FIGURES = (
     "tables",
     "lifelong",
     "serving",
+    "pauses",
     "backtests",
     "young",
     "clock",
@@ -33,7 +34,9 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m bench", description=__doc__)
     parser.add_argument("names", nargs="+", choices=[*FIGURES, "all"])
     parser.add_argument("--out", type=Path, help="write here, in place of docs/")
-    parser.add_argument("--events", type=int, help="for `serving`: the length of its long runs (default a million)")
+    parser.add_argument(
+        "--events", type=int, help="for `serving` and `pauses`: the length of a run (default a million)"
+    )
     own = parser.add_argument_group("for `tables`, `backtests` and `young`, which keep each result in build/")
     own.add_argument("--only", nargs="+", default=(), metavar="NAME", help="measure only these sets or methods")
     own.add_argument("--reuse", action="store_true", help="measure only what has no result yet")
@@ -46,7 +49,12 @@ def main() -> None:
     from .report import DOCS, Page
 
     parts = options.only, options.reuse
-    settings = {"tables": (*parts, options.limit), "backtests": parts, "young": parts, "serving": (options.events,)}
+    settings = {
+        "tables": (*parts, options.limit),
+        "backtests": parts,
+        "young": parts,
+    }
+    settings |= dict.fromkeys(["serving", "pauses"], (options.events,))
     for name in FIGURES if "all" in options.names else options.names:
         page = Page(options.out or DOCS, f"python -m bench {name}")
         importlib.import_module(f"bench.figures.{name}").write(page, *settings.get(name, ()))

@@ -1,6 +1,7 @@
 """Random sequences of every public call, on two models that must stay equal and hold the rows of a plain ledger.
 
 One is read from another thread, in the middle of its changes, and is now and then replaced by its pickle or file.
+If it calibrates in the background, the other does so in its calls, and they must be equal whenever it has caught up.
 ELLAFAST_SEQUENCES is the number of sequences for each kind of model.
 """
 
@@ -35,6 +36,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 SEQUENCES = int(os.environ.get("ELLAFAST_SEQUENCES", "3"))
 GROUPED = {"group_columns": ["week", "region"]}
 TIMED = {"time_column": "time", "season_length": 4}
+BESIDE = {"auto_refine": "background"}
 # The model, and its number of classes; or 0 for numbers and 1 for counts.
 KINDS = {
     "squared": (ELLARegressor(), 0),
@@ -48,6 +50,9 @@ KINDS = {
     "squared_timed": (ELLARegressor(**TIMED, **GROUPED), 0),
     "counts_timed_no_rows": (ELLARegressor(loss="poisson", keep_rows=False, **TIMED), 1),
     "three_timed": (ELLAClassifier(**TIMED), 3),
+    "squared_beside": (ELLARegressor(**BESIDE), 0),
+    "counts_grouped_beside": (ELLARegressor(loss="poisson", **GROUPED, **BESIDE), 1),
+    "timed_no_rows_beside": (ELLARegressor(keep_rows=False, **TIMED, **BESIDE), 0),
     "ella": (ELLA(k=2), 0),
     "ella_two": (ELLA(k=2, learner="logistic"), 2),
 }
@@ -55,7 +60,7 @@ KINDS = {
 # Each gets a model, some rows and a task. One that a kind of model lacks, or that comes too early, gives its error.
 READS = {
     "tasks": lambda model, X, task: model.tasks_,
-    "repr": lambda model, X, task: repr(model),
+    "repr": lambda model, X, task: repr(model).partition(" <")[2],
     "predict": lambda model, X, task: model.predict(X, task),
     "predict_one": lambda model, X, task: model.predict_one(X.iloc[0].to_dict(), task),
     "predict_proba": lambda model, X, task: model.predict_proba(X, task),
@@ -108,6 +113,9 @@ class Twins(RuleBasedStateMachine):
         super().__init__()
         self.blank, self.plain, self.watched = model, copy.deepcopy(model), copy.deepcopy(model)
         self.classes, self.reader, self.path = classes, reader, path
+        self.is_beside = getattr(model, "auto_refine", None) == "background"
+        if self.is_beside:
+            self.plain.auto_refine = True
         self.groups = getattr(model, "group_columns", None) or []
         self.is_timed, self.now = getattr(model, "time_column", None) is not None, 0
         self.told = {"classes": list(range(classes))} if classes > 1 else {}
@@ -165,11 +173,20 @@ class Twins(RuleBasedStateMachine):
             points,
             lambda: found.append(self.reader.submit(self.look, self.watched, name).result(60)),
         )
+        if self.is_beside:  # what was read came from a stand-in, or may have
+            return self.check_tasks()
         for result in found:
             try:
                 np.testing.assert_equal(result, before)
             except (AssertionError, ValueError):
                 np.testing.assert_equal(result, self.look(self.plain, name))
+
+    def check_tasks(self):
+        assert self.known(self.watched) == self.known(self.plain)
+
+    def check_equal(self):
+        ours, theirs = (fingerprint(model) for model in (self.watched, self.plain))
+        assert (ours[0].replace("'background'", "True"), ours[1]) == theirs
 
     @initialize(seed=st.integers(0, 1000), count=st.sampled_from([24, 24, 3, 0]))
     def start(self, seed, count):
@@ -226,6 +243,8 @@ class Twins(RuleBasedStateMachine):
 
     @rule(names=st.lists(reads, min_size=3, max_size=3))
     def read(self, names):
+        if self.is_beside:
+            self.check_equal()
         for name in names:
             np.testing.assert_equal(
                 self.reader.submit(self.look, self.watched, name).result(60), self.look(self.plain, name)
@@ -238,7 +257,7 @@ class Twins(RuleBasedStateMachine):
             self.watched = ellafast.load(self.path)
         else:
             self.watched = copy.deepcopy(self.watched) if way == "copy" else pickle.loads(pickle.dumps(self.watched))
-        assert fingerprint(self.watched) == fingerprint(self.plain)
+        self.check_equal()
 
     @precondition(lambda self: self.seen)
     @rule(fault=st.sampled_from(FAULTS), task=tasks, decay=decays)
@@ -269,13 +288,13 @@ class Twins(RuleBasedStateMachine):
 
     @invariant()
     def holds_the_ledger(self):
-        self.check_ledger(self.plain)
+        self.check_ledger(self.watched if self.is_beside else self.plain)
 
     def teardown(self):
         if sys.exception() is not None or not hasattr(self, "rng"):
             return
         self.check_ledger(self.watched)
-        assert fingerprint(self.watched) == fingerprint(self.plain)
+        self.check_equal()
         if self.seen and self.blank.keep_rows:
             self.check_values()
 

@@ -112,7 +112,7 @@ def reads_during_refine() -> Timings:
     )
 
 
-def _events(family: str, thetas: np.ndarray, count: int, rng: np.random.Generator) -> list[tuple[Any, Any, int]]:
+def draw_events(family: str, thetas: np.ndarray, count: int, rng: np.random.Generator) -> list[tuple[Any, Any, int]]:
     task, X = rng.integers(len(thetas), size=count), rng.normal(size=(count, thetas.shape[1]))
     scores = (X * thetas[task]).sum(1)
     y = {
@@ -134,11 +134,11 @@ def long_run(family: str, events: int = EVENTS) -> dict[str, list[float]]:
         if family.endswith("classes")
         else ELLARegressor(loss=family, exposure_column=features if family == "binomial" else None)
     )
-    model.set_params(unknown_task="population").fit(*map(list, zip(*_events(family, thetas, 100, rng))))
+    model.set_params(unknown_task="population").fit(*map(list, zip(*draw_events(family, thetas, 100, rng))))
     found: dict[str, list[float]] = {"mean": [], "median": [], "bytes": []}
     for _ in range(10):
         times = [time.perf_counter()]
-        for row, y, task in (tenth := _events(family, thetas, events // 10, rng)):
+        for row, y, task in (tenth := draw_events(family, thetas, events // 10, rng)):
             model.predict_one(row, task)
             model.learn_one(row, y, task)
             times.append(time.perf_counter())

@@ -98,7 +98,7 @@ class Persistent(Model):
     @writing
     def __getstate__(self) -> dict[str, Any]:
         description, arrays = self._export()
-        own = {*description["parameters"], *LOCKS, "_state", "_clock", "_settings", "_events"}
+        own = {*description["parameters"], *LOCKS, "_state", "_clock", "_settings", "_events", "_background"}
         others = {name: value for name, value in vars(self).items() if name not in own}
         copies = {name: array.copy() for name, array in arrays.items()}
         return {"format": FORMAT, "model": description, "arrays": copies, "attributes": others}

@@ -88,6 +88,8 @@ def partial_fit(model: MixedModel, plan: DataPlan, design: Design, decay: float,
             return copy
         except CalibrationDue:
             pass
+    if not options.may_calibrate:
+        raise CalibrationDue
     if model.paths and plan.keeping.drops_rows and len(model.store):
         return _step_and_refine(model, plan, design, decay, options, run)
     forecasts = options.exclusively(_foresee, model, plan, design)

@@ -16,3 +16,4 @@ class Options(NamedTuple):
     progress: Callable[[], contextlib.AbstractContextManager[Callable[[float], Any]]]
     exclusively: Callable[..., Any]  # calls a function with its arguments while no reader may look at the model
     clock: np.ndarray = NO_INTEGERS
+    may_calibrate: bool = True  # or else `partial_fit` raises `CalibrationDue` to its caller

@@ -81,6 +81,7 @@ class TaskStore:
         self.changes = 0  # begun or undone, so that whatever was derived from the store can tell that it is stale
         self.backup = np.empty_like(shared)
         self._closed_up: TaskStore | None = None
+        self.before_opening: Callable[[Any], None] | None = None  # is told of known tasks that may change
 
     def __len__(self) -> int:
         """The slots, vacant ones included."""
@@ -134,6 +135,8 @@ class TaskStore:
     def _begin(self, known: Any, restore: Restore | None = None) -> None:
         self.changes += 1
         self._closed_up = None
+        if (tell := self.before_opening) and known is not None:
+            tell(known)
         if self.garbage > 1024 and 2 * self.garbage > self.used:
             self.compact()
         if restore is None:
@@ -175,6 +178,8 @@ class TaskStore:
         """
         ids, slots = self.index.ids, self.index.slots
         if (slot := slots.get(key)) is not None:
+            if tell := self.before_opening:
+                tell(slot)
             self._begin(slot if saves_rows else None, restore)
             return slot
         self._begin(None, restore)

@@ -49,6 +49,7 @@ from .._onnx.export import to_graph
 from .._runtime.errors import UnknownTaskError, warn
 from .._runtime.imports import IMPORTING
 from ._attributes import FittedAttributes
+from ._background import Background, Pace, check_auto_refine
 from ._decisions import Decisions
 from ._events import Events, near_misses
 from ._future import Clocked
@@ -77,7 +78,7 @@ class SelfTuning(Persistent, FittedAttributes, Clocked, Decisions, BaseEstimator
     nonlinear: bool
     max_components: int
     unknown_task: str
-    auto_refine: bool
+    auto_refine: bool | str
     keep_rows: bool
     n_jobs: int | None
     verbose: bool
@@ -85,12 +86,17 @@ class SelfTuning(Persistent, FittedAttributes, Clocked, Decisions, BaseEstimator
 
     _works_aside = True
     _events: Events | None = None
+    _background: Background | None = None
     _rows_stayed = False  # on Dask's workers, so the model goes on without them although `keep_rows` is True
 
     @locked  # or a reader could make events from the old value, and keep them
     def __setattr__(self, name: str, value: Any) -> None:
         self.__dict__.pop("_events", None)  # they hold for one state and one set of parameters
         super().__setattr__(name, value)
+        if self._background and not name.startswith("_"):
+            self._background.note_setting(name, value)
+        elif name == "auto_refine" and isinstance(value, str):
+            self._background = Background()
 
     def _family(self) -> Family:
         raise NotImplementedError
@@ -122,7 +128,7 @@ class SelfTuning(Persistent, FittedAttributes, Clocked, Decisions, BaseEstimator
         """Check the settings. A progress bar shows only once `delay` seconds have passed."""
         check_choice("unknown_task", self.unknown_task, _UNKNOWN_TASK)
         most = check_integer("max_components", self.max_components, 0)
-        auto_refine, threads = check_flag("auto_refine", self.auto_refine), count_threads(self.n_jobs)
+        auto_refine, threads = check_auto_refine(self.auto_refine), count_threads(self.n_jobs)
         own: Any = weakref.proxy(self)  # options are kept with the events, and must not keep the model alive
         exclusively = functools.partial(under, self._lock)
         return Options(most, auto_refine, threads, lambda: own._progress(delay), exclusively, self._clock)
@@ -239,7 +245,20 @@ class SelfTuning(Persistent, FittedAttributes, Clocked, Decisions, BaseEstimator
         return model.plan.design(table._replace(task=0), y, NO_NUMBERS)
 
     @writing
-    def _learn(self, anew: bool, X: Any, y: Any, task: Any, sample_weight: Any, classes: Any, decay: float) -> Self:
+    def _learn(
+        self,
+        anew: bool,
+        X: Any,
+        y: Any,
+        task: Any,
+        sample_weight: Any,
+        classes: Any,
+        decay: float,
+        pace: Pace | None = None,
+    ) -> Self:
+        if self._background and not (pace or anew):
+            self._background.learn(self, "_learn", anew, X, y, task, sample_weight, classes, decay)
+            return self
         decay = 1.0 if decay == 1.0 else check_number("decay", decay, 1.0)
         if self._exclusively(self._standing) is None or anew:
             options = self._options(0.0 if anew else 1.0)
@@ -252,17 +271,42 @@ class SelfTuning(Persistent, FittedAttributes, Clocked, Decisions, BaseEstimator
         if not events.may_learn:
             self._check_unchanged(events)
         plan, design = self._read_design(events.model, X, y, task, sample_weight, classes)
-        return self._become(learn.partial_fit(events.model, plan, design, decay, events.options))
+        options = pace.applied(events.options) if pace else events.options
+        return self._become(learn.partial_fit(events.model, plan, design, decay, options))
 
     def _become(self, model: MixedModel) -> Self:
         if model is not self._state:
             if model.schema.fills and model.scaling is not self._state.scaling and (moved := refilled(model)):
                 model = learn.refine(moved, self._options(1.0))
-            self._adopt(model)
+            self._take_over(model)
         return self
 
-    def _learn_one(self, row: Any, y: Any, task: Any, classes: Any, decay: float) -> Self:
+    def _take_over(self, model: MixedModel) -> None:
+        """`_adopt`, for a model that goes on from this one."""
+        super()._adopt(model)
+
+    @writing
+    def _adopt(self, state: Any) -> None:
+        if self._background:
+            self._background.drop()
+        self._take_over(state)
+
+    def _caught_up(self) -> MixedModel:
+        """The model, once no calibration runs beside it. Call with only the write lock held."""
+        if self._background:
+            self._background.wait(self)
+        return self._exclusively(self._learned)
+
+    def _after_fork(self) -> None:
+        super()._after_fork()
+        if self._background:
+            self._background.drop()
+
+    def _learn_one(self, row: Any, y: Any, task: Any, classes: Any, decay: float, pace: Pace | None = None) -> Self:
         """Call with the write lock held."""
+        if self._background and not pace:
+            self._background.learn(self, "_learn_one", row, y, task, classes, decay)
+            return self
         events = self._events
         if events is None or events.store.undo is not None:
             events = self._exclusively(self._find_events) if self._state is not None else None
@@ -270,12 +314,13 @@ class SelfTuning(Persistent, FittedAttributes, Clocked, Decisions, BaseEstimator
             if not events.may_learn:
                 self._check_unchanged(events)
             decay = 1.0 if decay == 1.0 else check_number("decay", decay, 1.0)
-            model = learn.partial_fit(events.model, events.model.plan, design, decay, events.options)
+            options = pace.applied(events.options) if pace else events.options
+            model = learn.partial_fit(events.model, events.model.plan, design, decay, options)
             return self if model is events.model else self._become(model)
         if np.ndim(y):
             raise ValueError(f"y must be one value, but has shape {np.shape(y)}: for several rows call partial_fit")
         return self._learn(
-            False, row_cells(row, events.model.schema if events else None), [y], task, None, classes, decay
+            False, row_cells(row, events.model.schema if events else None), [y], task, None, classes, decay, pace
         )
 
     def _find_events(self) -> Events:
@@ -299,7 +344,7 @@ class SelfTuning(Persistent, FittedAttributes, Clocked, Decisions, BaseEstimator
     @writing
     def refine(self) -> Self:
         """Calibrate now: refit the scaling, the noise, k and the basis to all tasks."""
-        return self._become(learn.refine(self._exclusively(self._learned), self._options()))
+        return self._become(learn.refine(self._caught_up(), self._options()))
 
     @writing  # so that the model stands still, while readers go on
     def to_onnx(self) -> Any:
@@ -312,7 +357,7 @@ class SelfTuning(Persistent, FittedAttributes, Clocked, Decisions, BaseEstimator
         )
 
     def _forget(self, task: Any) -> None:
-        model = self._exclusively(self._learned)
+        model = self._caught_up()
         self._become(learn.forget(model, self._exclusively(model.store.index.slot_of, task), self._options(1.0)))
 
     @property
@@ -370,6 +415,11 @@ class SelfTuning(Persistent, FittedAttributes, Clocked, Decisions, BaseEstimator
 
     def _from_parameters(self, parameters: dict[str, Any]) -> None:
         self.__init__(**parameters)  # type: ignore[misc]
+
+    def _export(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        if self._state is not None:
+            self._caught_up()
+        return super()._export()
 
     def _export_state(self, state: MixedModel) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         details, arrays = archive.export(state)

@@ -45,7 +45,7 @@ class ELLAClassifier(ClassifierMixin, SelfTuning):
         nonlinear: bool = False,
         max_components: int = 10,
         unknown_task: str = "warn",
-        auto_refine: bool = True,
+        auto_refine: bool | str = True,
         keep_rows: bool = True,
         n_jobs: int | None = None,
         verbose: bool = False,

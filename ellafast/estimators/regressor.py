@@ -45,6 +45,7 @@ class ELLARegressor(RegressorMixin, SelfTuning, Forecaster):
         ("population"), or an error ("error"). Under a log link that is the median task's; "average" gives an unseen
         task or level the mean over all, so that totals hold.
     auto_refine : whether `partial_fit` calibrates again as the data doubles, or when it stops fitting the prior.
+        With "background" it does so on a thread, and the stream goes on meanwhile.
     keep_rows : if False, a quadratic stands in for earlier rows. Squared error keeps rows only with groupings.
     n_jobs : threads for fits, calibration and prediction. Results do not depend on it.
     verbose : whether to show a progress bar.
@@ -74,7 +75,7 @@ class ELLARegressor(RegressorMixin, SelfTuning, Forecaster):
         nonlinear: bool = False,
         max_components: int = 10,
         unknown_task: str = "warn",
-        auto_refine: bool = True,
+        auto_refine: bool | str = True,
         keep_rows: bool = True,
         n_jobs: int | None = None,
         verbose: bool = False,
