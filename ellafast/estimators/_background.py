@@ -86,7 +86,7 @@ class _Job:
     def __init__(self, owner: Any) -> None:
         """Call with both of the owner's locks held."""
         model, self.owner, self.lock = owner._learned(), weakref.ref(owner), owner._lock
-        self.twin = twin = type(owner).__new__(type(owner))
+        self.twin = twin = owner.__new__(type(owner))
         vars(twin).update({name: value for name, value in vars(owner).items() if not name.startswith("_")})
         vars(twin).update(_rows_stayed=owner._rows_stayed, _progress=self._progress)
         grounds = model.grounds._replace(cases=model.grounds.cases.copy())
