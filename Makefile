@@ -61,6 +61,7 @@ test-long: $(VENV)/.has-test
 simulations: $(VENV)/.has-test
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.simulations.coverage $(ARGS)
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.simulations.in_time
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.simulations.slopes
 
 test-install:
 	PYTHON=$(PYTHON) tests/check_install.sh

@@ -45,6 +45,9 @@ def dense_posterior(state, X, y, asked):
         for level in rows[state.schema.name(c)].unique():
             members = (rows[state.schema.name(c)] == level).to_numpy()
             K[np.ix_(members, members)] += path(2 + g, members)
+            if state.schema.slopes:
+                loadings = state.terms["levels"].slopes.loadings(raw[members])
+                K[np.ix_(members, members)] += loadings @ state.terms["levels"].covariances[0, g] @ loadings.T
     for slot, task in enumerate(state.store.index.ids):
         members, (noise, tau) = (rows.task == task).to_numpy(), state.summaries(0)[slot, :2]
         spread = np.diag(tau * prior.psi) + prior.basis[1:].T @ prior.basis[1:]
@@ -57,8 +60,11 @@ def dense_posterior(state, X, y, asked):
     return mean[~known] + gain @ (y - mean[known]), np.diag(K)[~known] - (gain * K[np.ix_(~known, known)]).sum(axis=1)
 
 
-def panel(loss="squared_error", tasks=12, steps=48, seed=0, dates=True, regions=3):
-    """Monthly rows in order of time: X, y, and the true score. Tasks, regions and all wander, and have seasons."""
+def panel(loss="squared_error", tasks=12, steps=48, seed=0, dates=True, regions=3, slopes=0.0):
+    """Monthly rows in order of time: X, y, and the true score. Tasks, regions and all wander, and have seasons.
+
+    `slopes` adds to each row's slope of the price.
+    """
     rng, t, task = np.random.default_rng(seed), np.arange(steps).repeat(tasks), np.tile(np.arange(tasks), steps)
 
     def wander(count, size):
@@ -67,7 +73,7 @@ def panel(loss="squared_error", tasks=12, steps=48, seed=0, dates=True, regions=
     price, region = rng.normal(size=len(t)), task % regions
     score = wander(tasks, 0.08)[t, task] + wander(regions, 0.06)[t, region] + wander(1, 0.06)[t, 0]
     score += rng.normal(0, 0.4, tasks)[task] + rng.normal(0.6, 0.15, tasks)[task] * np.sin(np.pi * t / 6)
-    score += rng.normal(-0.4, 0.1, tasks)[task] * price
+    score += (rng.normal(-0.4, 0.1, tasks)[task] + slopes) * price
     time = pd.date_range("2015-01-01", periods=steps, freq="MS")[t] if dates else t
     X = pd.DataFrame({"task": [f"s{i}" for i in task], "time": time, "region": region, "price": price})
     if loss in ("poisson", "binomial"):

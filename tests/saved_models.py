@@ -94,6 +94,12 @@ FORMAT_3 = {
     ),
     "negative_binomial": Case(lambda: ELLARegressor("store", loss="negative_binomial", **ROLES), raw("counts")),
     "ordered": Case(lambda: ELLAClassifier("store", ordered=True, **ROLES), raw("classes")),
+    "slopes": Case(lambda: ELLARegressor("store", group_slopes={"week": ["a", "b"]}, **ROLES), raw("linear")),
+    "clock_slopes": Case(
+        lambda: ELLARegressor("store", time_column="day", group_slopes={"week": "a"}, keep_rows=False, **ROLES),
+        daily("linear"),
+        then_a_day,
+    ),
 }
 CASES |= FORMAT_3
 

@@ -6,10 +6,22 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from tests.naive_terms import DenseModel, one_hot
+from tests.naive_time import panel
 from tests.tables import World
 
 SLOPES = {"week": ["a", "b"], "region": ["b"]}
 SLOPE_SPREAD = 0.3
+IN_TIME = {"group_columns": ["region", "shelf"], "group_slopes": {"region": ["price"], "shelf": ["price"]}}
+
+
+def sloped_panel(loss="squared_error", tasks=24, steps=48, regions=3, shelves=6, spread=SLOPE_SPREAD, seed=0):
+    """X, y, and by grouping its levels' true slopes. `region` holds whole tasks, and `shelf` is crossed with them."""
+    rng = np.random.default_rng([seed, 1])
+    truth, shelf = {"region": rng.normal(0, spread, regions)}, rng.integers(shelves, size=tasks * steps)
+    truth["shelf"] = rng.normal(0, spread, shelves) * (shelves > 1)
+    slopes = truth["region"][np.tile(np.arange(tasks), steps) % regions] + truth["shelf"][shelf]
+    X, y, _ = panel(loss, tasks, steps, seed, False, regions, slopes)
+    return X.assign(shelf=shelf), y, truth
 
 
 @dataclasses.dataclass

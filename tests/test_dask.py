@@ -18,6 +18,7 @@ from bench import tables as raw_tables
 from ellafast import ELLA, ELLAClassifier, ELLARegressor
 from tests import naive_time
 from tests.models import KINDS, for_kinds, same
+from tests.sloped import SlopedWorld
 from tests.streams import fingerprint
 from tests.tables import World
 
@@ -186,6 +187,8 @@ def fit_in_process(model, frame):
         ("squared_error", {}, False),
         ("poisson", {"group_columns": None}, False),
         ("gamma", {"nonlinear": True}, False),
+        ("squared_error", {"group_slopes": {"region": "price"}}, False),
+        pytest.param("poisson", {"group_slopes": {"region": "price"}}, True, marks=pytest.mark.slow),
         pytest.param("three classes", {}, False, marks=pytest.mark.slow),
         pytest.param("poisson", {}, True, marks=pytest.mark.slow),
     ],
@@ -202,6 +205,16 @@ def test_a_clock_matches_the_local_fit_and_trains_on(loss, settings, on_cluster,
     same(naive_time.output(model, X), naive_time.output(local, X), 1e-5)
     same(ellafast.dask.predict(model, dd.from_pandas(later, 2), task="task").compute(), model.predict(X[480:]))
     same(*(naive_time.output(one.partial_fit(X[480:540], later.y[:60]), X) for one in (model, local)), 1e-5)
+
+
+@pytest.mark.parametrize("target", ["squared_error", "poisson"])
+def test_slopes_by_level_match_the_local_fit_and_train_on(target, client):
+    world = SlopedWorld(target)
+    (X, y), (more, z) = world.draw(), world.draw(2)
+    local = world.new(keep_rows=False).fit(X, y)
+    model = ellafast.dask.fit(clone(local), dd.from_pandas(X.assign(y=y), 3), y="y", task="task")
+    same(model.population_table()["se"][:4], local.population_table()["se"][:4], 1e-4)
+    same(*(one.partial_fit(more, z).predict_interval(X, noise=False) for one in (model, local)), 1e-5)
 
 
 def test_a_clock_is_fixed_at_once_and_leaves_a_stray_time_out(client, monkeypatch):

@@ -29,6 +29,7 @@ from .tasks.shards import LocalShards, Shard
 from .terms.curves.curves import Curves
 from .terms.levels.levels import Levels
 from .terms.levels.rosters import Rosters
+from .terms.levels.sloped_rosters import SlopedRosters
 from .terms.paths.kernels.absorb import Columns
 from .terms.paths.kernels.sites import SITE
 from .terms.paths.paths import Paths
@@ -134,7 +135,8 @@ class DataPlan:
         if name == "paths" and self.clock:
             at = self.exposure_at, self.at["levels"], self.groupings, self.at["paths"]
             return Paths(self.clock, Columns(*at, self.at["trees"] if self.extras["trees"] else -1), len(self.labels))
-        kind: Any = Trees if name == "trees" else Rosters if self.clock else Levels
+        kind: Any = Levels if not self.clock else SlopedRosters if self.schema.slopes else Rosters
+        kind = Trees if name == "trees" else kind
         return kind.empty(self.schema, len(self.labels))
 
     def read_terms(

@@ -155,8 +155,6 @@ class SelfTuning(Persistent, FittedAttributes, Clocked, Decisions, BaseEstimator
             name = schema.name(schema.exposure)
             losses = " or ".join(f"loss={loss!r}" for loss, other in FAMILIES.items() if other.takes_exposure)
             raise ValueError(f"exposure_column={name!r} needs {losses}, not {family.name!r}")
-        if schema.slopes and schema.time is not None:
-            raise ValueError("group_slopes cannot be combined with a time_column")
         lengths = check_season_length(self.season_length)
         if lengths and schema.time is None:
             raise ValueError(f"season_length={self.season_length!r} needs a time_column")

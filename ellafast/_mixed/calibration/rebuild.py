@@ -137,6 +137,9 @@ def calibrated(draft: Draft, options: Options, remote: Shards | None = None) -> 
     # A task without new rows keeps its stand-in as it is, unless other terms have moved under it.
     is_fresh = np.ones(count, bool) if remote or terms or not store.has_rows else store.table("extents")[:, COUNT] > 0
 
+    for term in terms.values():
+        term.join(terms)
+
     def attach(shards: Shards) -> None:
         for name, term in terms.items():
             term.attach(shards, plan.at[name], store, priors[0].scaling)

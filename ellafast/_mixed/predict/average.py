@@ -88,10 +88,11 @@ class LevelLift(NamedTuple):
 
 
 def new_level_lift(model: MixedModel, g: int) -> LevelLift | None:
-    """Paths lift a new level themselves, and a forest for new levels was fitted to their mean."""
+    """Paths lift a new level's constant themselves, and a forest for new levels was fitted to their mean."""
     levels: Any = model.terms["levels"]
     has_forest = any(new.grouping == g for new in getattr(model.terms.get("trees"), "new_levels", ()))
-    if model.paths or has_forest or not len(known := np.flatnonzero(levels.tables[g][:, ROWS])):
+    is_lifted = has_forest or (model.paths and not model.paths.sloped)
+    if is_lifted or not len(known := np.flatnonzero(levels.tables[g][:, ROWS])):
         return None
     effects = levels.beliefs(g, 0, known)[0]
     shares = softmax(effects[:, 0])  # exact for the constants; under that tilt the slopes are taken as normal

@@ -26,5 +26,5 @@ def smoothed(model: MixedModel, paths: Paths, X: np.ndarray, slots: np.ndarray) 
     for run in chunks(1000.0 * (store.extents[tasks, COUNT] + np.diff(starts))):
         rows, counts = behind[starts[run.start] : starts[run.stop]], np.diff(starts[run.start : run.stop + 1])
         shard = model.plan.shard(store, tasks[run].astype(np.int64))
-        out[:, rows] = look_back(shard, paths, model.certain_priors, X[rows], counts)
+        out[:, rows] = look_back(shard, paths, model.certain_priors, paths.slope_scores(store), X[rows], counts)
     return list(out)

@@ -14,7 +14,7 @@ from ..tasks.doubts import Doubt, Factors, doubt_of_mean, task_factors
 from ..tasks.kernels.read import RowGroups
 from ..terms.levels.doubts import level_factors, level_labels
 from ..terms.paths.doubts import steps_ahead, walks_ahead, walks_behind
-from ..terms.paths.kernels.doubts import Walk, find_news
+from ..terms.paths.kernels.doubts import Walk
 from ..terms.paths.kernels.shared import Tier
 
 
@@ -63,10 +63,11 @@ def _of_levels(query: Query, X: np.ndarray, h: int) -> list[Doubt]:
     rows, homes = (levels.slopes.loadings(X), part.absorbed((X, model.priors[h]), h)), np.zeros((len(X), levels.count))
     homes[np.broadcast_to(slots >= 0, len(X))] = model.store.table("homes")[slots[slots >= 0], : levels.count]
     places = np.array([part.columns.T, np.maximum(homes.T - 1, -1)], np.int64)
-    return [level_factors(levels, g, h, groups, (*rows, *places[:, g])) for g, groups in enumerate(table.groupings)]
+    varied = np.flatnonzero(levels.slopes.varying.any(axis=1)).tolist()
+    return [level_factors(levels, g, h, table.groupings[g], (*rows, *places[:, g])) for g in varied]
 
 
-def _of_paths(query: Query, tasks: Groups, own: Factors, h: int) -> tuple[list[Doubt], list[Doubt]]:
+def _of_paths(query: Query, X: np.ndarray, tasks: Groups, own: Factors, h: int) -> tuple[list[Doubt], list[Doubt]]:
     model, table, slots, scores = query
     clock, lines, rows = model.paths.clock, model.paths.timelines(h, model.store), len(table.features)
     steps, noises = clock.steps(table.features, model.schema.shown), query.noises(h)
@@ -84,7 +85,7 @@ def _of_paths(query: Query, tasks: Groups, own: Factors, h: int) -> tuple[list[D
         places = known * len(table.groupings) + g + 1
         places[(known < 0) | (places >= len(lines.shared.levels.table))] = -1
         walks.append(walk(lines.shared.levels, 1, g, level_labels(known, groups, len(store)), places, ones))
-    shared: list[Doubt] = list(map(walks_ahead, walks))
+    shared: list[Doubt] = [*map(walks_ahead, walks), *(_of_levels(query, X, h) if model.paths.sloped else ())]
     doubts: list[Doubt] = [own, walks_ahead(ahead)]
     if not is_ahead.all():  # the smoother has the variance of each such row, and what θ leaves of that is the path's
         variances = np.maximum(scores[h].variances - variances_of(shared, rows), 0.0)
@@ -98,14 +99,14 @@ def _of_paths(query: Query, tasks: Groups, own: Factors, h: int) -> tuple[list[D
 def joint_of(query: Query, h: int, doubt_of_m: np.ndarray | None = None) -> Joint:
     model, table, slots, _ = query
     prior, tasks, X = model.certain_priors[h], query.tasks(), model.plan.features(table.features)
-    Z = np.ones((len(X), model.plan.d))
     if model.paths:
-        find_news(X, np.broadcast_to(slots, len(X)).copy(), prior, model.paths.timelines(h, model.store), Z, model.work)
+        Z = model.paths.news(X, slots, prior, h, model.store)
     else:
+        Z = np.ones((len(X), model.plan.d))
         Z[:, :-1] = (X - prior.scaling.centre[:-1]) * prior.scaling.scale[:-1]
     doubt = doubt_of_mean(model.effects[h], model.store.count) if doubt_of_m is None else doubt_of_m
     groups = RowGroups(np.array(tasks.keys, np.int64), tasks.starts, tasks.order)
     own, root = task_factors(Z, groups, model.summaries(h), prior, doubt, model.work)
     if model.paths:
-        return Joint(*_of_paths(query, tasks, own, h), root)
+        return Joint(*_of_paths(query, X, tasks, own, h), root)
     return Joint([own], _of_levels(query, X, h) if table.groupings else [], root)

@@ -52,8 +52,8 @@ def _coefficients(model: MixedModel, h: int, mean: Mean, contrasts: np.ndarray) 
         np.maximum(((M @ to_user) * to_user).sum(axis=0), 0) for M in (mean.covariance, doubt, mean.spread)
     )
     # The levels follow when the ridge comes off m.
-    pull = (prior.ridge[0] - prior.traits.intercept_ridge) * prior.basis[0] * (not model.paths)
-    estimates = mean.estimate + doubt @ pull
+    pull = (prior.ridge[0] - prior.traits.intercept_ridge) * prior.basis[0]
+    estimates = mean.estimate + (doubt - model.paths.lines[h].doubt if model.paths else doubt) @ pull
     estimates = in_user_units(unmixed(estimates[None], scaling), scaling)[0] @ contrasts
     # A class's pulls and levels are centred over the classes, which takes this share of their variance.
     left = 1 - model.family.couples_classes / len(model.effects)

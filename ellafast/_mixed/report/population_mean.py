@@ -116,6 +116,12 @@ def level_doubt(model: MixedModel, h: int) -> tuple[np.ndarray, np.ndarray | flo
     """What uncertain levels or shared paths add to the covariance of m, and its degrees of freedom by entry."""
     prior, levels, tame = model.certain_priors[h], model.terms.get("levels"), np.flatnonzero(model.tame())
     doubt = np.zeros((model.plan.d,) * 2)
+    if model.paths and (sloped := model.paths.sloped):
+        (doubt, each), of_paths = sloped.doubt_of_mean(h, prior), model.paths.lines[h].doubt
+        freedom, at = np.full(model.plan.d, _PATH_FREEDOM), sloped.slopes.features
+        parts = np.array([doubt.diagonal()[at], of_paths.diagonal()[at]]) + 1e-100
+        freedom[at] = parts.sum(axis=0) ** 2 / (parts[0] ** 2 / each + parts[1] ** 2 / _PATH_FREEDOM)
+        return doubt + of_paths, freedom
     if model.paths:
         return model.paths.lines[h].doubt, _PATH_FREEDOM
     if not isinstance(levels, Levels) or not len(tame):

@@ -26,6 +26,7 @@ from .kernels import step as kernels
 from .kernels.forecasts import Forecasts
 from .kernels.in_time import ABSORB, CLOSE, FORESEE, INSIST, OPEN, REFIT, REPLAY, STRAYED, Agenda, step_in_time
 from .settle import withdraw_from_terms
+from .slopes import SlopeStep
 from .step import CalibrationDue, finish
 
 _STOPS = kernels.CALIBRATE | kernels.REFUSE | kernels.OVERFLOW
@@ -86,6 +87,7 @@ class TimedStepper:
         may_be_due = self.awaits_event or self.awaits_step or decay <= STRONG_DECAY
         if may_be_due and self._is_due(model, design, slots, decay, options):
             raise CalibrationDue
+        slopes = SlopeStep(model, paths.sloped, design, slots, decay) if paths.sloped else None
         if not decay:
             withdraw_from_terms(model, slots, decay)
         parts = plan.read_terms(model.terms, design, store, slots)
@@ -93,8 +95,10 @@ class TimedStepper:
         for lines in paths.lines:
             lines.open_to(store, agenda.levels)
         replays, is_softmax = not plan.keeping.drops_rows, len(self.heads) > 1
-        if is_softmax:
-            forecasts, rivals = track_record.foresee(model, design, slots, parts), _rivals(model, design, slots, parts)
+        if in_stages := is_softmax or slopes:
+            with np.errstate(all="ignore"):  # the step itself refuses a row that is not finite
+                forecasts = track_record.foresee(model, design, slots, parts)
+                rivals = _rivals(model, design, slots, parts) if is_softmax else []
         call, tables = plan.arrival(store, design, [part.columns for part in parts], slots, decay)
         step = call, tables, ledger, model.fences, self.counters, store.count, options.auto_refine
         record = store.tables["errors"].array, model.errors
@@ -107,15 +111,19 @@ class TimedStepper:
                 stages | self.insists, step, head, on_paths, own, (made, record), left, options.clock, self.work
             )
 
-        if not is_softmax:
+        if not in_stages:
             at_once = decay > STRONG_DECAY or not replays
             left = run(FORESEE | OPEN | ABSORB | (REFIT | CLOSE) * at_once, 0, 0) | REPLAY * (not at_once)
         elif not (left := run(OPEN, 0, 0)):
-            for h, own in enumerate(rivals):
+            for h, own in enumerate(slopes.offsets(parts, rivals) if slopes else rivals):
                 spare = self._room(agenda.owners, agenda.from_end, len(ids))[1]
                 left = run(FORESEE | ABSORB, h, left, agenda._replace(rivals=own[rows]), spare) | REPLAY
+            if slopes:
+                slopes.restore_sites(rows, agenda.places)
         if left & REPLAY and not left & _STOPS:
             self._replay(model, design, slots, agenda.late, decay)
+            if slopes:
+                slopes.teach_homes()
             left &= ~REPLAY
             for h in range(len(self.heads)):
                 left = left if left & _STOPS else run(REFIT | CLOSE * (h == len(self.heads) - 1), h, left)
@@ -156,5 +164,4 @@ def _rivals(model: MixedModel, design: Design, slots: np.ndarray, parts: list[Pa
     scores = np.array(
         [out.means for out in score_groups(model, model.plan.features(design.X), groups, parts, False)[0]]
     )
-    with np.errstate(invalid="ignore"):  # the step itself refuses a row that is not finite
-        return [-log_totals(np.delete(scores, h, axis=0)) for h in range(len(scores))]
+    return [-log_totals(np.delete(scores, h, axis=0)) for h in range(len(scores))]

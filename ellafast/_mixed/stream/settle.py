@@ -19,7 +19,9 @@ def attached_shard(model: MixedModel, store: TaskStore, slots: np.ndarray, skipp
     """Tasks of a store, with the offsets of the model's terms."""
     shard = model.plan.shard(store, slots, skipped)
     if model.paths and store is not model.store:
-        fit_under(shard, model.paths, model.certain_priors, np.ones(len(shard.data.rows), bool))
+        fit_under(
+            shard, model.paths, model.certain_priors, model.paths.slope_scores(), np.ones(len(shard.data.rows), bool)
+        )
     for name, term in model.terms.items():
         term.attach(LocalShards([shard], 1), model.plan.at[name], store, model.scaling)
     return shard

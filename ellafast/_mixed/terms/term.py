@@ -52,7 +52,7 @@ class Term(abc.ABC):
         return 0
 
     def join(self, terms: dict[str, Any]) -> None:  # noqa: B027
-        """It has become part of a model with these terms, or they have forgotten a task."""
+        """It has become part of a model or a calibration with these terms, or they have forgotten a task."""
 
     @abc.abstractmethod
     def read(

@@ -65,7 +65,11 @@ class TimedTrial:
             len(learned.rows),
         )
         self.rows, self.is_held = self.shard.notes["rows"], self.places >= self.count
-        self.commons = [lines.common(self.rows.levels, self.rows.steps) for lines in paths.lines]
+        self.commons = [
+            lines.common(self.rows.levels, self.rows.steps)
+            + own.sloped_part(self.shard, h, self.priors[h], paths.slope_scores())
+            for h, lines in enumerate(paths.lines)
+        ]
         self.rows.offsets, self.outcomes = (
             np.zeros((len(self.priors), len(self.places))),
             Outcomes.of(plan, self.priors[0], asked),

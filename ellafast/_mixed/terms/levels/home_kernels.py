@@ -8,7 +8,7 @@ from ...._jit.kernel import IntegersIn, Matrix, MatrixIn, Vector, VectorIn, kern
 from ...._jit.workspace import take, take_matrix
 from ...._linalg.dense import add_scaled, combine_rows, copy, dot, fill, largest, multiply_vector, triangle
 from ...layout import TAU, Prior, open_stand_in
-from ...tasks.kernels.posterior import Posterior, find_mean, take_posterior
+from ...tasks.kernels.posterior import Posterior, find_mean, find_posterior, take_posterior
 from ...tasks.kernels.rows import standardise
 from .table_kernels import CENTRE, FEATURE, SCALE
 
@@ -67,6 +67,7 @@ def find_absorbed(
 ) -> None:
     """What each row's own score would lose by each rise. Rows of tasks with no home are left as they are.
 
+    X has their features, or else all that a standardised θ is multiplied by.
     `tasks` has their slots, one a row or one for all, and the rows task by task. `homes` ends in the groupings.
     """
     (slots, order), (table, count), d, latest = tasks, homes, len(prior.psi), -1
@@ -84,10 +85,29 @@ def find_absorbed(
                 for q in range(len(rises)):
                     _absorb(summaries[slot], prior, post, rises[q], falls[q], work)
             latest = slot
-            standardise(X, r, prior.scaling, z)
+            if X.shape[1] == d:
+                copy(X[r], z)
+            else:
+                standardise(X, r, prior.scaling, z)
             for q in range(len(rises)):
                 out[r, q] = dot(z, falls[q])
         if position & 255 == 255:
+            check_interrupt()
+
+
+@kernel
+def inform_homes(summaries: Matrix, prior: Prior, rises: MatrixIn, out: Matrix, work: Vector) -> None:
+    """What each task tells of the rises, with all of its own integrated out: its pulls, and then their precision."""
+    d, width = len(prior.psi), len(rises)
+    post, work = take_posterior(work, d, len(prior.basis) - 1)
+    along, work = take(work, d)
+    for t in range(len(summaries)):
+        find_posterior(summaries[t], prior, post, True, work)
+        multiply_vector(rises, post.pull, out[t, :width])
+        for q in range(width):
+            multiply_vector(post.precision, rises[q], along)
+            multiply_vector(rises, along, out[t, (q + 1) * width : (q + 2) * width])
+        if t & 255 == 255:
             check_interrupt()
 
 

@@ -60,7 +60,7 @@ class RowLevels(NamedTuple):
             precisions, unit = levels.flat_precisions[h], prior.scaling.unit
             unchecked(add_levels)(levels.table, self.columns, self.tasks, homes, h, precisions, unit, out)
             return
-        self._add_with_slopes(out, scored, h, self.absorbed(scored, h), True)
+        self.add_with_slopes(out, scored, h, self.absorbed(scored, h))
 
     def absorbed(self, scored: Scored, h: int) -> np.ndarray:
         """By row and effect: how much of a rise in its task's home the task would take back."""
@@ -72,14 +72,9 @@ class RowLevels(NamedTuple):
         unchecked(find_absorbed)(*given, absorbed, work)
         return absorbed
 
-    def _add_with_slopes(
-        self, out: RowScores, scored: Scored, h: int, absorbed: np.ndarray, has_constant: bool
-    ) -> None:
+    def add_with_slopes(self, out: RowScores, scored: Scored, h: int, absorbed: np.ndarray) -> None:
         levels, homes, unit = self.levels, self.store.tables["homes"].array, scored[1].scaling.unit
-        rows, prior = (
-            (scored[0], self.columns, absorbed),
-            (levels.flat_precisions[h], levels.slopes.frame, has_constant),
-        )
+        rows, prior = (scored[0], self.columns, absorbed), (levels.flat_precisions[h], levels.slopes.frame)
         work = own_scratch((levels.width + 4) ** 2)
         unchecked(add_sloped_levels)(levels.table, rows, self.tasks, homes, h, prior, unit, out, work)
 

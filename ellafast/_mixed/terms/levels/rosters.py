@@ -11,7 +11,7 @@ from ...tasks.kernels.read import RowScores
 from ...tasks.shards import Shard, Shards
 from ..term import Leaving, Refit, Scored
 from .levels import Levels, RowLevels
-from .table_kernels import ROWS
+from .table_kernels import EFFECTS, ROWS, WEIGHT
 from .tables import keys_of, summed
 
 
@@ -20,8 +20,9 @@ class _Named(RowLevels):
         pass
 
 
-def _count(shard: Shard, at: int, count: int) -> tuple[np.ndarray, np.ndarray]:
-    return summed(keys_of(shard.data.rows, at, count))
+def _count(shard: Shard, at: int, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    keys = keys_of(shard.data.rows, at, count)
+    return *summed(keys), summed(keys, shard.data.rows[:, -1])[1]
 
 
 class _Count(Refit):
@@ -30,21 +31,22 @@ class _Count(Refit):
 
     def note_fits(self, everyone: Shards) -> None:
         rosters = self.rosters
-        rosters.table[:] = 0.0
-        for keys, rows in everyone.map(_count, self.at, rosters.count):
+        rosters.table[:, :EFFECTS] = 0.0
+        for keys, rows, weights in everyone.map(_count, self.at, rosters.count):
             rosters.table[keys, ROWS] += rows
+            rosters.table[keys, WEIGHT] += weights * (rosters.width > 1)  # only slopes fade by it
         rosters.note_homes(everyone, self.at, self.store, True)
 
 
 class Rosters(Levels):
-    needs_follows, _part = False, _Named
-    _paths: Any
+    needs_follows = False
+    _part: type[RowLevels] = _Named
+    paths: Any
 
     def join(self, terms: dict[str, Any]) -> None:
-        self._paths = terms["paths"]
-        covariances = self.covariances.copy()
-        covariances[..., 0, 0] = [lines.level_variances() for lines in self._paths.lines]
-        self.set_covariances(covariances)
+        self.paths = terms["paths"]
+        if self.paths.lines:
+            self.set_covariances(np.array([lines.level_variances() for lines in self.paths.lines])[..., None, None])
 
     def admit(self, design: Design, store: TaskStore) -> None:
         super().admit(design, store)
@@ -62,8 +64,8 @@ class Rosters(Levels):
         return super().withdraw(leaving._replace(settled=None), at, store, priors)
 
     def coefficients(self, g: int, h: int) -> tuple[np.ndarray, np.ndarray]:
-        effects, errors = self._paths.lines[h].level_posteriors(g, len(self.stores[g]))
+        effects, errors = self.paths.lines[h].level_posteriors(g, len(self.stores[g]))
         return effects[:, None], errors[:, None]
 
     def _renumber(self, g: int, moved: np.ndarray, store: TaskStore) -> None:
-        self._paths.renumber(g, moved, store)
+        self.paths.renumber(g, moved, store)

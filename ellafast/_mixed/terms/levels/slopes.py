@@ -22,7 +22,8 @@ class Slopes(NamedTuple):
     @classmethod
     def of(cls, schema: Schema) -> "Slopes":
         columns = schema.sloped
-        allowed = [[True, *((g, c) in schema.slopes for c in columns)] for g in (*schema.groups, *schema.wide)]
+        has_constant = schema.time is None or not columns  # a path has it
+        allowed = [[has_constant, *((g, c) in schema.slopes for c in columns)] for g in (*schema.groups, *schema.wide)]
         return cls(columns, np.array(allowed), np.zeros((3, len(columns))), ()).among(schema)
 
     def among(self, schema: Schema) -> "Slopes":
@@ -51,11 +52,27 @@ class Slopes(NamedTuple):
         """Of the loadings among a task's d coefficients."""
         return np.array([d - 1, *self.frame[FEATURE].tolist()], np.int64)
 
+    def about(self, centre: np.ndarray) -> "Slopes":
+        """For features that have lost this centre."""
+        frame = self.frame.copy()
+        frame[CENTRE] -= centre[self.features]
+        return self._replace(frame=frame)
+
+    def on_centred(self, centre: np.ndarray) -> np.ndarray:
+        """Each loading, as coefficients of the features less this centre and of a last one."""
+        rises, at = np.zeros((1 + len(self.columns), len(centre))), self.features
+        rises[range(1, len(rises)), at], rises[0, -1] = self.frame[SCALE], 1.0
+        rises[1:, -1] = (centre[at] - self.frame[CENTRE]) * self.frame[SCALE]
+        return rises
+
+    def on_standardised(self, scaling: Scaling) -> np.ndarray:
+        rises = self.on_centred(scaling.centre)
+        np.divide(rises[:, :-1], scaling.scale[:-1], out=rises[:, :-1], where=scaling.scale[:-1] > 0)
+        return rises
+
     def rises(self, prior: Prior) -> np.ndarray:
         """For each loading, the change of m that adds it to all scores."""
-        places = self.places(len(prior.psi))
-        rises = np.zeros((len(places), len(prior.psi)))
-        rises[range(len(places)), places] = 1.0
+        rises = self.on_standardised(prior.scaling)
         if self.columns and len(prior.scaling.mixing):
             rises[1:] = mixed(rises[1:], prior.scaling)
         return rises

@@ -106,12 +106,10 @@ def add_home_effects(table: MatrixIn, homes: MatrixIn, count: int, h: int, out: 
 
 
 @kernel
-def _variance_along(
-    table: MatrixIn, key: int, room_at: int, precision: VectorIn, v: VectorIn, has_constant: bool, doubt: Vector
-) -> float:
-    """Of v times a level's effects. Without the constant, that leaves what the slopes add to its variance."""
+def _variance_along(table: MatrixIn, key: int, room_at: int, precision: VectorIn, v: VectorIn, doubt: Vector) -> float:
+    """Of v times a level's effects."""
     _find_doubt(table, key, room_at, precision, len(v), doubt)
-    variance = 0.0 if has_constant else -v[0] * v[0] / (_cell(table, key, room_at) + precision[0])
+    variance = 0.0
     for a in range(len(v)):
         for b in range(len(v)):
             variance += v[a] * doubt[a * len(v) + b] * v[b]
@@ -156,7 +154,7 @@ def add_sloped_levels(
     tasks: IntegersIn,
     homes: MatrixIn,
     h: int,
-    prior: tuple[MatrixIn, MatrixIn, bool],
+    prior: tuple[MatrixIn, MatrixIn],
     unit: float,
     out: RowScores,
     work: Vector,
@@ -164,9 +162,9 @@ def add_sloped_levels(
     """`add_levels`, with slopes.
 
     `rows` has their features and slots, and for each effect what their task would absorb of a rise in it; or nothing,
-    for all of it. `prior` has the precisions, the frame, and whether the levels' constants are in this table.
+    for all of it. `prior` has the precisions and the frame.
     """
-    (X, slots, absorbs), (precisions, frame, has_constant) = rows, prior
+    (X, slots, absorbs), (precisions, frame) = rows, prior
     count, width = len(precisions), frame.shape[1] + 1
     vectors, work = take_matrix(work, 3, width)
     doubt, work = take(work, width * width)
@@ -184,9 +182,9 @@ def add_sloped_levels(
                 mean += _cell(table, key, at + q) * loadings[q] - _cell(table, home, at + q) * absorbed[q]
             if len(out.variances):
                 along = left if home >= 0 and home == key else loadings
-                variance += _variance_along(table, key, at + width, precisions[g], along, has_constant, doubt)
+                variance += _variance_along(table, key, at + width, precisions[g], along, doubt)
                 if home >= 0 and home != key:
-                    variance += _variance_along(table, home, at + width, precisions[g], absorbed, has_constant, doubt)
+                    variance += _variance_along(table, home, at + width, precisions[g], absorbed, doubt)
         out.means[r] += mean / unit
         if len(out.variances):
             out.variances[r] += variance / (unit * unit)

@@ -18,6 +18,7 @@ from . import balance, own, system
 from .kernels.state import INITIAL
 from .lines import Lines
 from .parts import CONSTANT, PLAIN, QUICK, SHOCK, factors, find_parts, renewed, states_of
+from .slopes import slope_fits
 from .tiers import TierFit
 
 if TYPE_CHECKING:
@@ -49,15 +50,21 @@ class PathFit(Refit):
             sizes[SHOCK] = 0.0  # with one row a step it is the noise, unless that varies with the mean
         self.sizes, self.moving = [sizes] * len(priors), np.full(len(priors), np.inf)
         self.tiers: list[dict[int, TierFit]] = [{} for _ in priors]
+        self.sloped, self.head = slope_fits(paths.sloped, self.system, priors), 0
         for h, prior in enumerate(priors):
             self._refilter(h, prior, np.zeros(0))
 
     @property
     def is_settled(self) -> bool:
-        return bool(self.moving.max() < _SETTLED) or self.rounds >= _MOST_ROUNDS
+        is_still = self.moving.max() < _SETTLED and all(sloped.is_settled for sloped in self.sloped)
+        return bool(is_still) or self.rounds >= _MOST_ROUNDS
 
     def _values(self, h: int) -> np.ndarray:
-        return np.concatenate([tier.values for tier in self.tiers[h].values()] or [np.zeros(self.system.size)])
+        if not self.tiers[h]:
+            return np.zeros(self.system.size)
+        return np.concatenate(
+            [tier.values for tier in self.tiers[h].values()] + [own.values for own in self.sloped[h : h + 1]]
+        )
 
     def _refilter(self, h: int, prior: Prior, costs: np.ndarray) -> None:
         bank = self.parts.bank(self.parts.variances(self.sizes[h]))
@@ -81,13 +88,20 @@ class PathFit(Refit):
         variances[INITIAL, PLAIN : PLAIN + 2 * self.paths.clock.features : 2] += spread[self.slopes + 1 : -1]
         return variances
 
-    def _solve(self, h: int, prior: Prior, held: int) -> Prior:
-        """Conjugate gradients on the cells and on m's slopes. The path of all has the intercept and the seasons."""
+    def _solve(self, h: int, prior: Prior, held: int, moves_paths: bool = True) -> Prior:
+        """Conjugate gradients on the cells, and unless they are `held` on the slopes of m and of the levels.
+
+        The path of all has the intercept and the seasons.
+        """
         (slopes, rows, tasks), on_mean = self.system.by_cell(system.linearise, h, prior, self._values(h), held)
         tiers, of_task = {tier: self.system.spans[g] for g, tier in self.tiers[h].items()}, self._of_task(h, prior)
+        tiers, sloped = tiers if moves_paths else {}, self.sloped[h] if self.sloped and not held else None
         for tier, at in tiers.items():
             tier.stand_in(of_task, rows[at], tasks[at])
             slopes[at] -= tier.duals
+        if sloped:
+            sloped.measure(prior)
+            slopes[sloped.span] -= sloped.duals
         p, size = self.slopes - held, self.system.size
         ridge, as_slopes = prior.ridge[0, :p], to_features(prior)[:, :p]
         inverse = np.linalg.inv(on_mean[1 : p + 1, :p] + np.diag(ridge))
@@ -95,8 +109,13 @@ class PathFit(Refit):
         # These have two rows: the cells' values and m's slopes, and what their priors' precision makes of those.
         (step, direction), earlier = np.zeros((2, 2, size + p)), 1.0
         for done in range(_SEARCHES):
-            change, better = inverse @ residual[size:], [tier.precondition(residual[at]) for tier, at in tiers.items()]
-            guess = np.hstack([*better, (change, ridge * change)])
+            change, guess = inverse @ residual[size:], np.zeros((2, size + p))
+            for tier, at in tiers.items():
+                guess[:, at] = tier.precondition(residual[at])
+            if sloped:
+                guess[:, sloped.span], traded = sloped.precondition(residual[sloped.span], residual[size:], prior)
+                change += traded
+            guess[:, size:] = change, ridge * change
             if not (energy := residual @ guess[0]) > (_TOLERANCE if done else 1e-12):
                 break
             direction, earlier = guess + energy / earlier * direction, energy
@@ -109,6 +128,8 @@ class PathFit(Refit):
             step, residual = step + energy / bend * direction, residual - energy / bend * image
         for tier, at in tiers.items():
             tier.values, tier.duals = tier.values + step[0, at], tier.duals + step[1, at]
+        if sloped:
+            sloped.values, sloped.duals = step[:, sloped.span] + (sloped.values, sloped.duals)
         basis = prior.basis.copy()
         basis[0, :p] += step[0, size:]
         return prior._replace(basis=basis)
@@ -123,11 +144,16 @@ class PathFit(Refit):
         evidence = np.column_stack([self.parts.weigh(found[:-2], states_of(self.parts.variances(sizes))), found[-2:]])
         whole, costs, of_intercepts = np.maximum(evidence[1], 1e-300), [], 0.0
         between = [tier.variances * len(tiers[0].values) / len(tier.values) for g, tier in tiers.items() if g]
+        freedoms = self.sloped[h].renew(prior) if self.sloped else {}
         for g, tier in tiers.items():
             taken = tier.renew(np.sum(between, axis=0) if between and not g else None, self.parts)
             evidence[1] *= np.clip(1 - taken / whole, 1e-3, 1.0)
             costs.append(max(sizes @ taken[:-1] + taken[-1], 0.0) / len(tier.tasks) / tier.tasks)
             of_intercepts += taken[CONSTANT] if g else 0.0
+            if (freedom := freedoms.get(g - 1)) is not None:
+                costs[-1] += np.repeat(freedom / tier.cells.summed(tier.tasks), tier.cells.counts)
+                evidence[1, -1] *= max(1 - freedom.sum() / whole[-1], 1e-3)
+        costs += [np.zeros(len(sloped.values)) for sloped in self.sloped[:1]]
         least, most = prior.traits[:2]
         on_noise = max(float(factors(*evidence[:, -1])), least / prior.typical_noise) if least < most else 1.0
         sizes, moving = renewed(sizes, evidence[:, :-1], on_noise)
@@ -135,13 +161,15 @@ class PathFit(Refit):
         return np.concatenate(costs), of_intercepts
 
     def step(self, h: int, prior: Prior) -> tuple[Prior, float]:
-        self.rounds += not h
+        self.rounds, self.head = self.rounds + (not h), h
         if self.rounds == 1:
             self._start_tiers(h, prior)
         if self.holds_slopes and self.rounds == _SLOPE_ROUNDS + 1:
             for tier in list(self.tiers[h].values())[1:]:
                 tier.sizes = np.append(tier.sizes[CONSTANT], self._first_sizes(prior)[CONSTANT + 1 :])
-        prior = self._solve(h, prior, self.slopes * (self.holds_slopes and self.rounds > _SLOPE_ROUNDS))
+        prior = self._solve(h, prior, held := self.slopes * (self.holds_slopes and self.rounds > _SLOPE_ROUNDS))
+        if held and self.sloped:
+            prior = self._solve(h, prior, 0, moves_paths=False)
         if prior.traits.is_sparse and self.rounds in _DISPERSION_ROUNDS:
             squares, events = self.system.total(
                 system.measure_dispersions, prior, self._values(h), self.paths.dispersion
@@ -150,6 +178,10 @@ class PathFit(Refit):
         costs, of_intercepts = self._renew(h, prior)
         self._refilter(h, prior, costs)
         return prior, of_intercepts * prior.psi[-1] / _noise(prior)
+
+    def discount(self, evidence: np.ndarray) -> None:
+        if self.sloped:
+            self.sloped[self.head].discount(evidence)
 
     def _lines(self, h: int, prior: Prior) -> Lines:
         tiers, d, of_task = self.tiers[h], len(prior.psi), self.parts.variances(self.sizes[h])
@@ -179,9 +211,11 @@ class PathFit(Refit):
 
     def finish(self, priors: list[Prior]) -> None:
         self.priors, self.paths.lines = priors, [self._lines(h, prior) for h, prior in enumerate(priors)]
+        for sloped in self.sloped:
+            sloped.keep()
 
     def extend(self, everyone: Shards) -> None:
-        list(everyone.map(own.fit_under, self.paths, self.priors))
+        list(everyone.map(own.fit_under, self.paths, self.priors, self.paths.slope_scores()))
 
     def note_fits(self, everyone: Shards) -> None:
         self.paths.collect(everyone, self.store)

@@ -1,6 +1,6 @@
 """The tasks' own paths in a shard, under given shared ones. Its notes hold their "rows" and their "heads"."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from ...._runtime.memory import own_scratch
 from ...layout import Prior
 from ...tasks.kernels.sweep import ENCODE, SETTLE
 from ...tasks.shards import Shard
+from ..levels.sloped_rosters import SlopeScores
 from .kernels.read import believe
 from .kernels.series import AT
 from .kernels.sites import FIRMNESS, SITE, TARGET
@@ -43,8 +44,16 @@ def set_head(shard: Shard, h: int, head: Head) -> None:
     shard.notes = shard.notes | {"heads": [*heads[:h], head, *heads[h + 1 :]]}
 
 
-def refilter(shard: Shard, h: int, bank: Bank, prior: Prior, common: np.ndarray, traces: bool = True) -> None:
-    head, whitened = shard.notes["rows"].filter(shard.notes["heads"][h], bank, prior, common, traces)
+def sloped_part(shard: Shard, h: int, prior: Prior, slopes: SlopeScores | None) -> Any:
+    """What the slopes of their levels add to the shard's rows."""
+    rows = shard.notes["rows"]
+    return slopes.of(h, rows.features, rows.levels, shard.slots[rows.owners], prior.scaling.centre) if slopes else 0.0
+
+
+def refilter(
+    shard: Shard, h: int, bank: Bank, prior: Prior, common: np.ndarray, traces: bool = True, sloped: Any = 0.0
+) -> None:
+    head, whitened = shard.notes["rows"].filter(shard.notes["heads"][h], bank, prior, common, traces, sloped)
     set_head(shard, h, head)
     shard.whitened = shard.whitened | {h: whitened}
 
@@ -84,15 +93,18 @@ def resmooth(shard: Shard, h: int, prior: Prior, common: np.ndarray) -> np.ndarr
     return np.append(evidence, on_noise)
 
 
-def fit_under(shard: Shard, paths: "Paths", priors: list[Prior], counted: np.ndarray | None = None) -> None:
-    """Filter a shard's tasks under the shared paths as they stand. Only what `results` needs is kept."""
+def fit_under(
+    shard: Shard, paths: "Paths", priors: list[Prior], slopes: SlopeScores | None, counted: np.ndarray | None = None
+) -> None:
+    """Filter a shard's tasks under the shared paths and slopes as they stand. Only what `results` needs is kept."""
     rows = open_rows(shard, paths, priors, counted)
     # With no groupings, the rows of a step share their value.
     steps, at = (rows.steps, slice(None)) if paths.at.groupings else (rows.times.distinct, rows.times.codes[:, AT])
-    commons = [lines.common(rows.levels[: len(steps)], steps)[at] for lines in paths.lines]
+    sloped = [sloped_part(shard, h, prior, slopes) for h, prior in enumerate(priors)]
+    commons = [lines.common(rows.levels[: len(steps)], steps)[at] + own for lines, own in zip(paths.lines, sloped)]
     for left in range(0 if priors[0].traits.is_quadratic else _SITE_ROUNDS, -1, -1):
         for h, (prior, common) in enumerate(zip(priors, commons)):
-            refilter(shard, h, paths.lines[h].own, prior, common, traces=left > 0)
+            refilter(shard, h, paths.lines[h].own, prior, common, left > 0, sloped[h])
             if left:
                 form_beliefs(shard, h, prior, SETTLE)
                 if prior.traits.is_sparse:
@@ -131,7 +143,9 @@ def open_with(shard: Shard, paths: "Paths", prior: Prior, asked: np.ndarray, cou
     return places[timed.order]
 
 
-def look_back(shard: Shard, paths: "Paths", priors: list[Prior], X: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def look_back(
+    shard: Shard, paths: "Paths", priors: list[Prior], slopes: SlopeScores | None, X: np.ndarray, counts: np.ndarray
+) -> np.ndarray:
     """By linear model, the mean and variance of the tasks' part in rows with these features."""
     asked, out = np.zeros((len(X), shard.data.rows.shape[1])), np.empty((len(priors), len(X), 2))
     asked[:, : X.shape[1]] = X
@@ -141,7 +155,8 @@ def look_back(shard: Shard, paths: "Paths", priors: list[Prior], X: np.ndarray, 
         is_asked, paths.clock.steps(X, X.shape[1] - 1 - paths.clock.features)[places * is_asked], rows.steps
     )
     for h, (prior, lines) in enumerate(zip(priors, paths.lines)):
-        common = np.where(is_asked, -prior.scaling.origin, lines.common(rows.levels, rows.steps))
+        common = lines.common(rows.levels, rows.steps) + sloped_part(shard, h, prior, slopes)
+        common[is_asked] = -prior.scaling.origin
         refilter(shard, h, lines.own, prior, common)
         form_beliefs(shard, h, prior, SETTLE)
         residuals, variances, _ = rows.smooth(head := shard.notes["heads"][h], prior, common)

@@ -13,7 +13,7 @@ import numpy as np
 from ...._input.clock import Clock
 from ...._input.ids import Groups
 from ...._input.schema import Schema, Source
-from ...._runtime.memory import zeros
+from ...._runtime.memory import own_scratch, zeros
 from ...._store.layout import SavedArrays
 from ...._store.records import WEIGHT
 from ...._store.rows import COUNT, START
@@ -21,11 +21,13 @@ from ...._store.tasks import TaskStore
 from ...layout import Prior, Scaling
 from ...tasks.kernels.read import RowScores
 from ...tasks.shards import Shard, Shards
+from ..levels.sloped_rosters import SlopedRosters, SlopeScores
 from ..term import Part, Refit, Scored, Term
 from . import own
 from .columns import recolumned
 from .fit import PathFit
 from .kernels.absorb import Columns
+from .kernels.doubts import find_news
 from .kernels.read import Timelines
 from .kernels.shared import Tier
 from .kernels.sites import FIRMNESS, SITE
@@ -49,6 +51,8 @@ def _attach(shard: Shard, tables: list[np.ndarray]) -> None:
 
 
 class Paths(Term):
+    sloped: SlopedRosters | None = None  # the model's groupings, if they have slopes
+
     def __init__(self, clock: Clock, at: Columns, heads: int) -> None:
         self.clock, self.at, self.heads = clock, at, heads
         offsets = [at.offset + h * (at.offset >= 0) for h in range(heads)]
@@ -64,6 +68,16 @@ class Paths(Term):
     def work_size(self) -> int:
         return 3 * (self.lines[0].variances.shape[-1] + len(self.centre) + 24) ** 2 + 4 * self.at.groupings
 
+    def join(self, terms: dict[str, Any]) -> None:
+        self.sloped = levels if isinstance(levels := terms.get("levels"), SlopedRosters) else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy joins other terms, and a worker needs none."""
+        return vars(self) | {"sloped": None}
+
+    def slope_scores(self, store: TaskStore | None = None) -> SlopeScores | None:
+        return self.sloped.scores(store) if self.sloped else None
+
     def copy(self, schema: Schema) -> Self:
         twin = copy.copy(self)
         twin.lines = [lines.copy() for lines in self.lines]
@@ -78,6 +92,12 @@ class Paths(Term):
         lines, tables = self.lines[h], store.tables
         tasks = Tier(lines.own, tables[f"filters{h}"].array)
         return Timelines(tasks, tables[f"whitened{h}"].array, lines.shared, self.dispersion, lines.tilt)
+
+    def news(self, X: np.ndarray, tasks: np.ndarray, prior: Prior, h: int, store: TaskStore) -> np.ndarray:
+        """As `find_news` sets it. `tasks` has one slot a row, or one for all."""
+        out, slots = np.empty((len(X), len(prior.psi))), np.broadcast_to(tasks, len(X)).copy()
+        find_news(X, slots, prior, self.timelines(h, store), out, own_scratch(self.work_size))
+        return out
 
     def latest_steps(self, store: TaskStore) -> np.ndarray:
         """Of each task. One whose rows all strayed has none."""
@@ -105,7 +125,7 @@ class Paths(Term):
 
     def replay(self, shard: Shard, store: TaskStore, priors: list[Prior]) -> None:
         """Filter open tasks again from all their rows."""
-        own.fit_under(shard, self, priors, self.counted(shard.data.rows))
+        own.fit_under(shard, self, priors, self.slope_scores(store), self.counted(shard.data.rows))
         (filters, whitened, sites), counts = own.results(shard, True), np.diff(shard.data.starts)
         for h in range(self.heads):
             store.table(f"filters{h}")[shard.slots], store.table(f"whitened{h}")[shard.slots] = filters[h], whitened[h]

@@ -1,6 +1,6 @@
 """Some tasks' stored rows in order of time, with their sites."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
@@ -81,8 +81,10 @@ class TimedRows:
         first = self.at.site + SITE * h
         return Head(rows[self.order, first : first + SITE].T.copy(), self.y, dispersions)
 
-    def filter(self, head: Head, bank: Bank, prior: Prior, common: np.ndarray, traces: bool) -> tuple[Head, np.ndarray]:
-        """Less the shared paths, which have these values. Returns the whitened moments too."""
+    def filter(
+        self, head: Head, bank: Bank, prior: Prior, common: np.ndarray, traces: bool, sloped: Any
+    ) -> tuple[Head, np.ndarray]:
+        """Less the `common` part: the shared paths and the `sloped` levels. Returns the whitened moments too."""
         d, n, precisions = len(prior.psi), len(bank.rates), self.weights * head.sites[FIRMNESS]
         filters = np.zeros((self.tasks, filter_width(n, d + 2, self.at.groupings)))
         whitened, sizes = np.zeros((self.tasks, whitened_width(d))), np.diff(self.starts)
@@ -93,7 +95,8 @@ class TimedRows:
             self.summed(self.weights * (precisions > 0)),
         )
         whitened[:, ROWS], started, last = sizes, sizes > 0, self.starts[1:][sizes > 0] - 1
-        filters[:, STARTED], filters[started, STEP], filters[started, VALUE] = started, self.steps[last], common[last]
+        filters[:, STARTED], filters[started, STEP] = started, self.steps[last]
+        filters[started, VALUE] = common[last] - np.broadcast_to(sloped, len(common))[last]
         filters[:, DISPERSION], after = head.dispersions, filter_width(n, d + 2, 0)
         filters[started, after : after + self.at.groupings] = self.levels[last]
         return head._replace(filtered=filtered, filters=filters), whitened

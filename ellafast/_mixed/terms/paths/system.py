@@ -49,25 +49,33 @@ def _place(shard: Shard, keys: list[np.ndarray]) -> np.ndarray:
 
 def _by_row(shard: Shard, values: np.ndarray) -> np.ndarray:
     present, (first, *others) = np.append(0.0, values[shard.notes["places"]]), shard.notes["cells"]
-    return sum(map(present.take, others), present.take(first))
+    paths = sum(map(present.take, others), present.take(first))
+    return paths + _sloped(shard, values) if "loaded" in shard.notes else paths
+
+
+def _sloped(shard: Shard, values: np.ndarray) -> Any:
+    """The part of `_by_row` that the levels' slopes make."""
+    present = np.append(0.0, values[shard.notes["places"]]) if "loaded" in shard.notes else values
+    return sum(present.take(entries) * loadings for entries, loadings in shard.notes.get("loaded", ()))
 
 
 def _by_cell(shard: Shard, values: np.ndarray) -> np.ndarray:
     first, *others = (np.bincount(cells, values, 1 + len(shard.notes["places"])) for cells in shard.notes["cells"])
+    others += [np.bincount(at, values * loadings, len(first)) for at, loadings in shard.notes.get("loaded", ())]
     return sum(others, first)[1:]
 
 
 def refilter(shard: Shard, h: int, bank: Bank, prior: Prior, values: np.ndarray, costs: np.ndarray) -> None:
     """A cell `costs` each of its tasks so many degrees of freedom, over the task's noise."""
-    own.refilter(shard, h, bank, prior, _by_row(shard, values))
+    own.refilter(shard, h, bank, prior, _by_row(shard, values), True, _sloped(shard, values))
     if len(costs):
         spent = shard.notes["rows"].summed(_by_row(shard, costs) * shard.notes["begins"])
         weights = shard.whitened[h][:, WEIGHT]  # nobody else has seen these yet
         weights *= np.exp(-spent / (shard.notes["heads"][h].beliefs[:, 0] * weights + 1e-300))
 
 
-def _hold_slopes(shard: Shard, h: int, count: int) -> np.ndarray:
-    """Have the shared paths see each task's first slopes as they were at the first such call.
+def _hold_slopes(shard: Shard, h: int, count: int, sloped: Any) -> np.ndarray:
+    """Have the shared paths see each task's first slopes, and the `sloped` levels, as at the first such call.
 
     Returns what that adds to the rows' gradient.
     """
@@ -79,8 +87,9 @@ def _hold_slopes(shard: Shard, h: int, count: int) -> np.ndarray:
         pivots = covariances[:, a, a]
         column = covariances[:, a] / np.sqrt(np.where(pivots > least[:, a], pivots, np.inf))[:, None]
         covariances -= column[:, :, None] * column[:, None]
-    shard.notes = {name: slopes} | shard.notes | {"free": free}
-    moved = np.einsum("ij,ij->i", rows.features[:, :count], (slopes - shard.notes[name])[rows.owners])
+    shard.notes = {name: (slopes, sloped)} | shard.notes | {"free": free}
+    moved = np.einsum("ij,ij->i", rows.features[:, :count], (slopes - shard.notes[name][0])[rows.owners])
+    moved += sloped - shard.notes[name][1]
     return head.filtered.solve(moved, free, np.zeros(d))[1]
 
 
@@ -93,7 +102,7 @@ def linearise(shard: Shard, h: int, prior: Prior, values: np.ndarray, held: int)
     head = shard.notes["heads"][h]
     (_, slopes, pulls), over = rows.solve(head, prior, _by_row(shard, values)), 1 / head.beliefs[rows.owners, 0]
     shard.notes = shard.notes | {"free": head.beliefs}
-    slopes = slopes + _hold_slopes(shard, h, held) if held else slopes
+    slopes = slopes + _hold_slopes(shard, h, held, _sloped(shard, values)) if held else slopes
     sums = slopes, over * rows.weights * head.sites[FIRMNESS], over * (shard.notes["begins"] + 1e-6)
     return np.array([_by_cell(shard, each) for each in sums]), np.vstack([pulls @ to_features(prior), precision])
 
@@ -127,7 +136,7 @@ def conclude(shard: Shard, h: int, prior: Prior, asked: list[int]) -> tuple[np.n
 
 
 class System:
-    """A vector has the cells of every tier in turn."""
+    """A vector has the cells of every tier in turn, and then any slopes of levels."""
 
     def __init__(self, paths: "Paths", shards: Shards, priors: list[Prior]) -> None:
         (found, sums), clock, keys = zip(*shards.map(_open, paths, priors)), paths.clock, []
