@@ -55,9 +55,10 @@ def with_strangers(X, columns):
 
 
 def streamed(target, **options):
-    """A model whose levels have moved since some of their tasks were fitted, and rows for it."""
+    """A model whose homes were moved by new tasks after the others were fitted, and rows for it."""
     world = World(target)
-    model = world.feed(world.new(auto_refine=False, **options), *world.draw())
+    X, y = world.draw()
+    model = world.feed(world.new(auto_refine=False, **options), X[X.task % 3 > 0], y[X.task % 3 > 0])
     X, y = world.draw(4)
     world.feed(model, X[X.task % 3 == 0], y[X.task % 3 == 0])
     return model, with_strangers(X, ["task", "week", "region"]), None

@@ -138,6 +138,13 @@ def test_the_stream_goes_on_and_ends_as_if_it_had_waited(case, decay, gate, monk
     assert_equal(beside, plain)
 
 
+def test_an_export_waits_for_the_thread(gate):
+    beside, plain, _ = in_mid_calibration(gate)
+    expected = plain.to_onnx()
+    threading.Timer(0.05, gate.opened.set).start()
+    assert beside.to_onnx() == expected
+
+
 def test_a_snapshot_is_of_its_moment_whatever_comes_between_its_pieces(monkeypatch):
     monkeypatch.setattr(snapshot, "_AT_ONCE", 64)
     monkeypatch.setattr(schedule, "_MATTERS", 0.1)

@@ -19,6 +19,7 @@ from ellafast import ELLAClassifier, ELLARegressor
 from ellafast._forest.forest import Forest
 from ellafast._forest.walk import CATEGORY
 from ellafast._input.times import as_days, wall_clock
+from ellafast._mixed.terms.levels.tables import risen_at_home
 from ellafast._onnx import export, size, times
 from ellafast._onnx.forest import forest_scores
 from ellafast._onnx.graph import Graph
@@ -64,6 +65,8 @@ def small(rows=60, tasks=3):
 @pytest.mark.parametrize("target", TARGETS)
 def test_every_loss_with_groupings_homes_and_strangers(target, slopes):
     model, X, _ = streamed(target, group_slopes=slopes)
+    levels = model._state.terms["levels"]
+    assert risen_at_home(levels.table, model._state.store.table("homes"), levels.count, 0, levels.width).any()
     for rule in ("population", "average"):
         check(model.set_params(unknown_task=rule), X)
 

@@ -350,9 +350,9 @@ class SelfTuning(Persistent, FittedAttributes, Clocked, Decisions, BaseEstimator
 
         It needs the extra `onnx`, and serving it only an ONNX runtime. A model with a `time_column` is refused.
         """
-        return to_graph(
-            self._exclusively(self._all_tasks), check_choice("unknown_task", self.unknown_task, _UNKNOWN_TASK)
-        )
+        self._caught_up()
+        rule = check_choice("unknown_task", self.unknown_task, _UNKNOWN_TASK)
+        return to_graph(self._exclusively(self._all_tasks), rule)
 
     def _forget(self, task: Any) -> None:
         model = self._caught_up()
