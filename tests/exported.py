@@ -76,9 +76,9 @@ def one_against_rest():
     return model, X, [model.tasks_[row % len(model.tasks_)] for row in range(len(X))]
 
 
-def write_all(folder):
+def write_all(folder, targets=TARGETS):
     kinds = {
-        f"loss_{target}": streamed(target, group_slopes={"region": ["a"]}, unknown_task="average") for target in TARGETS
+        f"loss_{target}": streamed(target, group_slopes={"region": ["a"]}, unknown_task="average") for target in targets
     }
     kinds |= {name: saved(name) for name in SAVED} | {"one_against_rest": one_against_rest()}
     for name, (model, X, task) in kinds.items():

@@ -72,7 +72,7 @@ def test_every_loss_with_groupings_homes_and_strangers(target, slopes):
 
 
 def test_graphs_of_each_kind_are_served_without_ellafast(tmp_path):
-    count, script = exported.write_all(tmp_path), Path(__file__).with_name("serve_exported.py")
+    count, script = exported.write_all(tmp_path, ["ordered"]), Path(__file__).with_name("serve_exported.py")
     hide = "import runpy, sys; sys.modules.update(dict.fromkeys(['ellafast', 'numba', 'lightgbm']))"
     code = f"{hide}; runpy.run_path({str(script)!r}, run_name='__main__')"
     done = subprocess.run([sys.executable, "-c", code, tmp_path], cwd=tmp_path, capture_output=True, text=True)

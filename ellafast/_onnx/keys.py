@@ -79,5 +79,5 @@ def look_up(given: Value, keys: Keys, slots: np.ndarray) -> Value:
     """Each row's slot, or -1."""
     if not len(slots):
         return given.graph.each_row(-1)
-    tables = {"keys_tensor": keys.values, "values_tensor": slots, "default_tensor": np.array([-1], np.int64)}
+    tables: Any = {"keys_tensor": keys.values, "values_tensor": slots, "default_tensor": np.array([-1], np.int64)}
     return given.graph.op("LabelEncoder", given, domain=ML, **tables)
