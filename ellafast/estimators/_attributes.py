@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from sklearn import get_config
 
 from .._facade.inspection import Inspectable, check_coverage
 from .._facade.model import locked
@@ -16,6 +15,7 @@ from .._mixed.report import effect, population
 from .._mixed.report.summary import MixedReport
 from .._mixed.report.task_fit import TaskFit, task_fit
 from ._notebook import summary_html
+from ._sklearn import sklearn
 
 __all__ = ["FittedAttributes", "check_coverage"]
 
@@ -137,7 +137,7 @@ class FittedAttributes(Inspectable):
 
     @locked
     def _has_summary(self) -> bool:
-        return self._state is not None and len(self._state.store) > 0 and get_config()["display"] == "diagram"
+        return self._state is not None and len(self._state.store) > 0 and sklearn().get_config()["display"] == "diagram"
 
     @property
     def _repr_html_(self) -> Callable[[], str]:

@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.exceptions import DataConversionWarning, NotFittedError
 
 from .._facade.model import locked, under, writing
 from .._facade.persistent import Persistent
@@ -53,6 +51,7 @@ from ._background import Background, Pace, check_auto_refine
 from ._decisions import Decisions
 from ._events import Events, near_misses
 from ._future import Clocked
+from ._sklearn import Estimator, sklearn
 
 _UNKNOWN_TASK = ("warn", "population", "average", "error")
 _FALLS_SHORT = ", which is the median task's, so totals fall short. For the mean over tasks, set unknown_task='average'"
@@ -67,7 +66,7 @@ def _cells(X: Any) -> Any:
     return X if type(X) is np.ndarray else read_cells(X)
 
 
-class SelfTuning(Persistent, FittedAttributes, Clocked, Decisions, BaseEstimator):
+class SelfTuning(Persistent, FittedAttributes, Clocked, Decisions, Estimator):
     task_column: Any
     group_columns: Any
     group_slopes: Any
@@ -227,7 +226,7 @@ class SelfTuning(Persistent, FittedAttributes, Clocked, Decisions, BaseEstimator
         if y is not None and y.shape == (rows, 1):
             warn(
                 "A column-vector y was passed when a 1d array was expected. It was read as y.ravel().",
-                DataConversionWarning,
+                sklearn("exceptions").DataConversionWarning,
             )
         y = self._read_target(plan, y, rows, weights, classes)
         design = plan.design(table, y, weights)
@@ -397,10 +396,10 @@ class SelfTuning(Persistent, FittedAttributes, Clocked, Decisions, BaseEstimator
         return self._state is not None
 
     def __repr__(self, *args: Any, **kwargs: Any) -> str:
-        return BaseEstimator.__repr__(self, *args, **kwargs) + self._summary_of_state()
+        return super().__repr__(*args, **kwargs) + self._summary_of_state()
 
     def _not_fitted(self, message: str) -> Exception:
-        return NotFittedError(message)
+        return sklearn("exceptions").NotFittedError(message)
 
     def _first_call(self, X: Any, y: Any, task: Any) -> tuple[Any, dict[str, Any]]:
         if task is None:

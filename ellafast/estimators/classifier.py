@@ -4,7 +4,6 @@ import numbers
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin
 
 from .._facade.model import locked
 from .._input.checks import NO_NUMBERS, check_flag, read_quantiles, read_weights
@@ -13,9 +12,10 @@ from .._input.ranks import first_order, grown_order
 from .._mixed.families import FAMILIES, Family
 from .._mixed.plan import DataPlan
 from ._base import SelfTuning
+from ._sklearn import Classifier
 
 
-class ELLAClassifier(ClassifierMixin, SelfTuning):
+class ELLAClassifier(Classifier, SelfTuning):
     """A logistic model for each task, which borrows from all the others, with nothing to tune.
 
     The model and the parameters are those of `ELLARegressor`, without `loss`, `power` and `exposure_column`. More

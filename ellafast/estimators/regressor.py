@@ -3,8 +3,6 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import RegressorMixin
-from sklearn.metrics import r2_score
 
 from .._facade.model import locked
 from .._input.checks import check_choice, check_finite, check_flag, read_numbers, read_quantiles
@@ -15,11 +13,12 @@ from .._runtime.limits import check_memory
 from ._attributes import check_coverage
 from ._base import SelfTuning
 from ._future import Forecaster
+from ._sklearn import Regressor, sklearn
 
 _LOSSES = {name: family for name, family in FAMILIES.items() if not family.of_classes}
 
 
-class ELLARegressor(RegressorMixin, SelfTuning, Forecaster):
+class ELLARegressor(Regressor, SelfTuning, Forecaster):
     """A linear model for each task, which borrows from all the others, with nothing to tune.
 
     A task's coefficients are the population's, plus a few shared components, plus a part of its own.
@@ -145,7 +144,7 @@ class ELLARegressor(RegressorMixin, SelfTuning, Forecaster):
 
     def score(self, X: Any, y: Any, task: Any = None, *, sample_weight: Any = None) -> float:
         """R² over all rows."""
-        return r2_score(y, self.predict(X, task), sample_weight=sample_weight)
+        return sklearn("metrics").r2_score(y, self.predict(X, task), sample_weight=sample_weight)
 
     def _foretell(self, X: Any, y: np.ndarray, coverage: float) -> dict[str, np.ndarray]:
         scores, family = self._widened_scores(X, None, coverage)

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 from scipy.special import gammaincinv, kl_div, ndtr, ndtri
-from scipy.stats import binom, nbinom
 
 from ..._jit.elementary import exp
 from ..._jit.kernel import Vector, VectorIn, kernel
 from ..._jit.simd import LANES, load_first, splat, store_first, total
+from ..._runtime.imports import imported
 from ..layout import DOF, RATE, RSS, SHRINK, TELLING, Prior, Scaling, Traits
 from .family import Posteriors, Setting, Target
 from .log_link import LogLink, rates
@@ -122,8 +122,9 @@ class Poisson(LogLink):
 
 def _of_counts(method: str, at: np.ndarray, means: np.ndarray, excess: np.ndarray) -> np.ndarray:
     """Of negative binomials; or where the excess is negative, of binomials with at least that variance."""
-    found = getattr(nbinom, method)(at, means / np.maximum(excess, 1e-6), 1 / (1 + np.maximum(excess, 1e-6)))
+    stats = imported("scipy.stats")  # which takes longer than all other imports together
+    found = getattr(stats.nbinom, method)(at, means / np.maximum(excess, 1e-6), 1 / (1 + np.maximum(excess, 1e-6)))
     if (is_steady := excess < -1e-3).any():
         trials = np.ceil(means / np.maximum(-excess, 1e-3))
-        found = np.where(is_steady, getattr(binom, method)(at, trials, means / trials), found)
+        found = np.where(is_steady, getattr(stats.binom, method)(at, trials, means / trials), found)
     return found
