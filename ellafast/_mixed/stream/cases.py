@@ -20,7 +20,7 @@ def cases_of(model: MixedModel, design: Design, are_learned: bool) -> Cases:
     exposures, weights = (own if len(own) else np.ones(count) for own in (design.exposures, design.weights))
     scores, counts = Posteriors(model.scaling.origin + out.means, out.variances, exposures), np.zeros(count)
     if are_learned:
-        scores = left_out(model.family, scores, *pulls_of(model.family, [scores], design.y, np.minimum(weights, 1.0)))
+        scores = left_out(model.family, scores, pulls_of(model.family, [scores], design.y, np.minimum(weights, 1.0))[0])
     is_tame = (model.store.tables["wild"].array[slots, 0] == 0) | (slots < 0)
     counts[order if len(order) else slice(None)] = np.repeat(is_tame, np.diff(starts))
     counts *= scores.variances < _MOST_VARIANCE
