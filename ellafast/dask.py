@@ -1,5 +1,6 @@
 """Fit and predict on a Dask DataFrame. Rows stay on the workers; summaries and the shared state travel."""
 
+import contextlib
 import copy
 from typing import Any, TypeVar
 
@@ -10,12 +11,14 @@ from ._runtime.errors import missing_extra, warn
 try:
     import dask
     import dask.dataframe
+    import distributed  # noqa: F401
     import pandas
 except ImportError as error:
     raise missing_extra("dask", error) from error
 
 from ._cluster import bends, worker
 from ._cluster.remote import RemoteShards, literal
+from ._cluster.resident import WorkerLost, resident_shards
 from ._facade.persistent import Persistent
 from ._input.checks import NO_NUMBERS
 from ._input.clock import Timing
@@ -29,7 +32,10 @@ from ._input.weights import WeightSurvey
 from ._mixed.calibration.rebuild import Draft, calibrated
 from ._mixed.calibration.reclock import with_new_clock
 from ._mixed.families import FAMILIES
+from ._mixed.model import MixedModel
+from ._mixed.options import Options
 from ._mixed.plan import DataPlan
+from ._mixed.tasks.shards import Shards
 from ._mixed.wild_warnings import warn_of_wild
 from ._store.records import WEIGHT
 from .ella import ELLA
@@ -116,21 +122,34 @@ def _fit_ella(model: ELLA, frame: Any, reader: worker.Reader) -> Any:
     return state
 
 
+def _calibrated(draft: Draft, options: Options, remote: Shards | None) -> MixedModel:
+    draft = draft._replace(terms=copy.deepcopy(draft.terms))
+    if remote and draft.plan.curves is not None:
+        draft = bends.bent(draft, remote, options)
+    return calibrated(draft, options, remote)
+
+
+def _calibrated_on_rows(draft: Draft, options: Options, frame: Any, reader: worker.Reader) -> MixedModel:
+    """Each pass expands the rows again, so it runs where they are."""
+    with contextlib.suppress(WorkerLost), resident_shards(frame.to_delayed(), reader, draft) as resident:
+        if resident:
+            return _calibrated(draft, options, resident)
+    load, shared = dask.delayed(worker.load_shard), list(map(literal, (reader, draft.data.index, draft.terms)))
+    shards = dask.persist(*(load(part, *shared) for part in _whole_tasks(frame, reader.task)))
+    slots = dask.compute(*map(dask.delayed(worker.slots_of), shards))
+    return _calibrated(draft, options, RemoteShards(list(shards), list(slots)))
+
+
 def _fit_estimator(model: Any, frame: Any, reader: worker.Reader) -> Any:
-    plan, remote = reader.plan, None
+    plan, options = reader.plan, model._options()
     (ids, tables, weights, terms), data = _summaries(frame, reader), plan.new_store()
     if weights:
         WeightSurvey.merged(weights).check(is_first=True)
     data.admit(ids, list(map(key_of, ids)))
     data.replace(**tables)
-    if plan.keeping.has_rows:  # each pass expands the rows again, so it runs where they are
-        load, shared = dask.delayed(worker.load_shard), [literal(value) for value in (reader, data.index, terms)]
-        shards = dask.persist(*(load(part, *shared) for part in _whole_tasks(frame, reader.task)))
-        remote = RemoteShards(list(shards), list(dask.compute(*map(dask.delayed(worker.slots_of), shards))))
-    draft = Draft(plan, model._seed(), data, copy.deepcopy(terms), tables["records"][:, WEIGHT].sum())
-    if remote and plan.curves is not None:
-        draft, remote = bends.bent(draft, remote, model._options())
-    state = calibrated(draft, model._options(), remote)
+    draft = Draft(plan, model._seed(), data, terms, tables["records"][:, WEIGHT].sum())
+    has_rows = plan.keeping.has_rows
+    state = _calibrated_on_rows(draft, options, frame, reader) if has_rows else _calibrated(draft, options, None)
     warn_of_wild(state, np.flatnonzero(~state.tame()))
     return state
 

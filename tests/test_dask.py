@@ -16,6 +16,8 @@ import ellafast
 import ellafast.dask
 from bench import tables as raw_tables
 from ellafast import ELLA, ELLAClassifier, ELLARegressor
+from ellafast._cluster import remote, resident
+from ellafast._mixed.tasks.shards import Shard
 from tests import naive_time
 from tests.models import KINDS, for_kinds, same
 from tests.sloped import SlopedWorld
@@ -138,10 +140,13 @@ def test_whether_text_is_numbers_is_judged_on_all_partitions(client):
 
 
 @pytest.mark.slow
-def test_it_survives_the_loss_of_a_worker_in_mid_calibration(client, tmp_path, monkeypatch):
-    kind, passes = KINDS[8], []
+@pytest.mark.parametrize("shards", [resident.ResidentShards, remote.RemoteShards])
+def test_it_survives_the_loss_of_a_worker_in_mid_calibration(shards, client, tmp_path, monkeypatch):
+    kind, passes, original = KINDS[8], [], shards.map
     table, frame = tables(kind, tmp_path)
-    original = ellafast.dask.RemoteShards.map
+    client.wait_for_workers(2)
+    if shards is remote.RemoteShards:
+        monkeypatch.setattr(resident, "_COPIES", 1e15)
 
     def map_and_kill(tasks, *arguments):
         passes.append(None)
@@ -150,9 +155,34 @@ def test_it_survives_the_loss_of_a_worker_in_mid_calibration(client, tmp_path, m
             os.kill(client.run(os.getpid, workers=[holder])[holder], signal.SIGKILL)
         return original(tasks, *arguments)
 
-    monkeypatch.setattr(ellafast.dask.RemoteShards, "map", map_and_kill)
+    monkeypatch.setattr(shards, "map", map_and_kill)
     compare(kind, fit_with_kernels_ready(kind, table, frame), table)
-    assert len(passes) > 5
+    assert len(passes) >= 5
+
+
+@pytest.mark.parametrize("fits_in_memory", [True, False])
+def test_passes_need_no_graph_unless_the_rows_may_have_to_spill(fits_in_memory, client, tmp_path, monkeypatch):
+    (table, frame), graphs, original = tables(KINDS[8], tmp_path), [], remote.RemoteShards.map
+    monkeypatch.setattr(remote.RemoteShards, "map", lambda *given: graphs.append(None) or original(*given))
+    monkeypatch.setattr(resident, "_COPIES", 8 if fits_in_memory else 1e15)
+    compare(KINDS[8], fit_with_kernels_ready(KINDS[8], table, frame), table)
+    assert bool(graphs) != fits_in_memory
+
+
+def test_an_error_in_a_pass_reaches_the_caller_as_itself(client, tmp_path, monkeypatch):
+    original = resident.ResidentShards.map
+    monkeypatch.setattr(resident.ResidentShards, "map", lambda shards, *_: original(shards, Shard.data_of))
+    with pytest.raises(TypeError, match="data_of"):
+        ellafast.dask.fit(KINDS[8].new(keep_rows=False), tables(KINDS[8], tmp_path)[1], y="y", task="store")
+
+
+@pytest.mark.parametrize(("target", "tasks"), [("three", 12), ("ordered", 12), ("negative_binomial", 1)])
+def test_groupings_with_slopes_match_the_local_fit(target, tasks, client):
+    world = World(target, ("week",), tasks=tasks)
+    X, y = world.draw(480 // tasks)
+    local = world.new(keep_rows=False, group_slopes={"week": ["a"]}).fit(X, y)
+    model = ellafast.dask.fit(clone(local), dd.from_pandas(X.assign(y=y), 3), y="y", task="task")
+    same(world.output(model, X), world.output(local, X), 1e-5)
 
 
 @pytest.mark.parametrize(("target", "has_levels"), [("squared_error", True), ("binomial", False)])
@@ -167,7 +197,7 @@ def test_a_raw_table_matches_the_local_fit_and_trains_on(target, has_levels, cli
         X = X.assign(week=X.week.mask(X.index % 50 == 0), shop=[f"s{row % 120}" for row in X.index])
     local = world.new(keep_rows=False, missing="learn", shared_columns=["b"]).fit(X, y)
     frame = dd.from_pandas(X.assign(y=y), 2)
-    model = fit_in_process(local, frame) if has_levels else ellafast.dask.fit(clone(local), frame, y="y", task="task")
+    model = ellafast.dask.fit(clone(local), frame, y="y", task="task")
     assert model.feature_names_ == local.feature_names_ and not len(model.__getstate__()["arrays"]["rows"])
     same(ellafast.dask.predict(model, frame, task="task").compute(), local.predict(X), TOLERANCE)
     same(model.population_table()["se"][:4], local.population_table()["se"][:4], 1e-4)
@@ -175,7 +205,7 @@ def test_a_raw_table_matches_the_local_fit_and_trains_on(target, has_levels, cli
 
 
 def fit_in_process(model, frame):
-    """Shared terms take hundreds of round trips, which are slow on a cluster."""
+    """With no cluster, and so through Dask's shuffle and a graph for each call."""
     with dask.config.set({"scheduler": "synchronous", "dataframe.shuffle.method": "tasks"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Running on a single-machine scheduler")
         return ellafast.dask.fit(clone(model), frame, y="y", task="task")
@@ -184,12 +214,12 @@ def fit_in_process(model, frame):
 @pytest.mark.parametrize(
     ("loss", "settings", "on_cluster"),
     [
-        ("squared_error", {}, False),
+        ("squared_error", {}, True),
         ("poisson", {"group_columns": None}, False),
         ("gamma", {"nonlinear": True}, False),
         ("squared_error", {"group_slopes": {"region": "price"}}, False),
         pytest.param("poisson", {"group_slopes": {"region": "price"}}, True, marks=pytest.mark.slow),
-        pytest.param("three classes", {}, False, marks=pytest.mark.slow),
+        pytest.param("three classes", {}, True, marks=pytest.mark.slow),
         pytest.param("poisson", {}, True, marks=pytest.mark.slow),
     ],
 )

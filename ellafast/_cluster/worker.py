@@ -1,6 +1,7 @@
-"""What runs on Dask's workers. Each is a pure function, so that lost work can simply be redone."""
+"""What runs on Dask's workers. All but `Resident` are pure functions, so that lost work can simply be redone."""
 
 import copy
+import pickle
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -19,10 +20,14 @@ from .._input.table import read_table
 from .._input.weights import WeightSurvey
 from .._mixed.calibration.reclock import timing_of
 from .._mixed.plan import DataPlan
-from .._mixed.tasks.shards import Shard
+from .._mixed.tasks.shards import LocalShards, Shard
 from .._mixed.terms.term import learning
+from .._runtime.memory import zeros
 from .._store.index import TaskIndex
+from .._store.rows import COUNT, compact_rows
 from .._store.tasks import TaskStore
+
+PROTOCOL = 4  # of pickles: later ones can give read-only arrays, which kernels refuse
 
 
 class Summaries(NamedTuple):
@@ -139,6 +144,78 @@ def load_shard(partition: Any, reader: Reader, index: TaskIndex, terms: dict[str
     shard = reader.plan.shard(store, reader.plan.take_in(store, design, terms))
     shard.slots = index.find_keys(design.groups.keys)
     return shard
+
+
+class Piece(NamedTuple):
+    """Some tasks' stored rows from one partition."""
+
+    places: np.ndarray  # of the tasks, among those of their worker
+    counts: np.ndarray
+    rows: np.ndarray
+
+
+def cut_rows(partition: Any, shared: tuple[Reader, TaskIndex, dict[str, Any], list[np.ndarray]]) -> list[Piece | None]:
+    """A piece for each worker, given the slots of its tasks. The terms know all their levels already."""
+    reader, index, terms, hands = shared
+    if (design := reader.design(partition)) is None:
+        return [None] * len(hands)
+    store, own = reader.plan.new_store(), np.full(len(index.ids), -1)
+    own[index.find_keys(design.groups.keys)] = reader.plan.take_in(store, design, terms)
+    pieces: list[Piece | None] = []
+    for slots in hands:
+        places = np.flatnonzero(own[slots] >= 0)
+        extents = store.extents[own[slots[places]]]
+        compact_rows(store.arena.array, extents, rows := zeros((int(extents[:, COUNT].sum()), reader.plan.row_width)))
+        pieces.append(Piece(places, extents[:, COUNT].copy(), rows))
+    return pieces
+
+
+def _joined(pieces: list[Piece], tasks: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows task after task, each in the order of the partitions, and their counts."""
+    counts = np.zeros(tasks, np.int64)
+    for piece in pieces:
+        counts[piece.places] += piece.counts
+    rows, ends = zeros((int(counts.sum()), width)), np.cumsum(counts) - counts
+    for places, own, more in pieces:
+        ends[places] += own
+        rows[np.repeat(ends[places] - np.cumsum(own), own) + np.arange(len(more))] = more
+    return rows, counts
+
+
+class Resident:
+    """The actor that holds one worker's shards, in named sets. The first, 0, has all its tasks."""
+
+    trips = 0
+
+    def __init__(self, tasks: bytes, *pieces: Piece | None) -> None:
+        plan, hands, records = pickle.loads(tasks)
+        store, own = plan.new_store(), list(range(len(records)))
+        store.admit(own, own)
+        store.replace(records=records)
+        store.take_rows(*_joined(list(filter(None, pieces)), len(records), plan.row_width))
+        shards = []
+        for slots, end in zip(hands, np.cumsum(list(map(len, hands)))):
+            shards.append(plan.shard(store, np.arange(end - len(slots), end)))
+            shards[-1].slots = slots
+        self.sets = {0: LocalShards(shards, len(shards))}
+
+    def select(self, name: int, new: int, chosen: np.ndarray) -> list[Any]:
+        self.sets[new] = self.sets[name].select(chosen)
+        return []
+
+    def map(self, name: int, method: Callable[..., Any], shared: tuple[Any, ...]) -> list[Any]:
+        return list(self.sets[name].map(method, *shared))
+
+    def answer(self, trip: int, message: bytes) -> bytes:
+        """Make some calls. Returns the last one's result, or an error."""
+        if trip != self.trips + 1:
+            raise RuntimeError("this actor was made anew, and lacks the earlier calls")
+        self.trips = trip
+        try:
+            results = [method(self, *rest) for method, *rest in map(pickle.loads, pickle.loads(message))]
+        except Exception as error:
+            return pickle.dumps(error, PROTOCOL)
+        return pickle.dumps(results[-1], PROTOCOL)
 
 
 def slots_of(shard: Shard | None) -> np.ndarray:
