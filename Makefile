@@ -19,7 +19,7 @@ demo: $(VENV)/.has-core
 setup: $(VENV)/.has-test $(VENV)/.has-lint
 
 kernels: $(VENV)/.has-test
-	$(BIN)/python -m tests.compile_kernels
+	$(BIN)/ellafast compile
 
 test: $(VENV)/.has-test
 	$(BIN)/python $(PYTEST)

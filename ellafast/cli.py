@@ -7,16 +7,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from . import __version__, datasets
-from ._jit.events import on_first_compile
+from ._jit.events import announce, on_first_compile
 from ._tools import demo
 from .ella import ELLA
 from .profiling import profile
 
 _SHAPE = {"tasks": 1000, "rows": 50, "features": 12}
-
-
-def _announce_compiling() -> None:
-    print("Compiling kernels. This takes a minute or so, once: they are cached.", file=sys.stderr, flush=True)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -74,7 +70,7 @@ def _profile(options: argparse.Namespace) -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
-        with on_first_compile(_announce_compiling):
+        with on_first_compile(announce):
             if options.command == "demo":
                 demo.run(options.data)
             elif options.command == "compile":

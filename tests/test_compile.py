@@ -1,7 +1,14 @@
-"""`ellafast compile` covers every kernel that Python calls."""
+"""`ellafast compile` covers every kernel that Python calls; and what goes on while a first call compiles."""
+
+import sys
+
+import pytest
 
 from ellafast import cli
+from ellafast._jit.events import announce
+from ellafast._jit.kernel import kernel
 from ellafast._linalg.dense import unpack
+from ellafast._mixed.expected import EXPECTED
 from ellafast._tools import compiling
 from tests.test_docs import ROOT
 from tests.test_package import python
@@ -50,6 +57,60 @@ def test_the_command(monkeypatch, capsys):
     monkeypatch.setattr(compiling, "entries", lambda: [unpack])
     assert cli.main(["compile"]) == 0
     assert "are cached" in capsys.readouterr().out
-    monkeypatch.setattr(unpack._cache, "_paths", [])
+    monkeypatch.setattr(unpack.entry, "paths", [])
     assert cli.main(["compile"]) == 1
     assert "NUMBA_CACHE_DIR" in capsys.readouterr().err
+
+
+SMALL_KERNELS = """
+import sys
+from ellafast._input.ids import _count_runs, _order_rows
+from ellafast._linalg.dense import unpack
+"""
+
+
+@pytest.mark.slow
+def test_the_command_on_an_empty_cache(tmp_path):
+    code = f"""{SMALL_KERNELS}
+import contextlib
+from ellafast import cli
+from ellafast._tools import compiling
+compiling.entries, compiling.cores = lambda: [unpack, _count_runs, _order_rows], lambda: 2
+with contextlib.redirect_stderr(sys.stdout):
+    assert cli.main(["compile"]) == 0 and not unpack.overloads
+"""
+    assert "3 of 3" in python(code, ROOT, NUMBA_CACHE_DIR=str(tmp_path))
+    assert len(list(tmp_path.rglob("*.kernel"))) == 3
+
+
+def test_compiling_is_told_to_a_terminal_once(monkeypatch, capsys):
+    def compile_two():
+        for _ in range(2):
+            assert kernel(lambda: 1)() == 1
+        return capsys.readouterr().err.count("Compiling")
+
+    monkeypatch.setattr(announce, "is_due", True)
+    assert compile_two() == 0
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert compile_two() == 1
+
+
+@pytest.mark.parametrize(("setting", "helpers"), [("", 1), pytest.param("0", 0, marks=pytest.mark.slow)])
+def test_other_cores_compile_what_is_expected(tmp_path, setting, helpers):
+    code = f"""{SMALL_KERNELS}
+import os
+from ellafast._jit import ahead
+ahead.cores = lambda: 2
+ahead._HELP = "import os; del os.nice\\n" * hasattr(os, "nice") + ahead._HELP  # the other tests would starve it
+ahead.expect([_count_runs, _order_rows])
+assert not ahead._helpers
+unpack.ensure_compiled()
+print([helper.wait() for helper in ahead._helpers], _count_runs.entry.exists(), _order_rows.entry.exists())
+"""
+    shown = python(code, ROOT, NUMBA_CACHE_DIR=str(tmp_path), ELLAFAST_COMPILE_AHEAD=setting)
+    assert shown == f"{[0] * helpers} {bool(helpers)} {bool(helpers)}"
+
+
+def test_what_is_expected_is_what_python_calls():
+    assert set(EXPECTED) <= set(compiling.entries())
+    assert all(getattr(sys.modules[each.__module__], each.__name__) is each for each in EXPECTED)

@@ -38,7 +38,7 @@ MIXED_LAYERS = [
     {"wild_warnings"},
     {"predict", "calibration"},
     {"stream"},
-    {"learn", "report", "archive"},
+    {"learn", "report", "archive", "expected"},
 ]
 
 

@@ -160,6 +160,22 @@ print(sum(len(kernel.stats.cache_hits) for kernel in kernels))
 
 
 @pytest.mark.slow
+def test_callees_are_shared_through_the_cache_and_repaired(copied):
+    def run():
+        for entry in copied.rglob("*.kernel"):
+            entry.unlink()
+        assert python(SOLVE, copied) == "3.0 0"
+        return {callee: callee.stat().st_mtime_ns for callee in copied.rglob("*.callee")}
+
+    written = run()
+    assert written
+    assert run() == written
+    for callee in written:
+        callee.write_bytes(flip(callee.read_bytes(), 500))
+    assert all(time > written[callee] for callee, time in run().items())
+
+
+@pytest.mark.slow
 def test_processes_that_write_the_cache_at_once_leave_one_sound_entry(copied):
     meet = """
 import os, pathlib, time

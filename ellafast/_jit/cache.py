@@ -10,6 +10,7 @@ import functools
 import hashlib
 import importlib.util
 import modulefinder
+import os
 import pickle
 import sys
 import time
@@ -81,30 +82,35 @@ def _checksum(path: Path, payload: bytes) -> bytes:
     return hashlib.sha256(path.name.encode() + payload).digest()
 
 
-class KernelCache(NullCache):
-    """The entry of one kernel. Whatever is wrong with it, the kernel is compiled and the entry written again."""
+class Entry:
+    """One file in the first folder that can be written. Whatever is wrong with it, it reads as missing."""
 
-    def __init__(self, function: Any, identity: str, codegen: Any) -> None:
-        versions = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, np.__version__
-        key = identity, versions, codegen.magic_tuple(), LANES, config.BOUNDSCHECK
-        name = f"{function.__name__}-{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}.kernel"
-        self._paths = [folder / name for folder in _folders(function.__module__)]
+    def __init__(self, module: str, name: str) -> None:
+        self.paths = [folder / name for folder in _folders(module)]
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
-        for path in self._paths:
+    def exists(self) -> bool:
+        return any(map(os.path.isfile, self.paths))
+
+    def is_writable(self) -> bool:
+        for path in self.paths:
+            with contextlib.suppress(OSError):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                if os.access(path.parent, os.W_OK):
+                    return True
+        return False
+
+    def read(self) -> Any:
+        for path in self.paths:
             with contextlib.suppress(OSError):
                 stored = path.read_bytes()
                 checksum, payload = stored[:_CHECKSUM_SIZE], stored[_CHECKSUM_SIZE:]
                 if checksum == _checksum(path, payload):
-                    return CompileResult._rebuild(context, *pickle.loads(payload))
+                    return pickle.loads(payload)
         return None
 
-    def save_overload(self, signature: Any, result: Any) -> None:
-        if result.library.has_dynamic_globals:  # addresses that hold in this process only
-            return
-        payload = serialize.dumps(result._reduce())
-        for path in self._paths:
+    def write(self, value: Any) -> None:
+        payload = serialize.dumps(value)
+        for path in self.paths:
             draft = path.with_name(f"{uuid.uuid4().hex}.tmp")
             with contextlib.suppress(OSError):  # read-only or full: try the next folder
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -114,3 +120,25 @@ class KernelCache(NullCache):
                     return
                 finally:
                     draft.unlink(missing_ok=True)
+
+
+def entry_name(function: Any, identity: Any, codegen: Any) -> str:
+    versions = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, np.__version__
+    key = identity, versions, codegen.magic_tuple(), LANES, config.BOUNDSCHECK
+    return f"{function.__name__}-{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}"
+
+
+class KernelCache(NullCache):
+    """The machine code of a kernel that Python calls."""
+
+    def __init__(self, entry: Entry) -> None:
+        self.entry = entry
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # With no `context.refresh()`, which imports all of Numba's library: machine code needs none of it.
+        stored = self.entry.read()
+        return stored and CompileResult._rebuild(context, *stored)
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        if not result.library.has_dynamic_globals:  # addresses that hold in this process only
+            self.entry.write(result._reduce())

@@ -30,9 +30,12 @@ from numba.core.registry import CPUDispatcher
 from numba.core.types.functions import BaseFunction
 from numba.core.typing.context import BaseContext
 
-from .cache import KernelCache, source_digest
+from .ahead import start_helpers
+from .cache import Entry, KernelCache, entry_name, source_digest
+from .events import announce_on_a_terminal, on_first_compile
 from .fields import Fields
 from .linking import EntryCompiler, callee_type
+from .lowering import SHORTCUTS
 from .simd import LANES_TYPE
 
 Vector = Annotated[np.ndarray, types.Array(types.float64, 1, "C")]
@@ -106,6 +109,7 @@ _OVERRIDES = [
     (config, "DISABLE_JIT", False),  # kernels have no Python form, so that switch is left to the user's own code
     (BaseContext, "resolve_function_type", _typed_once(BaseContext.resolve_function_type)),
     (BaseFunction, "get_call_type", _typed_once(BaseFunction.get_call_type)),
+    *SHORTCUTS,
 ]
 
 
@@ -119,6 +123,11 @@ def _compiling() -> Iterator[None]:
             undo.callback(setattr, owner, name, getattr(owner, name))
             setattr(owner, name, value)
         yield
+
+
+def _before_compiling() -> None:
+    announce_on_a_terminal()
+    start_helpers()
 
 
 class Kernel(CPUDispatcher):
@@ -138,11 +147,16 @@ class Kernel(CPUDispatcher):
         function.__qualname__ = f"{function.__name__}_{self.identity[:16]}"
         self._alone = alone or self
 
+    @functools.cached_property
+    def entry(self) -> Entry:
+        name = entry_name(self.py_func, self.identity, self.targetctx.codegen())
+        return Entry(self.py_func.__module__, f"{name}.kernel")
+
     def ensure_compiled(self) -> None:
-        with _compiling():
+        with _compiling(), on_first_compile(_before_compiling):
             if self._can_compile:
                 if self.cacheable:
-                    self._cache = KernelCache(self.py_func, self.identity, self.targetctx.codegen())
+                    self._cache = KernelCache(self.entry)
                 self.compile(self._signature(itertools.repeat(False)))
                 self.disable_compile()
 

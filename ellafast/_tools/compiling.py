@@ -1,23 +1,34 @@
 """Every kernel that Python may call, for `ellafast compile`. The others are compiled only as parts of these."""
 
 import dis
+import functools
 import importlib
+import multiprocessing
 import pkgutil
+import signal
+import sys
 from collections.abc import Iterator
+from concurrent.futures import as_completed
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from types import CodeType, ModuleType
 from typing import Any
 
 import numpy as np
+from tqdm import tqdm
 
 from .._ella.basis import Basis
 from .._ella.kernels import step
 from .._ella.kernels.linear import summarize_linear
 from .._ella.kernels.logistic import summarize_logistic
+from .._jit.ahead import cores
+from .._jit.events import announce
 from .._jit.kernel import Kernel
 from .._linalg.solvers import find_solver
 from .._mixed.families import FAMILIES
 from .._mixed.tasks.kernels.sweep import sweep_moments, sweep_rows, sweep_whitened
+from .._runtime.limits import memory_limit
 
+_WORKER_BYTES = 1e9
 _PACKAGE = __name__.rsplit(".", 2)[0]
 _SKIPPED = ("__main__", "dask", "_cluster", "plot", "_tools.figures")  # they need extras, and call no kernel themselves
 
@@ -82,15 +93,53 @@ def entries() -> list[Kernel]:
     return list(dict.fromkeys([*variants, *(kernel for kernel in named if kernel not in parts)]))
 
 
-def _is_cached(kernel: Kernel) -> bool:
-    return any(path.is_file() for path in getattr(kernel._cache, "_paths", ()))
+@functools.cache
+def _by_identity() -> dict[str, Kernel]:
+    return {kernel.identity: kernel for kernel in entries()}
+
+
+def _start_worker() -> None:
+    announce.is_due = False  # the bar says it
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def _compile(identity: str) -> None:
+    if kernel := _by_identity().get(identity):  # or else a source has just changed
+        kernel.ensure_compiled()
+
+
+def _compile_all(kernels: list[Kernel]) -> Iterator[None]:
+    """Yields as each is done."""
+    workers = min(cores(), len(kernels), max(1, int(memory_limit() // _WORKER_BYTES)))
+    if workers == 1:
+        yield from map(Kernel.ensure_compiled, kernels)
+        return
+    # Neighbours share callees, which two workers would both compile if they came to them at the same time.
+    kernels, stride = sorted(kernels, key=lambda kernel: kernel.py_func.__module__), -(-len(kernels) // workers)
+    apart = [kernel for first in range(stride) for kernel in kernels[first::stride]]
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker)
+    try:
+        for done in as_completed([pool.submit(_compile, kernel.identity) for kernel in apart]):
+            yield done.result()
+    except BrokenProcessPool:
+        raise OSError("a compiling process was killed, perhaps for lack of memory: run it again to go on") from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _check_none_lost(lost: int, count: int) -> None:
+    if lost:
+        raise OSError(f"{lost} of {count} kernels could not be cached: set NUMBA_CACHE_DIR to a writable folder")
 
 
 def run() -> None:
-    for kernel in (kernels := entries()):
-        kernel.ensure_compiled()
-    if lost := [kernel for kernel in kernels if not _is_cached(kernel)]:
-        raise OSError(
-            f"{len(lost)} of {len(kernels)} kernels could not be cached: set NUMBA_CACHE_DIR to a writable folder"
-        )
+    kernels = entries()
+    missing = [kernel for kernel in kernels if kernel.entry.read() is None]
+    _check_none_lost(sum(not (kernel.cacheable and kernel.entry.is_writable()) for kernel in missing), len(kernels))
+    if missing:
+        announce.is_due, shape = False, "Compiling kernels: {n} of {total} |{bar}| {elapsed}"
+        pause = 0.1 if sys.stderr.isatty() else 15  # a log gets few lines
+        for _ in tqdm(_compile_all(missing), total=len(missing), bar_format=shape, mininterval=pause, miniters=1):
+            pass
+    _check_none_lost(sum(not kernel.entry.exists() for kernel in missing), len(kernels))
     print(f"{len(kernels)} kernels are cached.")

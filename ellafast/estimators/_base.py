@@ -32,9 +32,11 @@ from .._input.schema import Schema, Table, warn_if_id_names_a_column
 from .._input.survey import check_listed_width, first_schema, grown_schema
 from .._input.table import read_table
 from .._input.weights import WeightSurvey
+from .._jit.ahead import expect
 from .._mixed import archive, learn
 from .._mixed.calibration.rebuild import check_plan
 from .._mixed.calibration.widen import refilled
+from .._mixed.expected import EXPECTED
 from .._mixed.families import FAMILIES, Family, LogLink, Posteriors
 from .._mixed.model import MixedModel
 from .._mixed.options import Options
@@ -258,6 +260,7 @@ class SelfTuning(Persistent, FittedAttributes, Clocked, Decisions, Estimator):
             return self
         decay = 1.0 if decay == 1.0 else check_number("decay", decay, 1.0)
         if self._exclusively(self._standing) is None or anew:
+            expect(EXPECTED)
             options = self._options(0.0 if anew else 1.0)
             plan, design = self._read_design(None, X, y, task, sample_weight, classes)
             warn_if_id_names_a_column(task, plan.schema)

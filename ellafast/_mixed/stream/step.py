@@ -58,7 +58,7 @@ class Stepper:
         self.restore = None if keeping.has_rows else functools.partial(_restore, self.journal)
         self.work, self.whole_step = scratch(len(model.work) + 2 * size + 3 * _FORECAST_INSIDE), None
         if len(model.effects) == 1 and not model.learners:
-            self.whole_step = unchecked(kernels.step_on_rows if keeping.has_rows else kernels.step_on_moments)
+            self.whole_step = kernels.step_on_rows if keeping.has_rows else kernels.step_on_moments
         # While every y is zero a rate has no unit, and a stand-in for the first event would be expanded far too low.
         self.awaits_event = family.has_amounts and not model.scaling.centre[-1]
 
@@ -91,7 +91,7 @@ class Stepper:
             prior, sums, name, least_rows = self.heads[0]
             head = prior, sums, store.tables[name].array, digests[0] if digests else NOTHING, least_rows
             in_rows, undo = (plan.exposure_at, offsets), (self.journal, change)
-            left = whole_step(step, head, record, forecasts, in_rows, undo, options.clock, self.work)
+            left = unchecked(whole_step)(step, head, record, forecasts, in_rows, undo, options.clock, self.work)
         else:
             heads = [
                 (prior, sums, store.tables[name].array, digests[h] if digests else NOTHING, least_rows)
