@@ -16,11 +16,11 @@ RELEASE = "0277373"
 _SERVE = f"import sys; sys.path.append({str(ROOT)!r}); import bench.release; bench.release.serve()"
 
 
-def unpacked() -> Path:
+def unpacked(commit: str = RELEASE) -> Path:
     """A folder with that commit's package. A smoke run, which may lack the history, gets the checkout."""
-    folder = ROOT / "build" / RELEASE
+    folder = ROOT / "build" / commit
     if not (SMALL or folder.is_dir()):
-        archive = subprocess.run(["git", "archive", RELEASE, "ellafast"], cwd=ROOT, stdout=subprocess.PIPE, check=True)
+        archive = subprocess.run(["git", "archive", commit, "ellafast"], cwd=ROOT, stdout=subprocess.PIPE, check=True)
         folder.mkdir(parents=True)
         subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     return ROOT if SMALL else folder
