@@ -62,6 +62,7 @@ simulations: $(VENV)/.has-test
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.simulations.coverage $(ARGS)
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.simulations.in_time
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.simulations.slopes
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.simulations.monotone
 
 test-install:
 	PYTHON=$(PYTHON) tests/check_install.sh

@@ -24,6 +24,7 @@ FIGURES = (
     "clock",
     "losses",
     "decisions",
+    "monotone",
     "selection",
     "tune",
     "concepts",

@@ -100,6 +100,7 @@ FORMAT_3 = {
         daily("linear"),
         then_a_day,
     ),
+    "monotone": Case(lambda: ELLARegressor("store", monotone={"a": -1, "b": 1}, **ROLES), raw("linear")),
 }
 CASES |= FORMAT_3
 

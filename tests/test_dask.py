@@ -20,6 +20,7 @@ from ellafast._cluster import remote, resident
 from ellafast._mixed.tasks.shards import Shard
 from tests import naive_time
 from tests.models import KINDS, for_kinds, same
+from tests.priced import PricedWorld
 from tests.sloped import SlopedWorld
 from tests.streams import fingerprint
 from tests.tables import World
@@ -202,6 +203,17 @@ def test_a_raw_table_matches_the_local_fit_and_trains_on(target, has_levels, cli
     same(ellafast.dask.predict(model, frame, task="task").compute(), local.predict(X), TOLERANCE)
     same(model.population_table()["se"][:4], local.population_table()["se"][:4], 1e-4)
     same(*(one.partial_fit(X[:9], y[:9]).predict_interval(X) for one in (model, local)), 1e-5)
+
+
+@pytest.mark.parametrize("nonlinear", [False, True])
+def test_monotone(nonlinear):
+    world = PricedWorld(tasks=12, shape="wave", bends=True)
+    X, y = world.draw(40)
+    local, frame = world.new(keep_rows=False, nonlinear=nonlinear).fit(X, y), dd.from_pandas(X.assign(y=y), 2)
+    model = fit_in_process(local, frame)
+    same(model.predict(X), local.predict(X), 1e-4)
+    dearer = ellafast.dask.predict(model, frame.assign(price=frame.price + 0.3), task="task")
+    assert (dearer.compute(scheduler="synchronous") <= model.predict(X)).all()
 
 
 def fit_in_process(model, frame):

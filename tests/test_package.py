@@ -34,6 +34,7 @@ MIXED_LAYERS = [
     {"tasks"},
     {"terms"},
     {"plan", "grounds"},
+    {"monotone"},
     {"model"},
     {"wild_warnings"},
     {"predict", "calibration"},

@@ -7,6 +7,7 @@ import numpy as np
 from .._runtime.errors import missing_extra
 from .._runtime.imports import IMPORTING
 from .forest import Forest
+from .signs import with_signs
 
 CHANCE = 4.0  # trees on pure noise gain this many least gains once in e⁴ searches
 _MOST_ROUNDS = 2000  # bounds the time of a fit and of a prediction
@@ -36,7 +37,7 @@ class Booster:
 
     def __init__(self, objective: Any, data: Any, held: Any, settings: dict[str, Any]) -> None:
         self.objective, self.heads, self.rounds, self.is_stuck = objective, settings["num_class"], 0, False
-        self.booster = lightgbm().Booster(settings, data)
+        self.booster, self.signs = lightgbm().Booster(settings, data), settings.get("monotone_constraints")
         self.losses: list[float] = []
         if held is not None:
             self.booster.add_valid(held, "held")
@@ -89,4 +90,5 @@ class Booster:
     def forest(self, rounds: int, unit: float) -> Forest:
         while self.rounds < rounds and not self.is_stuck:
             self.grow()
-        return Forest.of_dump(self.booster.dump_model(), unit)
+        forest = Forest.of_dump(self.booster.dump_model(), unit)
+        return with_signs(forest, self.signs) if self.signs else forest

@@ -30,11 +30,13 @@ class Grower:
     ) -> None:
         """The rows start with their features, and lie task after task. Each task has its count of them."""
         self.rows, self.seed = rows, seed
-        self.inputs = TreeInputs(schema, schema.dates)
+        self.inputs = TreeInputs(schema, [c for c in schema.dates if c not in dict(schema.monotone)])  # calendars cycle
         self.codes = np.repeat(np.arange(1.0, len(counts) + 1), counts)
         self.binning = {"seed": seed % 2**31, "num_threads": threads, "verbose": -1, "feature_pre_filter": False}
         share = 1.0 if len({source.column for source in schema.sources()}) <= _FEW_COLUMNS else _COLUMN_SHARE
         self.settings = _SETTINGS | self.binning | {"num_class": outputs, "feature_fraction": share}
+        if signs := dict(schema.monotone):
+            self.settings["monotone_constraints"] = [signs.get(c, 0) for c in range(self.inputs.width)]
         self._binned: dict[bool, Any] = {}
 
     def booster(

@@ -24,7 +24,7 @@ def restored_schema(description: dict[str, Any]) -> Schema:
     try:
         lists = {field: items for field, items in description.items() if field in _CONTAINERS}
         fields = description | {field: _CONTAINERS[field](items) for field, items in lists.items()}
-        fields["slopes"] = tuple(map(tuple, fields.get("slopes", ())))
+        fields |= {pairs: tuple(map(tuple, fields.get(pairs, ()))) for pairs in ("slopes", "monotone")}
         is_whole = all(type(items) is list and len(items) == len(fields[field]) for field, items in lists.items())
         if is_whole and set(_ALWAYS) <= set(fields) and _is_valid(schema := Schema(**fields)):
             return schema
@@ -55,6 +55,9 @@ def _is_valid(schema: Schema) -> bool:
         and all(type(c) is int and 0 <= c < schema.count for pair in schema.slopes for c in pair)
         and all(g in schema.groups and c not in (*schema.apart, schema.time) for g, c in schema.slopes)
         and list(schema.slopes) == sorted(set(schema.slopes))
+        and all(type(c) is type(sign) is int and sign in (-1, 1) for c, sign in schema.monotone)
+        and all(0 <= c < schema.count and c not in (*schema.apart, schema.time) for c, _ in schema.monotone)
+        and list(schema.monotone) == sorted(dict(schema.monotone).items())
         and schema.time_kind in ("number", *CLOCKS.values())
         and (schema.time_zone is None or (type(schema.time_zone) is str and schema.time_kind == "date"))
         and type(schema.learns_missing) is bool

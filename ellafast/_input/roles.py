@@ -34,6 +34,7 @@ class Roles:
     time: int | None = _role("time_column", stays_feature=True)
     learns_missing: bool = False
     slopes: tuple[tuple[int, int], ...] = ()  # `group_slopes`, as rising pairs of a grouping and a feature
+    monotone: tuple[tuple[int, int], ...] = ()  # rising pairs of a column and its sign, which is never 0
 
     def name(self, position: int) -> Any:
         return position if self.names is None else self.names[position]
@@ -75,6 +76,9 @@ class Roles:
             if c in self.apart or c == self.time:
                 trend = ", and every level has a trend in it already" if c == self.time else ", so it is no feature"
                 raise ValueError(f"{self.slope_place(g, c)} is in {taken[c]}{trend}")
+        for c, _ in self.monotone:
+            if c in self.apart or c == self.time:
+                raise ValueError(f"monotone: {self.name(c)!r} is in {taken[c]}, so it has no slope to constrain")
 
     def slope_place(self, g: int, c: int) -> str:
         """What to call a slope in an error."""
@@ -118,6 +122,23 @@ def _slopes(given: Any, names: list[Any] | None, count: int) -> tuple[tuple[int,
     return tuple(sorted(pairs))
 
 
+def _signs(given: Any, names: list[Any] | None, count: int) -> tuple[tuple[int, int], ...]:
+    if not isinstance(given, Mapping):
+        raise InputTypeError(
+            f"monotone must be a dict from a column to its sign, such as {{'price': -1}}, not {given!r}"
+        )
+    signs: dict[int, int] = {}
+    for column, sign in given.items():
+        if (c := _position(Role("monotone", True, True), column, names, count)) in signs:
+            raise ValueError(f"monotone lists the column {c if names is None else names[c]!r} twice")
+        if not isinstance(sign, numbers.Real) or isinstance(sign, bool) or sign not in (-1, 0, 1):
+            raise ValueError(
+                f"monotone[{column!r}] must be -1 (never rises), 1 (never falls) or 0 (free), not {sign!r}"
+            )
+        signs[c] = round(float(sign))
+    return tuple(sorted((c, sign) for c, sign in signs.items() if sign))
+
+
 def placed(settings: Settings, names: list[Any] | None, count: int) -> dict[str, Any]:
     """The fields of `Roles` that settings decide."""
     fields: dict[str, Any] = {"learns_missing": settings.get("missing") == "learn"}
@@ -127,4 +148,5 @@ def placed(settings: Settings, names: list[Any] | None, count: int) -> dict[str,
         else:
             fields[field] = (_positions if role.is_list else _position)(role, given, names, count)
     fields["slopes"] = () if (given := settings.get("group_slopes")) is None else _slopes(given, names, count)
+    fields["monotone"] = () if (given := settings.get("monotone")) is None else _signs(given, names, count)
     return fields

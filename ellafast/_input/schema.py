@@ -78,6 +78,11 @@ class Schema(Roles):
                     f"{self.slope_place(g, c)} holds categories, which have no one slope: give a column of 0 and 1 for "
                     f"each contrast, or add a column of its pairs with {self.name(g)!r} to group_columns"
                 )
+        for c, _ in self.monotone:
+            if c in self.levels:
+                raise ValueError(
+                    f"monotone: {self.name(c)!r} holds categories, which have no slope: give their ranks as numbers"
+                )
 
     @functools.cached_property
     def features(self) -> int:

@@ -108,6 +108,7 @@ def restore(schema: Schema, classes: Any, index: TaskIndex, details: dict[str, A
     if (
         family.of_classes != (classes is not None)
         or coupled
+        or (schema.monotone and classes is not None and len(classes) > 2 and not family.is_ordered)
         or (classes is not None and len(classes) < 2 and not family.is_ordered)
         or (schema.exposure is not None and not family.takes_exposure)
     ):

@@ -11,6 +11,7 @@ from .._store.tasks import TaskStore
 from . import schedule
 from .grounds import TALLIES, Grounds
 from .layout import Fences, Prior
+from .monotone.constraint import Constraint
 from .plan import DataPlan
 from .tasks.effects import TaskEffects, changing_shapes
 from .tasks.prior import as_certain
@@ -68,6 +69,7 @@ class MixedModel:
         self.effects = [TaskEffects(h, prior, _under(f"effects{h}/", self.views)) for h, prior in enumerate(priors)]
         self.priors = [effects.prior for effects in self.effects]
         self.certain_priors = list(map(as_certain, self.priors))
+        self.constraint = Constraint(plan, store, self.effects[0], fences, terms) if plan.schema.monotone else None
         self.stepper: Any = None  # made by the first step
         self.work = max((effects.work for effects in self.effects), key=len)
         if more := sum(term.work_size for term in terms.values()):

@@ -8,6 +8,7 @@ from .columns import Columns
 from .features import features_of, standardised
 from .graph import library
 from .levels import add_levels
+from .monotone import add_bound, anchors_of
 from .outputs import add_outputs, output_names
 from .size import check_size
 from .tasks import task_scores
@@ -24,13 +25,16 @@ def to_graph(model: MixedModel, unknown_task: str) -> Any:
         )
     check_size(model)
     columns = Columns(model, output_names(model.family), unknown_task == "error")
-    features = features_of(model, columns)
+    features = features_of(model, columns, anchors := anchors_of(model, columns))
     z = standardised(model, features)
     scores = task_scores(model, columns.tasks, z)
     if "levels" in model.terms:
         add_levels(model, columns, features, z, scores)
     if "trees" in model.terms:
         add_trees(model, columns, scores)
+    if model.constraint:
+        add_bound(model, model.constraint, columns, anchors, z, scores)
+        z = standardised(model, features := features_of(model, columns, anchors_of(model, columns, are_new=True)))
     if unknown_task == "average":
         add_lifts(model, columns, features, z, scores)
     scores.means = columns.graph.checked(scores.means)

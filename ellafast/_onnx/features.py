@@ -15,22 +15,23 @@ def _curves(x: Value, knots: np.ndarray, values: np.ndarray) -> Value:
     return at.pick(values.T) + shares.expand(1) * at.pick(np.diff(values).T)
 
 
-def features_of(model: MixedModel, columns: Columns) -> Value:
-    """As `DataPlan.features` gives them, and then a 1 for the intercept."""
+def features_of(model: MixedModel, columns: Columns, anchors: dict[int, Value]) -> Value:
+    """As `DataPlan.features` gives them, and then a 1 for the intercept. `anchors` stand in for some columns."""
+    measures = columns.measures | {c: columns.measures[c]._replace(values=own) for c, own in anchors.items()}
     plan, curves, blocks = model.schema.encoding, model.plan.curves, []
     ones = columns.graph.each_row(1.0).expand(1)
     for c in plan.columns:
         if c in plan.blanks:
             blocks.append(ones)
         elif c in plan.measures:
-            values, gaps = columns.measures[c]
+            values, gaps = measures[c]
             blocks += [values.expand(1)] if gaps is None else [values.expand(1), gaps.cast(float).expand(1)]
         elif plan.categories.get(c):
             blocks.append(columns.categories[c].expand(1).equals(np.arange(len(plan.categories[c]))).cast(float))
     if curves is not None:
         for c in np.unique(curves.columns).tolist():
             own = curves.select(curves.columns == c)
-            blocks.append(_curves(columns.measures[c].values, own.knots[0], own.values))
+            blocks.append(_curves(measures[c].values, own.knots[0], own.values))
     return columns.graph.beside([*blocks, ones])
 
 

@@ -32,13 +32,17 @@ def most_bytes(model: MixedModel) -> int:
     width, stores = getattr(levels, "width", 0), model.level_stores
     own = d * (1 + model.needs_follows + width * (width > 1)) + width
     own += has_doubts * sum((stop - start) * stop for start, stop in bands(d))
+    own += (d + len(model.constraint.segments.edges) + len(schema.monotone)) if model.constraint else 0
     numbers = (len(model.store) + 1) * (heads * own + 2 * len(stores) + 1) + d * (
         d * ("newcomer_lift" in model.views) + 20
     )
-    numbers += sum(len(store) + 1 for store in stores) * heads * (1 + width + has_doubts * width**2)
+    numbers += (
+        sum(len(store) + 1 for store in stores) * heads * (1 + width + has_doubts * width**2 + len(schema.monotone))
+    )
     keys: list[Any] = [store.index.slots for store in (model.store, *stores)]
     keys += [*schema.encoding.categories.values(), *[schema.names or ()] * 12]  # a name is in nodes, errors and notes
     size = 8 * numbers + sum(map(_of_keys, keys)) + _STEP * (schema.count + len(bands(d)) + 2)
+    size += (_STEP * (schema.count + len(schema.monotone) * (1 + len(stores))) + 40 * d * 8) * bool(schema.monotone)
     size += 0 if model.classes is None else 4 * _of_keys(model.classes)
     return size + (sum(map(_of_forest, _forests(trees))) + _ZONE * len(schema.zones) if trees else 0)
 

@@ -72,6 +72,7 @@ class SelfTuning(Persistent, FittedAttributes, Clocked, Decisions, Estimator):
     task_column: Any
     group_columns: Any
     group_slopes: Any
+    monotone: Any
     shared_columns: Any
     time_column: Any
     season_length: Any
@@ -121,7 +122,7 @@ class SelfTuning(Persistent, FittedAttributes, Clocked, Decisions, Estimator):
 
     def _roles(self) -> Settings:
         settings = {role.setting: getattr(self, role.setting, None) for role in ROLES.values()}
-        settings["group_slopes"] = self.group_slopes
+        settings["group_slopes"], settings["monotone"] = self.group_slopes, self.monotone
         settings["missing"] = check_choice("missing", self.missing, ("error", "learn"))
         return settings
 
@@ -152,6 +153,11 @@ class SelfTuning(Persistent, FittedAttributes, Clocked, Decisions, Estimator):
     def _plan(self, schema: Schema, classes: np.ndarray | None) -> DataPlan:
         if (family := self._family()) is FAMILIES["logistic"] and classes is not None and len(classes) > 2:
             family = FAMILIES["softmax"]
+        if schema.monotone and family.couples_classes:
+            raise ValueError(
+                "monotone needs classes in an order: two of them, or ordered=True. In a softmax, one class's chance "
+                "falls wherever the others' rise"
+            )
         if schema.exposure is not None and not family.takes_exposure:
             name = schema.name(schema.exposure)
             losses = " or ".join(f"loss={loss!r}" for loss, other in FAMILIES.items() if other.takes_exposure)
@@ -185,7 +191,8 @@ class SelfTuning(Persistent, FittedAttributes, Clocked, Decisions, Estimator):
             first, *others = (role.setting for role in ROLES.values())
             raise ValueError(
                 f"{'ordered' if family.of_classes else 'loss, power'}, keep_rows, missing, nonlinear, season_length, "
-                f"group_slopes, {', '.join(others)} and {first} cannot change between calls to partial_fit: call fit"
+                f"monotone, group_slopes, {', '.join(others)} and {first} cannot change between calls to partial_fit: "
+                "call fit"
             )
         events.may_learn = True
 

@@ -39,6 +39,7 @@ class ELLAClassifier(Classifier, SelfTuning):
         group_columns: Any = None,
         group_slopes: Any = None,
         shared_columns: Any = None,
+        monotone: Any = None,
         time_column: Any = None,
         season_length: Any = None,
         missing: str = "error",
@@ -53,7 +54,7 @@ class ELLAClassifier(Classifier, SelfTuning):
     ) -> None:
         self.task_column, self.ordered, self.max_components = task_column, ordered, max_components
         self.group_columns, self.shared_columns, self.missing = group_columns, shared_columns, missing
-        self.group_slopes = group_slopes
+        self.group_slopes, self.monotone = group_slopes, monotone
         self.time_column, self.season_length, self.nonlinear = time_column, season_length, nonlinear
         self.unknown_task, self.auto_refine, self.keep_rows = unknown_task, auto_refine, keep_rows
         self.n_jobs, self.verbose, self.random_state = n_jobs, verbose, random_state
@@ -94,7 +95,7 @@ class ELLAClassifier(Classifier, SelfTuning):
 
     def _log_odds(self, X: Any, task: Any) -> tuple[np.ndarray, np.ndarray]:
         """As (rows, classes), with the classes."""
-        scores, model = self._scores(X, task, in_full=True)
+        scores, model = self._scores(X, task, in_full=False)
         return model.family.decisions(scores), model.classes
 
     def decision_function(self, X: Any, task: Any = None) -> np.ndarray:
@@ -104,7 +105,7 @@ class ELLAClassifier(Classifier, SelfTuning):
 
     def predict_proba(self, X: Any, task: Any = None) -> np.ndarray:
         """The probability of each of `classes_`."""
-        scores, model = self._scores(X, task, in_full=True)
+        scores, model = self._scores(X, task, in_full=False)
         return model.family.expected(scores)
 
     def predict(self, X: Any, task: Any = None) -> np.ndarray:
@@ -114,7 +115,7 @@ class ELLAClassifier(Classifier, SelfTuning):
 
     def _below(self, X: Any, task: Any, what: str) -> tuple[np.ndarray, np.ndarray]:
         """The chance of each class or a lower one, with the classes."""
-        scores, model = self._scores(X, task, in_full=True)
+        scores, model = self._scores(X, task, in_full=False)
         if len(scores) > 1:
             raise ValueError(f"{what} needs classes in an order: two of them, or ordered=True")
         below = np.minimum(model.family.expected(scores).cumsum(axis=1), 1.0)

@@ -34,6 +34,7 @@ class ELLARegressor(Regressor, SelfTuning, Forecaster):
     group_columns : columns of further ids, crossed or nested. Each level has an effect on the intercept.
     group_slopes : such as {"brand": ["price"]}. The levels of one of `group_columns` differ in these slopes too.
     shared_columns : features whose coefficient is the same for all tasks.
+    monotone : such as {"price": -1}. No prediction of any task rises with that column, or with 1, falls.
     time_column : the column of dates, periods or numbers that says when a row happened. Each task, each level of a
         grouping and all together then get a level, a trend and seasons that move in time.
     season_length : one length or several, in steps, or () for none. With dates the default follows the step.
@@ -68,6 +69,7 @@ class ELLARegressor(Regressor, SelfTuning, Forecaster):
         group_columns: Any = None,
         group_slopes: Any = None,
         shared_columns: Any = None,
+        monotone: Any = None,
         time_column: Any = None,
         season_length: Any = None,
         missing: str = "error",
@@ -83,7 +85,7 @@ class ELLARegressor(Regressor, SelfTuning, Forecaster):
         self.task_column, self.loss, self.max_components = task_column, loss, max_components
         self.power, self.exposure_column = power, exposure_column
         self.group_columns, self.shared_columns, self.missing = group_columns, shared_columns, missing
-        self.group_slopes = group_slopes
+        self.group_slopes, self.monotone = group_slopes, monotone
         self.time_column, self.season_length, self.nonlinear = time_column, season_length, nonlinear
         self.unknown_task, self.auto_refine, self.keep_rows = unknown_task, auto_refine, keep_rows
         self.n_jobs, self.verbose, self.random_state = n_jobs, verbose, random_state

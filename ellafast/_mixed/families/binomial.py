@@ -84,7 +84,7 @@ class Binomial(Family):
         )
 
     def _chances(self, scores: Posteriors) -> np.ndarray:
-        return expit(scores.means * self.flattening(scores.variances))
+        return expit(scores.means * self.flattening(scores.blurs))
 
     def expected(self, scores: list[Posteriors]) -> np.ndarray:
         return scores[0].exposures * self._chances(scores[0])

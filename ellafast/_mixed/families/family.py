@@ -25,6 +25,12 @@ class Posteriors(NamedTuple):
     noises: np.ndarray = NO_NUMBERS  # one a group, in that unit
     freedom: np.ndarray = NO_NUMBERS  # one a group: the degrees of freedom behind that noise
     lifts: np.ndarray | float = 0.0  # under a log link, from the median of unseen tasks and levels to their mean
+    anchored: np.ndarray | None = None  # under `monotone`, variances that do not move with the constrained columns
+
+    @property
+    def blurs(self) -> np.ndarray:
+        """The variances that flatten a probability."""
+        return self.variances if self.anchored is None else self.anchored
 
     def of_rows(self, rows: np.ndarray) -> "Posteriors":
         """Each of them is then a group of its own."""
@@ -34,8 +40,9 @@ class Posteriors(NamedTuple):
         )
         means, variances, exposures, lifts = ((each + field)[rows] for field in (*self[:3], self.lifts))
         noises, freedom = (self.groups.spread(field)[rows] for field in (self.noises, self.freedom))
+        anchored = None if self.anchored is None else self.anchored[rows]
         return Posteriors(
-            means, variances, exposures, groups, self.unseen[rows], self.noise_unit, noises, freedom, lifts
+            means, variances, exposures, groups, self.unseen[rows], self.noise_unit, noises, freedom, lifts, anchored
         )
 
 

@@ -44,7 +44,7 @@ class Logistic(Family):
 
     def decisions(self, scores: list[Posteriors]) -> np.ndarray:
         """Scores as (rows, classes), averaged over each task's posterior."""
-        odds = [score.means * self.flattening(score.variances) for score in scores]
+        odds = [score.means * self.flattening(score.blurs) for score in scores]
         return np.column_stack(odds if len(odds) > 1 else [-odds[0], odds[0]])
 
     def expected(self, scores: list[Posteriors]) -> np.ndarray:

@@ -77,9 +77,7 @@ class Ordered(Logistic, Shaped):
         return flat * (edges[y] - means), flat * (edges[y + 1] - means), flat
 
     def _log_chances(self, scores: Posteriors) -> np.ndarray:
-        low, high, _ = self._edges(
-            scores.means[:, None], scores.variances[:, None], np.arange(len(self.parameters) + 1)
-        )
+        low, high, _ = self._edges(scores.means[:, None], scores.blurs[:, None], np.arange(len(self.parameters) + 1))
         return log_expit(high) + log_expit(-low) + np.log(np.maximum(-np.expm1(low - high), 1e-300))
 
     def decisions(self, scores: list[Posteriors]) -> np.ndarray:

@@ -20,7 +20,7 @@ from ..tasks.kernels.read import RowGroups, RowScores
 from ..tasks.prior import spread_roots
 from ..terms.levels.table_kernels import ROWS
 from .ahead import groupings_of
-from .rows import score_groups
+from .rows import score_bound
 
 _MOST_TASKS = 16_384  # to measure on
 MOST_HALF = 3.0  # of a variance, so that a row far out keeps a mean that means something
@@ -53,7 +53,12 @@ def _scores(model: MixedModel, X: np.ndarray, groupings: list[Groups], slots: np
     each = len(X) // len(slots)
     parts = [term.read(X, groupings, slots.repeat(each), model.store) for term in model.terms.values()]
     groups = RowGroups(slots, each * np.arange(len(slots) + 1, dtype=np.int64), NO_INTEGERS)
-    return score_groups(model, model.plan.features(X), groups, parts, False)[0][0]
+    return score_bound(model, X, (slots.repeat(each), groups), parts, False)[0][0]
+
+
+def _anchored(model: MixedModel, X: np.ndarray) -> np.ndarray:
+    """A lift grows on both sides of the mean row, so under a constraint it is taken at a newcomer's anchors."""
+    return model.constraint.anchored(X, np.array([-1], np.int64))[0] if model.constraint else X
 
 
 def note_lift(model: MixedModel) -> None:
@@ -68,11 +73,11 @@ def note_lift(model: MixedModel) -> None:
     if count:
         homes = np.maximum(model.store.table("homes")[slots, :count].astype(np.int64) - 1, -1).repeat(2, axis=0)
     own, new = (_scores(model, X, groupings_of(model, homes), at) for at in (slots, np.array([-1], np.int64)))
-    logs = own.means - new.means - _half_variances(model, features := model.plan.features(X))
+    logs = own.means - new.means - _half_variances(model, model.plan.features(_anchored(model, X)))
     if count and not model.paths:  # a home has taken up part of its task, which a newcomer's would not have
         levels: Any = model.terms["levels"]
         absorbed = levels.read(X, groupings_of(model, homes), slots.repeat(2), model.store).absorbed(
-            (features, model.priors[0]), 0
+            (model.plan.features(X), model.priors[0]), 0
         )
         logs += sum(
             levels.contributions(g, 0, X, homes[:, g])[1] * (homes[:, g] >= 0) for g in range(count)
@@ -98,6 +103,8 @@ def new_level_lift(model: MixedModel, g: int) -> LevelLift | None:
     shares = softmax(effects[:, 0])  # exact for the constants; under that tilt the slopes are taken as normal
     apart = effects - (means := shares @ effects)
     means[0], apart[:, 0] = logsumexp(effects[:, 0]) - np.log(len(known)), 0.0
+    if model.constraint and len(model.constraint.of_levels):  # what the anchors leave out, on average
+        means[0] += min(shares @ apart**2 @ model.constraint.of_levels.any(axis=1) / 2, MOST_HALF)
     return LevelLift(means, apart.T * shares @ apart)
 
 
@@ -119,6 +126,7 @@ def averaged(model: MixedModel, table: Table, slots: np.ndarray, scores: list[Po
     """Other links give the mean already."""
     if "newcomer_lift" not in model.views:
         return scores
+    table = table._replace(features=_anchored(model, table.features))
     lifts, is_new = _level_lifts(model, table), np.broadcast_to(slots < 0, len(table.features))
     if is_new.any():
         lifts[is_new] += (

@@ -17,7 +17,7 @@ Pull = tuple[np.ndarray, np.ndarray]  # the slope of each row's loss in its scor
 
 def pulls_of(family: Family, scores: list[Posteriors], y: np.ndarray, worth: np.ndarray) -> list[Pull]:
     """By linear model. `worth` is each row's weight over its noise."""
-    stretches = [np.broadcast_to(family.flattening(own.variances), len(y)) for own in scores]
+    stretches = [np.broadcast_to(family.flattening(own.blurs), len(y)) for own in scores]
     odds, found = np.array([own.means for own in scores]) * stretches, []
     for h, (own, stretch) in enumerate(zip(scores, stretches)):
         rivals = log_totals(np.delete(odds, h, axis=0)) if family.couples_classes else 0.0
@@ -32,4 +32,6 @@ def left_out(family: Family, scores: Posteriors, pull: Pull, most: np.ndarray | 
     (slopes, firmness), reach = pull, _MOST_STEPS * family.traits.longest_step
     variances = scores.variances / np.maximum(1 - firmness * scores.variances, _LEAST_LEFT)
     variances = np.minimum(variances, most + scores.variances)
-    return scores._replace(means=scores.means + np.clip(slopes * variances, -reach, reach), variances=variances)
+    anchored = None if scores.anchored is None else scores.anchored + (variances - scores.variances)
+    means = scores.means + np.clip(slopes * variances, -reach, reach)
+    return scores._replace(means=means, variances=variances, anchored=anchored)

@@ -11,6 +11,7 @@ from ..._jit.kernel import unchecked
 from ..families import Posteriors
 from ..layout import NOTHING
 from ..model import MixedModel
+from ..monotone.kernels import Bound
 from ..tasks.kernels.read import ITS_FREEDOM, TOLD, RowGroups, RowScores, predict_scores
 from ..terms.paths.kernels.read import score_in_time
 from ..terms.paths.kernels.state import STEP
@@ -41,7 +42,10 @@ class SinglePredictor:
 
     def _score_all(self, row: RowReader, slot: int) -> list[Part] | None:
         """None if the row leaves the fences, or needs the smoother."""
-        store, X, self.slots[0] = self.store, self.plan.features(row.X), slot
+        return self._score_at(row, self.plan.features(row.X), slot)
+
+    def _score_at(self, row: RowReader, X: np.ndarray, slot: int) -> list[Part] | None:
+        store, self.slots[0] = self.store, slot
         parts = [term.read(row.X, row.groupings, self.slots, store) for term in self.terms]
         for h, summaries, prior, out in self.heads:
             if not self._score(X, parts, h, (self.groups, store.tables[summaries].array, prior, self.fences), out):
@@ -115,7 +119,55 @@ class _TimedPredictor(SinglePredictor):
         return unchecked(score_in_time)(rows, *given, lines, out, NOTHING, self.work)
 
 
+class _BoundPredictor(SinglePredictor):
+    """Under a constraint. It keeps tasks as they are bound until the model next changes."""
+
+    def __init__(self, model: MixedModel, draws: bool) -> None:
+        super().__init__(model, draws)
+        assert model.constraint
+        self.constraint, self.stamp, self.draws = model.constraint, -1, draws
+        self.bound: dict[int, Bound] = {}
+
+    def _score_all(self, row: RowReader, slot: int) -> list[Part] | None:
+        self.slots[0], out = slot, self.heads[0][-1]
+        anchored, within = self.constraint.anchored(row.X, self.slots)
+        if not within or (self.draws and super()._score_all(row, slot) is None):
+            return None
+        variance = out.variances.item()
+        if (parts := self._score_at(row, anchored := self.plan.features(anchored), slot)) is None:
+            return None
+        if self.stamp != self.store.changes or len(self.bound) * self.plan.d > _KEPT_NUMBERS:
+            self.stamp, self.bound = self.store.changes, {}
+        if slot not in self.bound:
+            self.bound[slot] = self.constraint.bind(self.slots)
+        self.constraint.add_to(out.means, (row.X, anchored), (self.slots, self.groups, self.bound[slot]), parts)
+        if self.draws:
+            out.variances[0] = variance
+        return parts
+
+
+class _BoundTimedPredictor(_BoundPredictor, _TimedPredictor):
+    pass
+
+
+class _BoundPlainPredictor(_PlainPredictor):
+    def __init__(self, model: MixedModel, draws: bool) -> None:
+        super().__init__(model, draws)
+        assert model.constraint
+        keep, bind = self.keep, model.constraint.bind
+
+        def keep_bound(slot: int, stamp: int, kept: np.ndarray, *others: Any) -> None:
+            (theta,) = bind(np.array([slot], np.int64)).thetas
+            keep(slot, -1, kept, *others)  # under no stamp, lest an interrupt leave the free θ in use
+            own = kept[kernels.KEPT_FROM + (slot & (len(kept) - kernels.KEPT_FROM - 1))]
+            own[: len(theta)], own[-1] = theta, stamp
+
+        self.keep = keep_bound
+
+
 def predictor_of(model: MixedModel, draws: bool = False) -> SinglePredictor:
     if model.paths:
-        return _TimedPredictor(model, draws)
-    return (SinglePredictor if model.terms or model.family.needs_variances else _PlainPredictor)(model, draws)
+        return (_BoundTimedPredictor if model.constraint else _TimedPredictor)(model, draws)
+    if model.terms or model.family.needs_variances:
+        return (_BoundPredictor if model.constraint else SinglePredictor)(model, draws)
+    return (_BoundPlainPredictor if model.constraint else _PlainPredictor)(model, draws)

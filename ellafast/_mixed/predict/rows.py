@@ -55,28 +55,58 @@ def score_groups(
     return outs, within
 
 
+def _behind(model: MixedModel, X: np.ndarray, slots: np.ndarray) -> list[np.ndarray] | None:
+    return model.paths and smoothed(model, model.paths, X, np.broadcast_to(slots, len(X)))
+
+
+def score_bound(
+    model: MixedModel,
+    X: np.ndarray,
+    tasks: tuple[np.ndarray, RowGroups],
+    parts: Sequence[Part],
+    in_full: bool,
+    threads: int = 1,
+) -> tuple[list[RowScores], bool]:
+    """`score_groups` from the schema's features, under any constraint. The variances are then those at the anchors.
+
+    `tasks` has the slots, one a row or one for all, and the rows by task.
+    """
+    (slots, groups), constraint = tasks, model.constraint
+    anchored, within = constraint.anchored(X, slots) if constraint else (X, True)
+    behind = _behind(model, anchored := model.plan.features(anchored), slots)
+    outs, others_within = score_groups(model, anchored, groups, parts, in_full, threads, behind)
+    if constraint:
+        bound = slots, groups, constraint.bind(groups.slots)
+        constraint.add_to(outs[0].means, (X, anchored), bound, parts, behind[0] if behind else NOTHING)
+    return outs, within and others_within
+
+
 def score_rows(model: MixedModel, table: Table, slots: np.ndarray, in_full: bool, threads: int) -> list[Posteriors]:
     """One result a linear model. `slots` has one entry a row, or one for all; -1 is a task never seen."""
-    X, (origin, unit, noise_unit), tasks = model.plan.features(table.features), model.scaling[3:], slots
-    starts, order, in_full = np.array([0, len(X)], np.int64), NO_INTEGERS, in_full or model.family.needs_variances
+    X, (origin, unit, noise_unit), tasks = table.features, model.scaling[3:], slots
+    starts, order, has_variances = np.array([0, len(X)], np.int64), NO_INTEGERS, in_full or model.family.needs_variances
     if len(slots) > 1:
         firsts, starts, order = group_codes(slots)
         tasks = slots[firsts]
-    parts = [term.read(table.features, table.groupings, slots, model.store, threads) for term in model.terms.values()]
-    behind = model.paths and smoothed(model, model.paths, X, np.broadcast_to(slots, len(X)))
-    outs, within = score_groups(model, X, RowGroups(tasks, starts, order), parts, in_full, threads, behind)
+    parts = [term.read(X, table.groupings, slots, model.store, threads) for term in model.terms.values()]
+    by_task, anchored = RowGroups(tasks, starts, order), None
+    outs, within = score_bound(model, X, (slots, by_task), parts, has_variances, threads)
     if not within:
-        warn_of_query(model, X, np.broadcast_to(slots, len(X)))
+        warn_of_query(model, model.plan.features(X), np.broadcast_to(slots, len(X)))
+    if model.constraint and in_full:  # doubt still grows with a row's distance from what was learned
+        behind = _behind(model, features := model.plan.features(X), slots)
+        (free,), _ = score_groups(model, features, by_task, parts, True, threads, behind)
+        outs, anchored = [outs[0]._replace(variances=free.variances)], unit**2 * outs[0].variances
     exposures, groups = table.exposures if len(table.exposures) else 1.0, Groups([], [], starts, order)
-    if not in_full:
+    if not has_variances:
         return [Posteriors(origin + unit * out.means, NO_NUMBERS, exposures) for out in outs]
     unseen = functools.reduce(
         np.logical_or, [part.unseen for part in parts], groups.spread(outs[0].tasks[:, IS_KNOWN] == 0)
     )
-    rest = groups._replace(keys=tasks.tolist()), unseen, noise_unit
+    rest = exposures, groups._replace(keys=tasks.tolist()), unseen, noise_unit
     return [
         Posteriors(
-            origin + unit * means, unit**2 * variances, exposures, *rest, told[:, ITS_NOISE], told[:, ITS_FREEDOM]
+            origin + unit * means, unit**2 * variances, *rest, told[:, ITS_NOISE], told[:, ITS_FREEDOM], 0.0, anchored
         )
         for means, variances, _, told in outs
     ]

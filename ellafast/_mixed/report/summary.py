@@ -37,7 +37,7 @@ class MixedReport(Learned):
     model: MixedModel
 
     def _describe(self, h: int, in_full: bool = False, summaries: np.ndarray | None = None) -> _Tasks:
-        terms = self.model.learners if summaries is None else {}
+        terms, constraint = (self.model.learners, self.model.constraint) if summaries is None else ({}, None)
         effects, summaries = self.model.effects[h], self.model.summaries(h) if summaries is None else summaries
         count, d = len(summaries), effects.d
         rest = (np.empty((count, d)), np.empty(count)) if in_full else (NOTHING, NO_NUMBERS)
@@ -45,7 +45,7 @@ class MixedReport(Learned):
         describe_tasks(summaries, effects.prior, *out, effects.work)
         for term in terms.values():
             term.adjust(out.thetas, h, self.model.store, effects.prior, effects.work)
-        return out
+        return out._replace(thetas=constraint.bind(np.arange(count, dtype=np.int64)).thetas) if constraint else out
 
     def _standardised_basis(self, h: int) -> np.ndarray:
         return unmixed(self.model.effects[h].basis, self.model.scaling)
@@ -132,6 +132,8 @@ class MixedReport(Learned):
         return self._in_user_units(h, self.standardised_thetas(h))
 
     def population(self, h: int) -> np.ndarray:
+        if self.model.constraint:
+            return self._in_user_units(h, self.model.constraint.unseen[None])[0]
         mean, lift = self._standardised_basis(h)[:1], self.model.priors[h].skew.lift
         return self._in_user_units(h, mean + lift if len(lift) else mean)[0]
 
