@@ -56,7 +56,7 @@ class _WaitingMixin:
     def __sklearn_tags__(self: Any) -> Any:
         sklearn()
         mixin: Any = Regressor if isinstance(self, Regressor) else Classifier
-        return super(mixin, self).__sklearn_tags__()
+        return super(mixin, self).__sklearn_tags__()  # type: ignore[misc]
 
 
 class Estimator(_Waiting):
