@@ -36,7 +36,7 @@ def cost(target, case, seed):
 
 def main():
     parser = argparse.ArgumentParser("python -m tests.simulations.monotone", description=__doc__)
-    parser.add_argument("--runs", type=int, default=8)
+    parser.add_argument("--runs", type=int, default=24)
     parser.add_argument("--targets", nargs="+", choices=ORDERED, default=ORDERED)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
     options, dear = parser.parse_args(), False

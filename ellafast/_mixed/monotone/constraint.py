@@ -52,7 +52,8 @@ class Constraint:
         self.store, self.effects, self.fences, self.prior = store, effects, fences, as_certain(effects.prior)
         self.segments = segments = segments_of(plan, self.prior.scaling)
         self.paths: Any = terms.get("paths")
-        self.levels: Any = None if self.paths and not plan.schema.slopes else terms.get("levels")
+        levels: Any = None if self.paths and not plan.schema.slopes else terms.get("levels")
+        self.levels: Any = levels
         is_free = np.repeat(self.prior.psi[segments.features] > 0, np.diff(segments.starts))
         self._free_rises = segments.rises * is_free[:, None]
         self._work_size = task_work_size(plan.d, effects.k + 1) + projection_work(len(is_free), plan.d)
@@ -63,8 +64,8 @@ class Constraint:
         self._latest: tuple[Any, Population, Prior] | None = None
         # A level's effects times this are its slopes in the columns, as standardised score per user's unit.
         self.of_levels = NOTHING
-        if self.levels and (marks := self.levels.slopes.features[:, None] == segments.features).any():
-            scales = self.levels.slopes.frame[SCALE, :, None] / self.prior.scaling.unit
+        if levels and (marks := levels.slopes.features[:, None] == segments.features).any():
+            scales = levels.slopes.frame[SCALE, :, None] / self.prior.scaling.unit
             self.of_levels = np.vstack([np.zeros(len(segments.features)), marks * scales])
 
     def _projected(self, theta: np.ndarray) -> np.ndarray:
@@ -150,7 +151,7 @@ class Constraint:
         (X, anchored), (slots, groups, bound), news, is_behind = rows, tasks, NOTHING, NO_NUMBERS
         if self.paths and bound.moves.any():
             news = self.paths.news(anchored, slots, self.prior, 0, self.store)
-            is_behind = 1.0 * (smoothed[:, 1] >= 0) if len(smoothed) else NO_NUMBERS
+            is_behind = np.where(smoothed[:, 1] >= 0, 1.0, 0.0) if len(smoothed) else NO_NUMBERS
         sloped = self.level_slopes(parts[0].columns) if len(self.of_levels) else NOTHING
         given = (X, anchored, sloped, news, is_behind), groups, self.prior.scaling[:2], self.segments
         unchecked(add_bound)(*given, bound, means)
