@@ -12,6 +12,10 @@ from .._linalg.dense import triangle
 NOTHING = np.zeros((0, 0))
 CONSTANT = 1e-14  # a column whose spread is under this fraction of its mean varies by rounding alone
 
+# Up to this decay, terms take out what the earlier rows lose, which means a pass over those. A milder one is mostly a
+# single event's: it fades only what the new rows touch, and leaves the rest to the next calibration.
+STRONG_DECAY = 0.9
+
 
 class Traits(NamedTuple):
     """What the kernels know of a family, beside its link. A row's variance is its noise times its family's own."""

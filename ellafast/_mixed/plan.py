@@ -19,9 +19,9 @@ from .._store.merge import merge_records
 from .._store.ranges import merge_amounts
 from .._store.records import record_width
 from .._store.rows import COUNT, START, compact_rows
-from .._store.tasks import NO_EXTENTS, TaskStore
+from .._store.tasks import TaskStore
 from .families import FAMILIES, Family
-from .layout import NOTHING, TaskData
+from .layout import NOTHING, STRONG_DECAY, TaskData
 from .tasks.keeping import History, Keeping, Passing, Rows, StandIns
 from .tasks.kernels.intake import Call, take_in
 from .tasks.kernels.stand_ins import fade_stand_ins
@@ -33,7 +33,7 @@ from .terms.levels.sloped_rosters import SlopedRosters
 from .terms.paths.kernels.absorb import Columns
 from .terms.paths.kernels.sites import SITE
 from .terms.paths.paths import Paths
-from .terms.term import STRONG_DECAY, Part, Term, learning
+from .terms.term import Part, Term, learning
 from .terms.trees.trees import Trees
 
 _TERMS = "levels", "paths", "trees"  # each under the name of its columns
@@ -161,16 +161,22 @@ class DataPlan:
         self, store: TaskStore, design: Design, columns: Sequence[np.ndarray], slots: np.ndarray, decay: float
     ) -> tuple[Any, Any]:
         """Make room for open tasks' rows, with the terms' `columns`. Returns the fields of `Call` and `Tables`."""
-        (X, y, weights, groups, _, exposures), tables = design, store.tables
-        stored, places, amounts, extents = X, NO_INTEGERS, NOTHING, NO_EXTENTS
+        X, y, weights, groups, _, exposures = design
+        stored, places = X, NO_INTEGERS
         if self.keeping.has_rows:
             stored = X = self.features(X)
             if len(exposures) or columns:
                 stored = np.concatenate([X, *[exposures[:, None]] * (len(exposures) > 0), *columns], axis=1)
-            places, extents = store.place_many(slots, groups, decay), store.extents
-            amounts = tables["amounts"].array if "amounts" in tables else NOTHING
-        own = tables["records"].array, tables["ranges"].array, tables["wild"].array, amounts, store.arena.array, extents
-        return ((X, y, weights, groups.order), stored, exposures, groups.starts, slots, places, decay), own
+            places = store.place_many(slots, groups, decay)
+        return ((X, y, weights, groups.order), stored, exposures, groups.starts, slots, places, decay), self.tables_of(
+            store
+        )
+
+    def tables_of(self, store: TaskStore) -> Any:
+        """The fields of `Tables`."""
+        tables, arena = store.tables, store.arena.array
+        amounts = tables["amounts"].array if "amounts" in tables else NOTHING
+        return tables["records"].array, tables["ranges"].array, tables["wild"].array, amounts, arena, store.extents
 
     def take_in(
         self, store: TaskStore, design: Design, terms: dict[str, Term], decay: float = 1.0, threads: int = 1

@@ -12,11 +12,19 @@ from .._runtime.memory import HUGE_PAGE, MAP_FROM, Mapping, mapping_of, rows_ove
 class Table:
     """Rows of zeros until written. The owner keeps count of those in use, and zeroes what it gives up."""
 
-    __slots__ = ("_growing", "array")
+    __slots__ = ("_growing", "_lease", "array")
 
     def __init__(self, array: np.ndarray) -> None:
         self.array = array
         self._growing: Mapping | None = None  # holds the rows while no view of them may exist
+        self._lease: list[bool] = []
+
+    def lend(self, lease: list[bool]) -> np.ndarray:
+        """The rows, to one who keeps only their address. The lease is emptied before they move, or are lent again."""
+        if self._lease is not lease:
+            self._lease.clear()
+            self._lease = lease
+        return self.array
 
     def reopen(self) -> None:
         """View the rows again after they have grown, or after an interrupt in the middle of that."""
@@ -40,6 +48,7 @@ class Table:
     def reserve(self, rows: int) -> None:
         if rows <= len(self.array):
             return
+        self._lease.clear()
         (capacity, width), dtype = self.array.shape, self.array.dtype
         if rows * width * 8 > MAP_FROM:
             check_memory(rows * width, f"storage for {rows:,} tasks or rows", "use fewer features or keep_rows=False")

@@ -20,7 +20,7 @@ from .table import Table
 NO_ROWS = np.zeros((0, 2))
 NO_EXTENTS = np.zeros((0, 2), np.int64)
 _LONG_CALL = 10_000  # rows
-_LONG = 256  # rows from which a task gets room to spare
+_LONG, _FEW = 256, 8  # a task gets room to spare from so many rows, or from so many times those of the call
 
 Result = TypeVar("Result")
 Restore = Callable[["TaskStore", int], None]  # is told the number of the change
@@ -229,11 +229,11 @@ class TaskStore:
         self.tables = self.tables | {name: Table(array) for name, array in arrays.items()}
 
     def place_one(self, slot: int, rows: int, decay: float) -> int:
-        """Make room for a task's earlier rows and new ones: at the end of the arena, or in a long task's spare room."""
+        """Make room for a task's earlier rows and new ones: at the end of the arena, or in its spare room."""
         extents, place = self.tables["extents"].array, self.used
         earlier = extents.item(slot, COUNT)
         size = earlier + rows
-        if earlier >= _LONG and decay == 1.0:
+        if (earlier >= _LONG or earlier >= _FEW * rows) and decay == 1.0:
             start, end = self._room.get(slot, (-1, -1))
             if start == extents.item(slot, START) and start + size <= end:
                 return start

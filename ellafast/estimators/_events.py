@@ -56,12 +56,14 @@ class Events:
         self.store, self.slots, self.family, schema = model.store, model.store.index.slots, model.family, model.schema
         self.labels = labels = [] if model.classes is None else model.classes.tolist()
         self.codes = {(type(label), label): float(code) for code, label in enumerate(labels)}
-        self.task, self.y = [None], np.zeros(1)
-        self.exposures, self.exposure_name = NO_NUMBERS, None
-        if schema.exposure is not None:
-            self.exposures, self.exposure_name = np.zeros(1), schema.name(schema.exposure)
+        self.task, y, exposures = [None], np.zeros(1), np.zeros(1)
+        self.y: Any = y.data  # a memoryview takes a number in a third of the time
+        self.exposure: Any = exposures.data
+        self.latest: RowReader | None = None
         groups = Groups(self.task, self.task, ONE_ROW, NO_INTEGERS)
-        self.one_row = Design(self.writer.X, self.y, NO_NUMBERS, groups, (), self.exposures)
+        self.one_row = Design(
+            self.writer.X, y, NO_NUMBERS, groups, (), NO_NUMBERS if schema.exposure is None else exposures
+        )
 
     def _needs_a_word(self, reader: RowReader) -> bool:
         """Whether a new level calls for a warning or a lift."""
@@ -112,8 +114,11 @@ class Events:
                 return None
         if not -1e300 < y < 1e300:
             return None
-        self.y[0], self.task[0] = y, task
         if self.family.takes_exposure:
-            self.exposures[:] = reader.exposure
-            self.family.check_target(self.y, self.exposures, self.exposure_name)
-        return self.one_row._replace(groupings=reader.groupings) if reader.groupings else self.one_row
+            if not self.family.takes_one(y, reader.exposure):
+                return None
+            self.exposure[0] = reader.exposure
+        self.y[0], self.task[0] = y, task
+        if reader is not self.latest:
+            self.one_row, self.latest = self.one_row._replace(groupings=reader.groupings), reader
+        return self.one_row

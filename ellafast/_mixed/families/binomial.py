@@ -63,6 +63,9 @@ class Binomial(Family):
     link, first_level = staticmethod(binomial_link), staticmethod(log_odds)
     positive_only = takes_exposure = True
 
+    def takes_one(self, y: float, exposure: float) -> bool:
+        return 0 <= y <= exposure
+
     def check_target(self, y: np.ndarray, exposures: np.ndarray, column: Any) -> None:
         super().check_target(y, exposures, column)
         if (excess := (y > (exposures if len(exposures) else 1)) & np.isfinite(y)).any():

@@ -130,6 +130,10 @@ class Family(abc.ABC):
         self.link(Setting(label, self.parameters), slopes, *map(np.ascontiguousarray, (y, exposures)), curvatures)
         return slopes, curvatures
 
+    def takes_one(self, y: float, exposure: float) -> bool:
+        """Whether `check_target` would pass a row whose exposure is above zero."""
+        return y >= 0 or not self.positive_only
+
     def check_target(self, y: np.ndarray, exposures: np.ndarray, column: Any) -> None:
         """Refuse values that this loss cannot take. Whether they are finite is left to the kernels.
 

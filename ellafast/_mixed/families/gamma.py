@@ -50,6 +50,9 @@ class Gamma(LogLink):
     link, row_spread = staticmethod(gamma_link), staticmethod(_row_spread)
     least_error, psi_kept, takes_zero = 0.7, 0.25, False
 
+    def takes_one(self, y: float, exposure: float) -> bool:
+        return y > 0
+
     def check_target(self, y: np.ndarray, exposures: np.ndarray, column: Any) -> None:
         if (is_refused := (y < 0) | ((y == 0) & (exposures > 0 if len(exposures) else True))).any():
             row = int(is_refused.argmax())

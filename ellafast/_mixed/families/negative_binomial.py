@@ -46,6 +46,9 @@ class NegativeBinomial(Dispersed):
     link, row_spread = staticmethod(negative_binomial_link), staticmethod(_row_spread)
     bounds = math.log(1e-7), math.log(1e4)
 
+    def takes_one(self, y: float, exposure: float) -> bool:
+        return y >= 0 and not y % 1
+
     def check_target(self, y: np.ndarray, exposures: np.ndarray, column: Any) -> None:
         super().check_target(y, exposures, column)
         if (is_broken := np.floor(y) < y).any():

@@ -10,7 +10,7 @@ from ..._jit.kernel import unchecked
 from ..._runtime.memory import scratch
 from ..._store.records import ROWS, WEIGHT
 from ..._store.rows import COUNT
-from ..layout import NOTHING
+from ..layout import NOTHING, STRONG_DECAY
 from ..model import MixedModel
 from ..options import Options
 from ..predict.rows import score_groups
@@ -19,7 +19,7 @@ from ..tasks.kernels.read import TOLD, RowGroups, RowScores
 from ..tasks.shards import log_totals
 from ..terms.paths.kernels.absorb import NOTES
 from ..terms.paths.paths import Paths
-from ..terms.term import STRONG_DECAY, Part
+from ..terms.term import Part
 from ..wild_warnings import warn_of_strays
 from . import track_record
 from .kernels import step as kernels

@@ -1,103 +1,157 @@
 """The streaming step from outside: a call's rows go into the model in place. Its kernels tell how."""
 
-import functools
+import itertools
+import math
 from typing import Any
 
 import numpy as np
 
 from ..._input.checks import NO_NUMBERS
 from ..._input.design import Design, raise_for
+from ..._input.one_row import ONE_ROW
 from ..._jit import clock as phase
 from ..._jit.clock import python_lap
 from ..._jit.kernel import unchecked
 from ..._runtime.memory import scratch
 from ..._runtime.status import NOT_FINITE
 from ..._store.records import WEIGHT
-from ..._store.tasks import TaskStore
-from ..layout import NOTHING
+from ..._store.rows import COUNT
+from ..layout import NOTHING, STRONG_DECAY
 from ..model import MixedModel
 from ..options import Options
 from ..tasks.keeping import most_rows
 from ..tasks.kernels.read import RowScores
-from ..terms.term import STRONG_DECAY, News
+from ..terms.term import News
 from ..wild_warnings import warn_of_wild
 from . import track_record
 from .kernels import step as kernels
+from .kernels import whole
 from .kernels.forecasts import Forecasts, judge
 from .kernels.step import ADDED, DIGESTS, FADED, FAILED, IS_WILD, SKIPPED, WAS_WILD
 from .settle import settle, withdraw_from_terms
+from .shelves import Shelves, heads_of
 
 _FEW = 32  # tasks; more are worth Python's time, to go abreast or on threads
 _FORECAST_INSIDE = 256  # rows that the kernel has room for
 _NOT_MADE = Forecasts(RowScores(NO_NUMBERS, NO_NUMBERS, NO_NUMBERS, NOTHING), NOTHING)
-_JOURNALED = "records", "ranges", "wild", "errors", "summaries0"
 
 
 class CalibrationDue(Exception):
     """Undoes a step."""
 
 
-def _restore(journal: kernels.Journal, store: TaskStore, change: int) -> None:
-    (made_for, slot), at = journal.marks.tolist(), len(store.shared)
-    if made_for == change:  # or else the kernel never began
-        store.shared[...] = journal.backup[:at]
-        for table in map(store.table, _JOURNALED) if slot < len(store) else ():
-            table[slot], at = journal.backup[at : at + table.shape[1]], at + table.shape[1]
-
-
 class Stepper:
     """What a model's steps can work out once. Its buffers make it no more thread-safe than the model."""
 
     def __init__(self, model: MixedModel) -> None:
-        store, family, keeping = model.store, model.family, model.plan.keeping
-        self.slot, self.ledger = np.zeros(1, np.int64), np.zeros((_FEW, kernels.FACTS))
-        self.counters = model.schedule.counters
-        self.heads = [(effects.prior, effects.sums, effects.name, keeping.least_rows) for effects in model.effects]
-        size = len(store.shared) + sum(store.table(name).shape[1] for name in _JOURNALED)
-        self.journal = kernels.Journal(store.shared, np.empty(size), np.zeros(2, np.int64))
-        self.restore = None if keeping.has_rows else functools.partial(_restore, self.journal)
-        self.work, self.whole_step = scratch(len(model.work) + 2 * size + 3 * _FORECAST_INSIDE), None
-        if len(model.effects) == 1 and not model.learners:
-            self.whole_step = kernels.step_on_rows if keeping.has_rows else kernels.step_on_moments
+        family, plan, heads = model.family, model.plan, len(model.effects)
+        self.slot, self.place, self.counters = np.zeros(1, np.int64), np.zeros(1, np.int64), model.schedule.counters
+        self.slot_cell: Any = self.slot.data
+        self.place_cell: Any = self.place.data
+        self.ledger = np.zeros((_FEW, kernels.FACTS))
+        self.shelves = Shelves(model, self.ledger)
+        self.kernel = whole.step_on_rows if plan.keeping.has_rows else whole.step_on_moments
+        self.whole_step: Any = None
+        # How many rows and tasks `whole_step` takes: several, a single row, or with a class against the rest none.
+        self.takes_several, self.takes_single = heads == 1 and not model.learners, heads == 1 or family.couples_classes
+        self.least_work = len(model.work) + 2 * self.shelves.size + 3 * _FORECAST_INSIDE + 64 * heads * (plan.d + 8)
+        self.work_a_row = 2 * heads + 1 if heads > 1 else int(bool(model.terms))
+        self.work, self.most_rows = scratch(self.least_work), 0 if self.work_a_row else math.inf
         # While every y is zero a rate has no unit, and a stand-in for the first event would be expanded far too low.
         self.awaits_event = family.has_amounts and not model.scaling.centre[-1]
+        self.shelves_events = self.takes_single and plan.curves is None and not self.awaits_event
+        self.event: Design | None = None  # whose buffers are on the shelf
+        self.stored = np.zeros((1, plan.row_width - 2))
+        self.stored_cells: Any = self.stored[0].data
+        self.copies: list[tuple[slice, Any]] = []  # what the stored row takes from the event
+        self.lookups: list[tuple[int, list[Any], dict[Any, int]]] = []  # its columns of levels, their keys, and slots
+        self.least_rows, self.drops_rows = plan.keeping.least_rows or math.inf, plan.keeping.drops_rows
+
+    def _make_room(self, rows: int) -> None:
+        if rows > self.most_rows:
+            self.work, self.most_rows = scratch(self.least_work + self.work_a_row * (2 * rows + 256)), 2 * rows + 256
+
+    def _shelve_event(self, model: MixedModel, design: Design) -> None:
+        """An event's design is the same each time, with new numbers in it."""
+        self.event, plan, X = None, model.plan, design.X
+        self.copies = [(slice(0, X.size), X[0].data)] if self.stored.size > X.size else []
+        self.copies += [(slice(X.size, X.size + 1), design.exposures.data)] * len(design.exposures)
+        indexes = [store.index.slots for store in model.level_stores]
+        self.lookups = list(zip(itertools.count(plan.at["levels"]), [own.keys for own in design.groupings], indexes))
+        stored, self.whole_step = self.stored if self.copies else X, unchecked(self.kernel)
+        self.shelves.put_call((design.batch, stored, design.exposures, ONE_ROW, self.slot, self.place, 1.0), _NOT_MADE)
+        self.event = design
+
+    def _prepare_event(self, model: MixedModel, design: Design, slot: int, decay: float) -> None:
+        """Give a stored row its columns and its place."""
+        store, cells = model.store, self.stored_cells
+        for columns, source in self.copies:
+            cells[columns] = source
+        for at, keys, slots in self.lookups:
+            if keys[0] not in slots:
+                model.learners["levels"].admit(design, store)
+            cells[at] = slots[keys[0]]
+        if (rows := store.tables["extents"].array.item(slot, COUNT) + 1) > self.most_rows:
+            self._make_room(rows)
+        if rows >= self.least_rows:
+            model.plan.keeping.digests(store, self.slot, ONE_ROW)
+        self.place_cell[0] = store.place_one(slot, 1, decay)
 
     def step(self, model: MixedModel, design: Design, decay: float, options: Options) -> None:
         """Inside the store's `atomically`."""
+        if design is not self.event or decay <= STRONG_DECAY:
+            if not (self.shelves_events and design.groups.starts is ONE_ROW and decay > STRONG_DECAY):
+                return self._step_any(model, design, decay, options)
+            self._shelve_event(model, design)
+        store, shelves, task = model.store, self.shelves, design.groups.keys[0]
+        self.slot_cell[0] = slot = store.open_one(task, task, shelves.restore, False)
+        if store.has_rows:
+            self._prepare_event(model, design, slot, decay)
+        if not (shelves.lease and shelves.tables is store.tables and shelves.arena is store.arena):
+            shelves.put_frames(model)
+        clock = options.clock
+        if left := self.whole_step(
+            shelves.array, True, decay, store.count, options.auto_refine, store.changes, clock, self.work
+        ):
+            finish(model, left, design, self.slot, self.ledger[:1], clock)
+        if self.drops_rows:
+            model.plan.keeping.let_go(store, self.slot)
+
+    def _step_any(self, model: MixedModel, design: Design, decay: float, options: Options) -> None:
         if self.awaits_event and design.y.any():
             raise CalibrationDue
-        store, plan, (ids, keys, starts, _), restore = model.store, model.plan, design.groups, self.restore
-        whole_step, ledger, forecasts, offsets, change = self.whole_step, self.ledger, _NOT_MADE, NO_NUMBERS, 0
+        store, plan, (ids, keys, starts, _), shelves = model.store, model.plan, design.groups, self.shelves
+        is_single = self.takes_single and len(design.y) == 1 and decay > STRONG_DECAY
+        is_whole, ledger, forecasts, change = is_single or self.takes_several, self.ledger, _NOT_MADE, 0
         if len(ids) == 1:
+            restore = None if store.has_rows else shelves.restore
             slots, self.slot[0] = self.slot, store.open_one(ids[0], keys[0], restore, not restore)
             change = store.changes if restore else 0
         else:
             slots = store.open_many(ids, keys)
             if len(ids) > _FEW:
-                whole_step, ledger = None, np.empty((len(ids), kernels.FACTS))
-        columns: Any = ()
-        if model.terms or not whole_step or len(design.y) > _FORECAST_INSIDE:
-            parts = plan.read_terms(model.terms, design, store, slots)
-            forecasts, columns = track_record.foresee(model, design, slots, parts), [part.columns for part in parts]
-            offsets = np.empty(most_rows(store, slots, starts)) if parts and whole_step else offsets
-            if decay <= STRONG_DECAY and model.learners:
-                withdraw_from_terms(model, slots[store.table("records")[slots, WEIGHT] > 0], decay)
-                plan.fade_unkept(model.terms, design, store, slots, decay)
+                is_whole, ledger = False, np.empty((len(ids), kernels.FACTS))
+        parts = plan.read_terms(model.terms, design, store, slots) if model.terms else []
+        if plan.curves is not None or not is_whole or len(design.y) > _FORECAST_INSIDE:
+            forecasts = track_record.foresee(model, design, slots, parts)
+        if decay <= STRONG_DECAY and model.learners:
+            withdraw_from_terms(model, slots[store.table("records")[slots, WEIGHT] > 0], decay)
+            plan.fade_unkept(model.terms, design, store, slots, decay)
+        if is_whole and self.work_a_row:
+            self._make_room(most_rows(store, slots, starts))
         digests = plan.keeping.digests(store, slots, starts) if store.has_rows else ()
-        call, tables = plan.arrival(store, design, columns, slots, decay)
-        step = call, tables, ledger, model.fences, self.counters, store.count, options.auto_refine
-        record = store.tables["errors"].array, model.errors
-        if whole_step:
-            prior, sums, name, least_rows = self.heads[0]
-            head = prior, sums, store.tables[name].array, digests[0] if digests else NOTHING, least_rows
-            in_rows, undo = (plan.exposure_at, offsets), (self.journal, change)
-            left = unchecked(whole_step)(step, head, record, forecasts, in_rows, undo, options.clock, self.work)
+        call, tables = plan.arrival(store, design, [part.columns for part in parts], slots, decay)
+        if is_whole:
+            if not (shelves.lease and shelves.tables is store.tables and shelves.arena is store.arena):
+                shelves.put_frames(model)
+            self.event = None
+            shelves.put_call(call, forecasts)
+            given = is_single, decay, store.count, options.auto_refine, change, options.clock, self.work
+            left = unchecked(self.kernel)(shelves.array, *given)
         else:
-            heads = [
-                (prior, sums, store.tables[name].array, digests[h] if digests else NOTHING, least_rows)
-                for h, (prior, sums, name, least_rows) in enumerate(self.heads)
-            ]
-            left = _in_stages(model, kernels.Step(*step), heads, (forecasts, record), options)
+            step = kernels.Step(call, tables, ledger, model.fences, self.counters, store.count, options.auto_refine)
+            record = store.tables["errors"].array, model.errors
+            left = _in_stages(model, step, heads_of(model, digests), (forecasts, record), options)
         if left:
             finish(model, left, design, slots, ledger[: len(ids)], options.clock)
         if store.has_rows:

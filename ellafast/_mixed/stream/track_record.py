@@ -17,7 +17,7 @@ from ..predict.rows import score_groups
 from ..tasks.kernels.intake import Call
 from ..tasks.kernels.read import RowGroups
 from ..terms.term import Part
-from .kernels.forecasts import CERTAIN, CHANCE, JUDGED, WIDENING, Forecasts, Record, judge
+from .kernels.forecasts import CERTAIN, CHANCE, JUDGED, LEAST_CHANCE, WIDENING, Forecasts, Record, judge
 
 USUAL_COVERAGE = 0.9
 _ERRORS, _MARGIN = 2.5, 7.0  # a drifting task's excess is this many standard errors, and this much for their skew
@@ -30,7 +30,7 @@ def foresee(model: MixedModel, design: Design, slots: np.ndarray, parts: Sequenc
     if len(outs) == 1:
         return Forecasts(outs[0], NOTHING)
     with np.errstate(all="ignore"):  # values that are not finite are refused as the rows are taken in
-        chances = np.clip(model.family.expected([Posteriors(*out[:2]) for out in outs]), 1e-15, 1 - 1e-15)
+        chances = np.clip(model.family.expected([Posteriors(*out[:2]) for out in outs]), LEAST_CHANCE, 1 - LEAST_CHANCE)
         # What can drift is whether the likeliest class comes true.
         own = outs[0]._replace(means=logit(chances.max(axis=1)), variances=np.zeros(len(chances)))
         losses = -np.log(chances[np.arange(len(chances)), design.y.astype(np.intp)])

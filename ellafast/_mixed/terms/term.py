@@ -15,10 +15,6 @@ from ..layout import Prior, Scaling
 from ..tasks.kernels.read import RowScores
 from ..tasks.shards import Shard, Shards
 
-# Up to this decay, terms take out what the earlier rows lose, which means a pass over those. A milder one is mostly a
-# single event's: it fades only what the new rows touch, and leaves the rest to the next calibration.
-STRONG_DECAY = 0.9
-
 Scored = tuple[np.ndarray, Prior]  # some rows' features with any curves or waves, and the prior that scored them
 
 

@@ -7,7 +7,7 @@ from ...._input.batch import row_at
 from ...._jit.kernel import Matrix, MatrixIn, Vector, kernel
 from ...._jit.workspace import take_matrix
 from ...families import Setting, any_link, any_spread
-from ...layout import COUNTED, ERROR, EXCESS, EXCESS_VARIANCE, Prior, flattening
+from ...layout import COUNTED, ERROR, EXCESS, EXCESS_VARIANCE, Prior, Traits, flattening
 from ...tasks.kernels.intake import Call
 from ...tasks.kernels.read import IS_KNOWN, ITS_FREEDOM, ITS_NOISE, RowScores
 
@@ -15,6 +15,7 @@ from ...tasks.kernels.read import IS_KNOWN, ITS_FREEDOM, ITS_NOISE, RowScores
 WIDENING = 2
 
 JUDGED = 64  # of a task's rows in one call; earlier ones would have all but faded
+LEAST_CHANCE = 1e-15
 TASK_MEMORY, MEMORY = 20.0, 1000.0  # rows
 _MOST_SQUARE = 12.0  # that one row counts for, in variances
 _STEP, _MOST_SAY = 0.02, 10.0  # of the widening for each row; the rows that one task counts for in one call
@@ -81,3 +82,18 @@ def judge(call: Call, forecasts: Forecasts, prior: Prior, wild: MatrixIn, record
                 overall[WIDENING] = min(max(overall[WIDENING] + step, -0.1 if may_not_narrow else -0.7), 20.0)
     kept = math.exp(-counted / MEMORY)
     overall[COUNTED], overall[ERROR] = kept * overall[COUNTED] + counted, kept * overall[ERROR] + summed
+
+
+@kernel
+def sum_up_classes(scores: Matrix, label: float, traits: Traits, verdicts: Matrix) -> None:
+    """`track_record.foresee` for one row of a softmax, from each class's mean and variance. They become the first's."""
+    best, summed = 0, 0.0
+    for h in range(len(scores)):
+        scores[h, 0] *= flattening(traits, scores[h, 1])
+        best = h if scores[h, 0] > scores[best, 0] else best
+    for h in range(len(scores)):
+        scores[h, 1] = math.exp(scores[h, 0] - scores[best, 0])
+        summed += scores[h, 1]
+    chance = min(1.0 / summed, 1.0 - LEAST_CHANCE)
+    verdicts[0, 0], verdicts[1, 0] = best == label, -math.log(max(scores[int(label), 1] / summed, LEAST_CHANCE))
+    scores[0, 0], scores[0, 1] = math.log(chance / (1.0 - chance)), 0.0

@@ -8,7 +8,21 @@ from ...._linalg.dense import BLOCK, add_scaled, copy, dot, multiply_packed, tri
 from ...._linalg.glm import Block, RowReading, expansion, score_block, take_block
 from ...._store.records import WEIGHT
 from ...families import Setting, any_level, any_link, any_spread
-from ...layout import BLUR, GAIN, LEVER, MEAN, MORE, RATE, RSS, TELLING, THETA, Prior, TaskData, flattening
+from ...layout import (
+    BLUR,
+    GAIN,
+    LEVER,
+    MEAN,
+    MORE,
+    RATE,
+    RSS,
+    TELLING,
+    THETA,
+    Prior,
+    TaskData,
+    flattening,
+    open_stand_in,
+)
 from .likelihood import Expansion, Likelihood, Task, clear_state
 from .stand_ins import read_stand_in
 
@@ -107,6 +121,48 @@ def _sum_rows(
 
 
 @inline_kernel
+def _sum_squares(
+    data: TaskData, t: int, prior: Prior, state: Vector, variance: float, noise: float, work: Vector
+) -> None:
+    earlier = data.stand_ins[t, 0] / prior.scaling.noise_unit if len(data.stand_ins) else 0.0
+    sway = prior.traits.variance_slope * variance / (noise * prior.scaling.noise_unit)
+    state[RSS] = _sum_rows(data, t, prior, state, sway, work)[2] + earlier
+
+
+@inline_kernel
+def _note_rate(state: Vector, firmness: float, weight: float, prior: Prior) -> None:
+    if prior.traits.kurtosis and not prior.traits.blur:  # the squares of sparse counts, or of amounts, have a long tail
+        state[RATE] = firmness / weight
+        state[TELLING] = firmness / (firmness + 0.5 * prior.traits.kurtosis * weight * prior.typical_noise)
+
+
+@kernel
+def firmness_of(data: TaskData, prior: Prior, state: VectorIn, work: Vector) -> float:
+    """The curvature in the intercept of the data's only task, at far less cost than its whole expansion."""
+    raw, work = take(work, len(state) - THETA)
+    reading = read_task(data, 0, prior, state[THETA:], state[BLUR], raw)
+    block, work = take_block(work, reading.features)
+    firmness = 0.0
+    for start in range(0, len(data.rows), BLOCK):
+        count = score_block(data.rows, start, reading, raw, block)
+        derive_block(reading, block, count)
+        for r in range(count):
+            firmness += reading.stretch * block.curvatures[r]
+    if len(data.stand_ins):
+        firmness += open_stand_in(data.stand_ins[0], reading.features).H[triangle(len(raw)) - 1]
+    return firmness * prior.scaling.unit**2 / prior.scaling.noise_unit
+
+
+@kernel
+def resume_rows(data: TaskData, prior: Prior, state: Vector, used: float, work: Vector) -> None:
+    """Complete a state that has its θ, blur and freedom, for the data's only task."""
+    weight = data.records[0, WEIGHT]
+    firmness = weight if prior.traits.is_quadratic else firmness_of(data, prior, state, work)
+    _note_rate(state, firmness, weight, prior)
+    _sum_squares(data, 0, prior, state, used / (firmness + 1e-12), 1.0, work)
+
+
+@inline_kernel
 def _note_variance(task: Task, target: VectorIn, prior: Prior) -> None:
     """The mean of the rows' variances, at the task's own level. Before the state moves to `target`."""
     (record, state, (H, h)), p = task, len(target) - 1
@@ -114,9 +170,7 @@ def _note_variance(task: Task, target: VectorIn, prior: Prior) -> None:
     if prior.traits.blur:  # past even odds, the variance falls again
         state[LEVER] = -math.tanh(0.5 * target[p]) / weight
     state[MEAN] = last[p] / weight + state[LEVER] * (h[p] - dot(state[THETA:], last))
-    if prior.traits.kurtosis and not prior.traits.blur:  # the squares of sparse counts, or of amounts, have a long tail
-        state[RATE] = last[p] / weight
-        state[TELLING] = last[p] / (last[p] + 0.5 * prior.traits.kurtosis * weight * prior.typical_noise)
+    _note_rate(state, last[p], weight, prior)
 
 
 @kernel
@@ -147,6 +201,7 @@ def _advance(
     loss: float,
     noise: float,
     used: float,
+    still: float,
     work: Vector,
 ) -> float:
     """Move θ toward `target`, halving until the quadratic overstates the likelihood by less than the step gains."""
@@ -158,6 +213,18 @@ def _advance(
     copy(theta, before)
     copy(target, move)
     add_scaled(-1.0, theta, move)
+    variance = max(used * noise, 0.0) / (H[len(H) - 1] + 1e-12)  # of a score, on average over the rows
+    # A new blur must not move the fitted probabilities, or one-class tasks oscillate.
+    unblurring = flattening(traits, state[BLUR]) / flattening(traits, variance) if traits.blur else 1.0
+    reach = noise * dot(move, move) if still else 0.0  # where the loss is flat, H would take a long move for none
+    if still:
+        for a in range(d):
+            trial[a] = unblurring * target[a] - theta[a]
+        multiply_packed(H, trial, pull)
+        if max(dot(trial, pull), reach) < still * noise:
+            add_scaled(1.0, trial, theta)
+            state[BLUR] = variance if traits.blur else 0.0
+            return 0.0
     multiply_packed(H, move, pull)
     slope, bend, length = dot(theta, pull) - dot(h, move), dot(move, pull), 1.0
     for _ in range(40):
@@ -170,19 +237,15 @@ def _advance(
             copy(trial, theta)
             break
         length *= 0.5
-    variance = max(used * noise, 0.0) / (H[len(H) - 1] + 1e-12)  # of a score, on average over the rows
     if not traits.of_classes:
-        earlier = data.stand_ins[t, 0] / prior.scaling.noise_unit if len(data.stand_ins) else 0.0
-        sway = traits.variance_slope * variance / (noise * prior.scaling.noise_unit)
-        state[RSS] = _sum_rows(data, t, prior, state, sway, work)[2] + earlier
+        _sum_squares(data, t, prior, state, variance, noise, work)
     if traits.blur:
-        # A new blur must not move the fitted probabilities, or one-class tasks oscillate.
         for a in range(d):
-            theta[a] *= flattening(traits, state[BLUR]) / flattening(traits, variance)
+            theta[a] *= unblurring
         state[BLUR] = variance
     add_scaled(-1.0, theta, before)
     multiply_packed(H, before, pull)
-    return 0.0 if traits.is_quadratic else dot(before, pull)
+    return 0.0 if traits.is_quadratic else max(dot(before, pull), reach)
 
 
 FROM_ROWS = Likelihood(_start, _expand, _advance)

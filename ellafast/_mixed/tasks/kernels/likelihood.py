@@ -32,7 +32,9 @@ class Likelihood(NamedTuple):
 
     start: Callable[..., None]  # set the state
     expand: Callable[..., float]  # set the expansion at the state's θ, and return the loss there
-    advance: Callable[..., float]  # move the state toward a target θ, sum its residuals, and return how far it went
+    # Move the state toward a target θ, sum its residuals, and return how far it went. A move that is under `still` need
+    # not look at the rows again.
+    advance: Callable[..., float]
 
 
 @kernel

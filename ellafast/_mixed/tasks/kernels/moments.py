@@ -29,7 +29,7 @@ def _expand_moments(data: TaskData, t: int, prior: Prior, task: Task, work: Numb
 
 
 @kernel
-def _advance_moments(
+def advance_moments(
     data: TaskData,
     t: int,
     prior: Prior,
@@ -38,6 +38,7 @@ def _advance_moments(
     loss: float,
     noise: Number,
     used: Number,
+    still: float,
     work: Numbers,
 ) -> float:
     """Move θ to `target`, and sum the squared residuals from the centred moments."""
@@ -57,4 +58,4 @@ def _advance_moments(
     return 0.0  # the expansion is exact, wherever θ is
 
 
-FROM_MOMENTS = Likelihood(clear_state, _expand_moments, _advance_moments)
+FROM_MOMENTS = Likelihood(clear_state, _expand_moments, advance_moments)

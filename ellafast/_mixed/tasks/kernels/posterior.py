@@ -200,6 +200,33 @@ def find_doubt(own: Vector, prior: Prior, post: Posterior, z: VectorIn, work: Ve
 
 
 @kernel
+def find_sway(own: Vector, prior: Prior, post: Posterior, z: VectorIn, out: Vector, work: Vector) -> None:
+    """After `find_mean`: θ's covariance times z, with the basis taken as known."""
+    (k, d), LD, L, mixing = post.projected[1:].shape, post.projected[1:], prior.basis[1:], prior.scaling.mixing
+    long, work = take_matrix(work, 3, d)
+    short, work = take_matrix(work, 2, k)
+    v, sway, follows, shared, spread = long[0], long[1], long[2], short[0], short[1]
+    copy(z, v)
+    if len(mixing):
+        multiply_vector(mixing, z, v)
+    for a in range(d):
+        sway[a] = own[TAU] * prior.psi[a] * v[a]
+    multiply_vector(post.precision, sway, follows)
+    for a in range(d):
+        follows[a] = v[a] - follows[a]
+    multiply_vector(L, follows, shared)
+    multiply_vector(post.code_covariance, shared, spread)
+    combine_rows(spread, LD, v)
+    combine_rows(spread, L, sway)
+    for a in range(d):
+        sway[a] += own[TAU] * prior.psi[a] * (follows[a] - v[a])
+    if len(mixing):
+        combine_rows(sway, mixing, out)
+    else:
+        copy(sway, out)
+
+
+@kernel
 def add_covariance(own: Vector, prior: Prior, post: Posterior, work: Vector) -> None:
     """After `find_mean`. θ follows m + Ls through J = I - τψD."""
     (k, d), tau, psi, L = post.projected[1:].shape, own[TAU], prior.psi, prior.basis[1:]

@@ -39,7 +39,8 @@ from .whitened import FROM_WHITENED
 # START sets the states. ENCODE sets the summaries at the states as they are; ADVANCE then also moves the states
 # and sets the evidence. RESUME advances until a task stands still, and SETTLE starts first. These two take the basis
 # as known: its uncertainty predates a stream's new rows, and would overcount the freedom that they use.
-START, ENCODE, ADVANCE, RESUME, SETTLE = range(5)
+# FOLLOW is RESUME from a state that is whole and near its end, so that one round may be enough.
+START, ENCODE, ADVANCE, RESUME, SETTLE, FOLLOW = range(6)
 WIDEST_ABREAST = 24  # coefficients; past this, the lanes' matrices outgrow the first-level cache
 ABREAST_WORK = 1 << 17  # numbers, which is enough at that width
 _MOST_ROUNDS = 20
@@ -109,11 +110,11 @@ def _sweeping(likelihood: Likelihood) -> Callable[..., int]:
                 if mode == ENCODE:
                     break
                 used = _note_evidence(task, own, prior, post, mode, evidence, work)
-                moved = advance(data, t, prior, task, post.theta, loss, noise, used, work)
+                moved = advance(data, t, prior, task, post.theta, loss, noise, used, _STILL * (mode == FOLLOW), work)
                 state[DOF] = max(record[WEIGHT] - used - spent, 0.0)
                 if mode == ADVANCE:
                     break
-                moved = moved if rounds or prior.traits.is_quadratic else math.inf
+                moved = moved if rounds or prior.traits.is_quadratic or mode == FOLLOW else math.inf
                 later, apart = log_noise(state, prior)
                 change = later - z
                 goes_on = where_less(max(change, 0.0 - change, moved / noise), _STILL, 0.0, 1.0)

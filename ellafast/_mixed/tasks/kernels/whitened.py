@@ -47,6 +47,7 @@ def _advance(
     loss: float,
     noise: Number,
     used: Number,
+    still: float,
     work: Numbers,
 ) -> float:
     (record, state, (H, h)), d = task, len(target)

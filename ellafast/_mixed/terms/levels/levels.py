@@ -25,6 +25,7 @@ from . import stream
 from .blocks import diagonals, spectra
 from .fit import LevelFit
 from .home_kernels import find_absorbed, follow_homes
+from .row_kernels import LevelView
 from .slopes import Slopes
 from .table_kernels import CENTRE, EFFECTS, ROWS, SCALE, WEIGHT, add_levels, add_sloped_levels
 from .tables import LevelTables, keys_of, risen_at_home, summed
@@ -133,6 +134,11 @@ class Levels(LevelTables, LearningTerm):
             index, keys = self.stores[g].index, groups.keys
             columns[:, g] = index.slots.get(keys[0], -1) if len(keys) == 1 else groups.spread(index.find_keys(keys))
         return self._part(self, columns, tasks, store)
+
+    def view(self, h: int, at: int, homes: np.ndarray, prior: Prior, lease: list[bool]) -> LevelView:
+        """For the step of a single row, for as long as the lease holds."""
+        own = self.flat_precisions[h], self.slopes.frame, self.slopes.rises(prior)
+        return LevelView(self.storage.lend(lease), homes, *own, at, h)
 
     def merge(self, other: Self) -> None:
         for g, theirs in enumerate(other.stores):

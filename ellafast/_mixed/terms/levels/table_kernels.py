@@ -28,9 +28,8 @@ def _cell(table: MatrixIn, row: int, column: int) -> float:
 
 
 @inline_kernel
-def _loading(rows: MatrixIn, r: int, frame: MatrixIn, q: int) -> float:
-    """Of effect q, which is a slope."""
-    return (rows[r, int(frame[FEATURE, q - 1])] - frame[CENTRE, q - 1]) * frame[SCALE, q - 1]
+def loading(rows: MatrixIn, r: int, frame: MatrixIn, q: int) -> float:
+    return (rows[r, int(frame[FEATURE, q - 1])] - frame[CENTRE, q - 1]) * frame[SCALE, q - 1] if q else 1.0
 
 
 @kernel
@@ -92,7 +91,7 @@ def add_offsets(
                 else:
                     freedom = _freedom_of(table, key, first + width, precisions[g], width, work)
                     for q in range(1, width):
-                        out[r] += table[key, first + q] * _loading(rows, r, frame, q)
+                        out[r] += table[key, first + q] * loading(rows, r, frame, q)
                 used[t] += freedom * weight / max(table[key, WEIGHT], weight)
 
 
@@ -172,7 +171,7 @@ def add_sloped_levels(
     for r in range(len(slots)):
         task, mean, variance = tasks[min(r, len(tasks) - 1)], 0.0, 0.0
         for q in range(width):
-            loadings[q] = _loading(X, r, frame, q) if q else 1.0
+            loadings[q] = loading(X, r, frame, q)
             absorbed[q] = absorbs[r, q] if len(absorbs) else loadings[q]
             left[q] = loadings[q] - absorbed[q]
             mean += absorbed[q] * _cell(homes, task, count + h * width + q)

@@ -1,0 +1,85 @@
+"""Keeping the shelves of `whole_step` true to a model, and undoing a step from their journal."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..._input.checks import FLOAT
+from ..._jit.kernel import unchecked
+from ..._jit.shelf import SHELF
+from ..._store.table import Table
+from ..._store.tasks import TaskStore
+from ..layout import NOTHING
+from ..model import MixedModel
+from ..terms.levels.row_kernels import LevelView
+from .kernels.forecasts import Forecasts
+from .kernels.frames import KEYS, Journal, shelve_call, shelve_frame, shelve_table
+
+_NO_LEVELS = LevelView(NOTHING, NOTHING, NOTHING, NOTHING, NOTHING, 0, 0)
+
+
+def heads_of(model: MixedModel, digests: Sequence[np.ndarray]) -> list[Any]:
+    """The fields of each linear model's `Head`."""
+    tables, least_rows = model.store.tables, model.plan.keeping.least_rows
+    return [
+        (effects.prior, effects.sums, tables[effects.name].array, digests[h] if digests else NOTHING, least_rows)
+        for h, effects in enumerate(model.effects)
+    ]
+
+
+def _restore(journal: Journal, levels: Table | None, store: TaskStore, change: int) -> None:
+    """Tables that the change added come last, so they are not missed."""
+    (made_for, slot, *keys), at = journal.marks.tolist(), len(store.shared)
+    if made_for != change:  # the kernel never began
+        return
+    store.shared[...] = journal.backup[:at]
+    for table in map(store.table, store.tables) if slot < len(store) else ():
+        table[slot], at = journal.backup[at : at + table.shape[1]].view(table.dtype), at + table.shape[1]
+    if levels is not None:
+        rows = journal.backup[len(journal.backup) - len(keys) * levels.array.shape[1] :]
+        levels.array[keys] = rows.reshape(len(keys), -1)
+
+
+class Shelves:
+    """They hold while the `lease` is not empty, and the store still has these `tables` and this `arena`."""
+
+    def __init__(self, model: MixedModel, ledger: np.ndarray) -> None:
+        store, plan, self.ledger = model.store, model.plan, ledger
+        self.levels: Any = model.terms.get("levels")
+        passing = [name for name in plan.keeping.passing if name not in store.tables]
+        self.size = len(store.shared) + sum(table.array.shape[1] for table in store.tables.values())
+        self.size += len(passing) * (plan.keeping.width + 1)
+        self.size += plan.groupings * self.levels.table.shape[1] if self.levels else 0
+        self.journal = Journal(store.shared, np.empty(self.size), np.zeros(KEYS + plan.groupings, np.int64))
+        self.restore = functools.partial(_restore, self.journal, self.levels.storage if self.levels else None)
+        self.all = np.empty((1 + len(model.effects) + len(store.tables) + len(passing), SHELF))
+        self.array, self.for_call = self.all[:0], self.all[0]
+        self.lease: list[bool] = []
+        self.tables: Any = None
+        self.arena: Any = None
+        self.rises: list[np.ndarray] = []  # nobody else keeps these alive
+
+    def put_call(self, call: Any, made: Forecasts) -> None:
+        unchecked(shelve_call)(self.for_call, (call, made))
+
+    def put_frames(self, model: MixedModel) -> None:
+        store, plan, lease, count = model.store, model.plan, self.lease, len(model.effects)
+        lease.clear()
+        store.arena.lend(lease)
+        arrays = {name: table.lend(lease) for name, table in store.tables.items()}
+        digests = [arrays[name] for name in (*plan.keeping.lasting, *plan.keeping.passing) if name in arrays]
+        record, self.rises = (arrays["errors"], model.errors), []
+        common = plan.tables_of(store), self.ledger, model.fences, model.schedule.counters, record, self.journal, count
+        for h, head in enumerate(heads_of(model, digests)):
+            levels = (
+                self.levels.view(h, plan.at["levels"], arrays["homes"], head[0], lease) if self.levels else _NO_LEVELS
+            )
+            self.rises.append(levels.rises)
+            trees_at = plan.at["trees"] + h if plan.extras["trees"] else -1
+            unchecked(shelve_frame)(self.all[1 + h], (*common, head, levels, plan.exposure_at, trees_at))
+        for shelf, array in zip(self.all[1 + count :], arrays.values()):
+            unchecked(shelve_table)(shelf, array.view(FLOAT))
+        self.array, self.tables, self.arena = self.all[: 1 + count + len(arrays)], store.tables, store.arena
+        lease.append(True)
