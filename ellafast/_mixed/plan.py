@@ -18,7 +18,7 @@ from .._runtime.threads import CHUNK_EFFORT, chunks, run_all
 from .._store.merge import merge_records
 from .._store.ranges import merge_amounts
 from .._store.records import record_width
-from .._store.rows import COUNT, START, compact_rows
+from .._store.rows import COUNT, START
 from .._store.tasks import TaskStore
 from .families import FAMILIES, Family
 from .layout import NOTHING, STRONG_DECAY, TaskData
@@ -158,16 +158,25 @@ class DataPlan:
             term.fade_unkept(design, store, slots, decay)
 
     def arrival(
-        self, store: TaskStore, design: Design, columns: Sequence[np.ndarray], slots: np.ndarray, decay: float
+        self,
+        store: TaskStore,
+        design: Design,
+        columns: Sequence[np.ndarray],
+        slots: np.ndarray,
+        decay: float,
+        unread: Sequence[Any] = (),
     ) -> tuple[Any, Any]:
-        """Make room for open tasks' rows, with the terms' `columns`. Returns the fields of `Call` and `Tables`."""
+        """Make room for open tasks' rows, with the terms' `columns`. Returns the fields of `Call` and `Tables`.
+
+        `unread` marks the tasks whose earlier rows may wait for their decay, as `place_one` has it.
+        """
         X, y, weights, groups, _, exposures = design
         stored, places = X, NO_INTEGERS
         if self.keeping.has_rows:
             stored = X = self.features(X)
             if len(exposures) or columns:
                 stored = np.concatenate([X, *[exposures[:, None]] * (len(exposures) > 0), *columns], axis=1)
-            places = store.place_many(slots, groups, decay)
+            places = store.place_many(slots, groups, decay, unread)
         return ((X, y, weights, groups.order), stored, exposures, groups.starts, slots, places, decay), self.tables_of(
             store
         )
@@ -237,9 +246,9 @@ class DataPlan:
             np.cumsum(extents[:, COUNT], out=starts[1:])
             first = extents[0, START]
             rows = store.arena.array[first : first + starts[-1]]
-            if len(slots) > 1 and not np.array_equal(extents[:, START], first + starts[:-1]):
+            if store.fading or (len(slots) > 1 and not np.array_equal(extents[:, START], first + starts[:-1])):
                 rows = zeros((int(starts[-1]), rows.shape[1]))
-                compact_rows(store.arena.array, extents, rows)
+                store.gather(extents, rows)
         data = TaskData(store.table("records")[own], rows, starts, NOTHING, NO_NUMBERS, NO_NUMBERS, self.exposure_at)
         return Shard(self.fitted_as, slots, data, self.keeping.stand_ins(store, own, skipped is not None))
 

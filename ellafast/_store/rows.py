@@ -2,8 +2,8 @@
 
 All tasks share one arena, whose rows are the features, the target and the weight. A task's rows are
 contiguous; its extent is their start and count. When it grows it moves to the end of the arena, so
-that the rows it had stay intact until the call has succeeded. A long task gets room to spare, and
-then grows where it is.
+that the rows it had stay intact until the call has succeeded. One that is long, or grows by few rows,
+gets room to spare, and then grows where it is.
 """
 
 import math
@@ -18,7 +18,7 @@ START, COUNT = range(2)
 Extents = IntegerMatrix
 
 # Rows whose weight has decayed to under this fraction of a new row's change no digit of a fit.
-_NEGLIGIBLE = 1e-18
+NEGLIGIBLE = 1e-18
 
 
 @kernel
@@ -30,7 +30,7 @@ def store_rows(arena: Matrix, extent: Integers, place: int, batch: Batch, first:
     X, y, weights, order = batch
     p, staying = X.shape[1], extent[COUNT] if place == extent[START] else 0
     end = place + staying
-    faded = _NEGLIGIBLE * (weights[row_at(order, first)] if len(weights) else 1.0) if decay < 1.0 else 0.0
+    faded = NEGLIGIBLE * (weights[row_at(order, first)] if len(weights) else 1.0) if decay < 1.0 else 0.0
     for r in range(extent[START] + staying, extent[START] + extent[COUNT]):
         if decay * arena[r, p + 1] > faded:
             copy(arena[r], arena[end])

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._runtime.memory import zeros
 from .index import TaskIndex
-from .rows import COUNT, START, compact_rows
+from .rows import COUNT, START
 from .tasks import NO_ROWS, TaskStore
 
 _AT_ONCE = 1 << 14  # numbers: tens of microseconds, for which the store's users wait
@@ -41,7 +41,7 @@ class Snapshot:
             rows = NO_ROWS
             if store.has_rows:
                 rows = np.empty((self.counts[slots].sum(), self.row_width))
-                compact_rows(store.arena.array, store.extents[slots], rows)
+                store.gather(store.extents[slots], rows)
             self.pieces.append(_Piece(slots, [store.tables[name].array[slots] for name in self.names], rows))
             self.are_kept[slots] = True
 

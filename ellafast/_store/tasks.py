@@ -1,10 +1,11 @@
 """The task store: ids, per-task tables, stored rows and shared state, changed all or nothing."""
 
 import functools
+import itertools
 import operator
 import sys
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -14,13 +15,14 @@ from .._input.ids import Groups
 from .._runtime.memory import zeros
 from .index import TaskIndex, Vacancy
 from .layout import SavedArrays
-from .rows import COUNT, START, compact_rows
+from .rows import COUNT, NEGLIGIBLE, START, compact_rows
 from .table import Table
 
 NO_ROWS = np.zeros((0, 2))
 NO_EXTENTS = np.zeros((0, 2), np.int64)
 _LONG_CALL = 10_000  # rows
 _LONG, _FEW = 256, 8  # a task gets room to spare from so many rows, or from so many times those of the call
+_LEAST_OWED = 1e-60
 
 Result = TypeVar("Result")
 Restore = Callable[["TaskStore", int], None]  # is told the number of the change
@@ -57,12 +59,32 @@ class _Enlisted(NamedTuple):
         self.within.truncate(self.earlier)
 
 
+class _Refaded(NamedTuple):
+    """A task's extent and its entry in `fading`, before they changed. It may have moved `to` another start."""
+
+    extents: Table
+    slot: int
+    start: int
+    rows: int
+    fading: dict[int, float]
+    factor: float
+    to: int
+
+    def _roll_back(self) -> None:
+        self.extents.reopen()
+        self.extents.array[self.slot] = self.start, self.rows
+        self.fading.pop(self.to, None)
+        if self.factor != 1.0:
+            self.fading[self.start] = self.factor
+
+
 class TaskStore:
     """All changes go through `atomically`. Inside it, after `open_one` or `open_many`, a caller may write to `shared`,
     to the table rows of the tasks that it opened, and past the used rows of the arena. It may also replace whole
     tables.
 
-    Stored rows are described in `rows`; their extents are the table "extents".
+    Stored rows are described in `rows`; their extents are the table "extents". A long task's rows may owe a decay,
+    which `fading` has. So their weights are read through `rows_of`, `rows_at` or `gather`, and never from the arena.
     """
 
     def __init__(self, shared: np.ndarray, widths: dict[str, int], row_width: int | None) -> None:
@@ -75,6 +97,8 @@ class TaskStore:
             self.tables["extents"] = Table(NO_EXTENTS)
         self.used = self.garbage = 0  # rows of the arena; of those, the ones that no task points at
         self._room: dict[int, tuple[int, int]] = {}  # by slot: where a long task starts, and how far it may grow
+        self.fading: dict[int, float] = {}  # by a task's start: what its stored weights are to be multiplied by
+        self._unfaded: list[tuple[slice, float]] = []  # new rows of such tasks, which have their true weights so far
         self.undo: tuple[Any, ...] | None = None  # a plain tuple of `_Undo`'s fields, which is quicker to make
         self._measured: Any = None
         self._capacity = 0  # the tasks that the measured tables have room for
@@ -106,7 +130,25 @@ class TaskStore:
 
     def rows_of(self, slot: int) -> np.ndarray:
         start, count = self.extents[slot]
-        return self.arena.array[start : start + count]
+        rows = self.arena.array[start : start + count]
+        if count and start in self.fading:
+            rows = rows.copy()
+            rows[:, -1] *= self.fading[start]
+        return rows
+
+    def rows_at(self, places: np.ndarray) -> np.ndarray:
+        """A copy of these rows of the arena."""
+        rows, extents = self.arena.array[places], self.table("extents")
+        for start, count in extents[np.isin(extents[:, START], list(self.fading))].tolist():
+            rows[(places >= start) & (places < start + count), -1] *= self.fading[start]
+        return rows
+
+    def gather(self, extents: np.ndarray, target: np.ndarray) -> None:
+        """Copy the rows of these extents to `target`, in order and without gaps, and point the extents at them."""
+        factors = [self.fading.get(start) for start in extents[:, START].tolist()] if self.fading else []
+        compact_rows(self.arena.array, extents, target)
+        for (start, count), factor in itertools.compress(zip(extents, factors), factors):
+            target[start : start + count, -1] *= factor
 
     def is_small_beside(self, tasks: int, rows: int) -> bool:
         """Whether a call is so long that it had better run on a copy, where readers need not wait for it."""
@@ -163,12 +205,15 @@ class TaskStore:
         for table, rows in zip(undo.tables.values(), undo.saved):
             table.array[undo.known] = rows
         self.index.truncate(undo.tasks)
-        self._room = {}
+        self._room, self._unfaded = {}, []
         self.used, self.garbage, self.tables, self.arena = undo.used, undo.garbage, undo.tables, undo.arena
         if undo.restore is None:
             self.shared[...] = self.backup
         else:
             undo.restore(self, undo.change)
+        for companion in undo.companions:  # a journal is younger than these
+            if isinstance(companion, _Refaded):
+                companion._roll_back()
         self.undo = None
 
     def open_one(self, given: Any, key: Any, restore: Restore | None = None, saves_rows: bool = True) -> int:
@@ -228,10 +273,15 @@ class TaskStore:
         """Swap in whole tables, leaving the old ones to `_roll_back`."""
         self.tables = self.tables | {name: Table(array) for name, array in arrays.items()}
 
-    def place_one(self, slot: int, rows: int, decay: float) -> int:
-        """Make room for a task's earlier rows and new ones: at the end of the arena, or in its spare room."""
+    def place_one(self, slot: int, rows: int, decay: float, may_wait: bool = False) -> int:
+        """Make room for a task's earlier rows and new ones: at the end of the arena, or in its spare room.
+
+        The decay of rows that this change will not read `may_wait`. Call `fade_new_rows` after the fit.
+        """
         extents, place = self.tables["extents"].array, self.used
         earlier = extents.item(slot, COUNT)
+        if earlier >= _LONG and (may_wait or extents.item(slot, START) in self.fading):
+            return self._place_fading(slot, rows, decay, may_wait)
         size = earlier + rows
         if (earlier >= _LONG or earlier >= _FEW * rows) and decay == 1.0:
             start, end = self._room.get(slot, (-1, -1))
@@ -244,11 +294,46 @@ class TaskStore:
         self.used, self.garbage = place + size, self.garbage + earlier
         return place
 
-    def place_many(self, slots: np.ndarray, groups: Groups, decay: float) -> np.ndarray:
+    def _place_fading(self, slot: int, rows: int, decay: float, may_wait: bool) -> int:
+        """The earlier rows are in their place on return, so the kernel that stores the new ones leaves them alone."""
+        table, fading, arena = self.tables["extents"], self.fading, self.arena
+        start, earlier = table.array[slot].tolist()
+        owed, least = fading.get(start, 1.0), NEGLIGIBLE * arena.array.item(start + earlier - 1, -1)
+        factor, (first, end) = owed * decay, self._room.get(slot, (-1, -1))
+        # Until a quarter of the rows can be dropped, and no longer than leaves the new weights in range.
+        waits = may_wait and factor > _LEAST_OWED and arena.array.item(start + earlier // 4, -1) > least
+        place = start if waits and first == start and start + earlier + rows <= end else self.used
+        if self.undo is not None:
+            self.undo[-1].append(_Refaded(table, slot, start, earlier, fading, owed, place))
+        if place != start:
+            size = (earlier + rows) * 5 // 4
+            arena.reserve(place + size)
+            self.used, self.garbage, self._room[slot] = place + size, self.garbage + earlier, (place, place + size)
+            kept = arena.array[start : start + earlier]
+            if not waits and not (are_kept := decay * kept[:, -1] > least * (decay < 1.0)).all():
+                kept = kept[are_kept]
+            table.array[slot] = place, (earlier := len(kept))
+            arena.array[place : place + earlier] = kept
+            fading.pop(start, None)
+        if not waits:
+            arena.array[place : place + earlier, -1] *= factor
+        elif factor != 1.0:
+            fading[place] = factor
+            self._unfaded.append((slice(place + earlier, place + earlier + rows), factor))
+        return place
+
+    def fade_new_rows(self) -> None:
+        """Have them owe what their tasks' earlier rows do."""
+        while self._unfaded:
+            rows, factor = self._unfaded.pop()
+            self.arena.array[rows, -1] /= factor
+
+    def place_many(self, slots: np.ndarray, groups: Groups, decay: float, may_wait: Sequence[Any] = ()) -> np.ndarray:
+        """`may_wait` is empty, or marks some of the tasks."""
         if not self.has_rows:
             return NO_INTEGERS
         if len(slots) == 1:
-            return np.array([self.place_one(slots.item(), groups.starts.item(1), decay)], np.int64)
+            return np.array([self.place_one(slots.item(), groups.starts.item(1), decay, any(may_wait))], np.int64)
         earlier, added = self.extents[slots, COUNT], np.diff(groups.starts)
         is_short = earlier < _LONG
         sizes = (earlier + added) * is_short
@@ -258,7 +343,7 @@ class TaskStore:
         self.used, self.garbage = int(ends[-1]), self.garbage + int(earlier @ is_short)
         places = ends - sizes
         for t in np.flatnonzero(~is_short).tolist():
-            places[t] = self.place_one(slots.item(t), added.item(t), decay)
+            places[t] = self.place_one(slots.item(t), added.item(t), decay, bool(may_wait and may_wait[t]))
         return places
 
     def vacate(self, slot: int) -> None:
@@ -287,13 +372,14 @@ class TaskStore:
         """The stored rows without gaps, in the order of the tasks, and their extents."""
         extents = self.table("extents").copy()
         rows = zeros((int(extents[:, COUNT].sum()), self.arena.array.shape[1]))
-        compact_rows(self.arena.array, extents, rows)
+        self.gather(extents, rows)
         return rows, extents
 
     def compact(self) -> None:
         rows, extents = self.packed_rows()
         tables = self.tables | {"extents": Table(extents)}
-        self.arena, self.tables, self.used, self.garbage, self._room = Table(rows), tables, len(rows), 0, {}
+        self.arena, self.tables, self.used, self.garbage = Table(rows), tables, len(rows), 0
+        self._room, self.fading = {}, {}
 
     def _stretches(self, without: int | None = None) -> list[slice]:
         """The runs of slots that are neither vacant nor that one."""
@@ -313,7 +399,7 @@ class TaskStore:
             new = zeros((len(store), old.shape[1]), old.dtype)
             np.concatenate([old[stretch] for stretch in stretches], out=new)
             store.tables[name] = Table(new)
-        store.has_rows, store.arena, store.used = self.has_rows, self.arena, self.used
+        store.has_rows, store.arena, store.used, store.fading = self.has_rows, self.arena, self.used, dict(self.fading)
         return store
 
     def copy(self, names: Iterable[str] | None = None, without: int | None = None) -> "TaskStore":
@@ -338,7 +424,7 @@ class TaskStore:
             self.arena,
             self.has_rows,
         )
-        store.used, store.garbage = self.used, self.garbage
+        store.used, store.garbage, store.fading = self.used, self.garbage, dict(self.fading)
         return store
 
     def export(self) -> dict[str, np.ndarray]:
@@ -365,4 +451,4 @@ class TaskStore:
     def take_rows(self, rows: np.ndarray, counts: np.ndarray) -> None:
         """Swap in all stored rows, task after task."""
         self.replace(extents=np.column_stack([np.cumsum(counts) - counts, counts]))
-        self.arena, self.used, self.garbage, self._room = Table(rows), len(rows), 0, {}
+        self.arena, self.used, self.garbage, self._room, self.fading = Table(rows), len(rows), 0, {}, {}

@@ -84,7 +84,7 @@ def _made_rows(model: MixedModel) -> _Sample:
 def _sample(model: MixedModel) -> _Sample:
     if not len(kept := _kept_rows(model, _SAMPLE)):
         return _made_rows(model)
-    rows, at = model.store.arena.array[kept], model.plan.at["levels"]
+    rows, at = model.store.rows_at(kept), model.plan.at["levels"]
     levels = rows[:, at : at + model.plan.groupings].astype(np.int64)
     return _Sample(rows[:, : model.schema.features], levels, rows[:, -1] / rows[:, -1].max())
 

@@ -99,7 +99,8 @@ class TimedStepper:
             with np.errstate(all="ignore"):  # the step itself refuses a row that is not finite
                 forecasts = track_record.foresee(model, design, slots, parts)
                 rivals = _rivals(model, design, slots, parts) if is_softmax else []
-        call, tables = plan.arrival(store, design, [part.columns for part in parts], slots, decay)
+        unread = [True] * len(ids) if replays and decay > STRONG_DECAY and (decay < 1.0 or store.fading) else []
+        call, tables = plan.arrival(store, design, [part.columns for part in parts], slots, decay, unread)
         step = call, tables, ledger, model.fences, self.counters, store.count, options.auto_refine
         record = store.tables["errors"].array, model.errors
 
@@ -134,6 +135,7 @@ class TimedStepper:
     def _replay(self, model: MixedModel, design: Design, slots: np.ndarray, late: np.ndarray, decay: float) -> None:
         """Filter tasks again from their rows: after a late one or a strong decay, and where classes have moved far."""
         store, added = model.store, np.diff(design.groups.starts)
+        store.fade_new_rows()
         held = store.extents[slots, COUNT]
         is_whole = held == store.table("whitened0")[slots, ROWS] if model.plan.keeping.drops_rows else True
         has_moved = (added > np.maximum(_MUCH * held, 1)) & (len(self.heads) > 1)

@@ -16,6 +16,7 @@ from ..._runtime.memory import scratch
 from ..._runtime.status import NOT_FINITE
 from ..._store.records import WEIGHT
 from ..._store.rows import COUNT
+from ..._store.tasks import TaskStore
 from ..layout import NOTHING, STRONG_DECAY
 from ..model import MixedModel
 from ..options import Options
@@ -38,6 +39,17 @@ _NOT_MADE = Forecasts(RowScores(NO_NUMBERS, NO_NUMBERS, NO_NUMBERS, NOTHING), NO
 
 class CalibrationDue(Exception):
     """Undoes a step."""
+
+
+def _unread(store: TaskStore, design: Design, slots: np.ndarray, digests: Any, decay: float) -> list[int]:
+    """Marks the open tasks whose digests will stand in for their earlier rows, if any decay could wait for that."""
+    if decay <= STRONG_DECAY or not (digests and (decay < 1.0 or store.fading)):
+        return []
+    rows, marks = (design.groups.starts, design.groups.order, design.weights), np.empty(len(slots), np.int64)
+    unchecked(kernels.mark_digested)(
+        slots, rows, (store.tables["records"].array, store.extents, digests[0]), decay, marks
+    )
+    return marks.tolist()
 
 
 class Stepper:
@@ -93,9 +105,10 @@ class Stepper:
             cells[at] = slots[keys[0]]
         if (rows := store.tables["extents"].array.item(slot, COUNT) + 1) > self.most_rows:
             self._make_room(rows)
-        if rows >= self.least_rows:
-            model.plan.keeping.digests(store, self.slot, ONE_ROW)
-        self.place_cell[0] = store.place_one(slot, 1, decay)
+        is_unread = rows >= self.least_rows and any(
+            _unread(store, design, self.slot, model.plan.keeping.digests(store, self.slot, ONE_ROW), decay)
+        )
+        self.place_cell[0] = store.place_one(slot, 1, decay, is_unread)
 
     def step(self, model: MixedModel, design: Design, decay: float, options: Options) -> None:
         """Inside the store's `atomically`."""
@@ -114,7 +127,7 @@ class Stepper:
             shelves.array, True, decay, store.count, options.auto_refine, store.changes, clock, self.work
         ):
             finish(model, left, design, self.slot, self.ledger[:1], clock)
-        if self.drops_rows:
+        if self.drops_rows or store.fading:
             model.plan.keeping.let_go(store, self.slot)
 
     def _step_any(self, model: MixedModel, design: Design, decay: float, options: Options) -> None:
@@ -140,7 +153,8 @@ class Stepper:
         if is_whole and self.work_a_row:
             self._make_room(most_rows(store, slots, starts))
         digests = plan.keeping.digests(store, slots, starts) if store.has_rows else ()
-        call, tables = plan.arrival(store, design, [part.columns for part in parts], slots, decay)
+        unread = [] if self.drops_rows else _unread(store, design, slots, digests, decay)
+        call, tables = plan.arrival(store, design, [part.columns for part in parts], slots, decay, unread)
         if is_whole:
             if not (shelves.lease and shelves.tables is store.tables and shelves.arena is store.arena):
                 shelves.put_frames(model)

@@ -53,6 +53,7 @@ class Keeping:
 
     def let_go(self, store: TaskStore, slots: np.ndarray | None = None) -> None:
         """Once these tasks of a step, or all of a calibration, are fitted."""
+        store.fade_new_rows()
 
     def export(self, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """From the store's arrays."""

@@ -81,7 +81,8 @@ def foresee_levels(
     absorbed, work = take_matrix(work, 1, width)
     risen, work = take_matrix(work, 1, width)
     fill(flat(absorbed), 0.0)
-    find_absorbed(row, (slots, slots[:0]), (levels.homes, count), summaries, prior, levels.rises, absorbed, work)
+    X = cut_matrix(row[0], 1, len(theta) - 1)[0]
+    find_absorbed(X, (slots, slots[:0]), (levels.homes, count), summaries, prior, levels.rises, absorbed, work)
     rows = row, cut_matrix(row[0, levels.at :], 1, count)[0], absorbed
     given = levels.precisions, levels.frame, True
     add_sloped_levels(levels.table, rows, slots, levels.homes, levels.h, given, unit, out, work)
