@@ -217,10 +217,17 @@ def test_settings_that_change_between_events():
     same(model.fit(X, y, task).predict_one(X.iloc[0].to_dict(), 0), model.predict(X[:1], 0)[0], 1e-12)
 
 
-def in_stages(model):
+def from_scratch(model):
+    """A single row is then fitted as several are."""
     stepper = model._state.stepper = step.Stepper(model._state)
-    assert stepper.whole_step
-    stepper.whole_step = stepper.restore = None
+    assert stepper.takes_single
+    stepper.takes_single = stepper.shelves_events = False
+    return model
+
+
+def in_stages(model):
+    stepper = from_scratch(model)._state.stepper
+    stepper.takes_several, stepper.shelves.restore = False, None
     return model
 
 
@@ -238,7 +245,7 @@ def test_a_step_in_one_call_equals_one_in_stages(loss, keep_rows):
             model.partial_fit(X[-rows:], y[-rows:], task, sample_weight=weights, decay=decay)
         return model._export()[1]
 
-    arrays, expected = stream(copy.deepcopy(model)), stream(in_stages(model))
+    arrays, expected = stream(from_scratch(copy.deepcopy(model))), stream(in_stages(model))
     assert arrays.keys() == expected.keys()
     for name, array in arrays.items():
         np.testing.assert_allclose(array, expected[name], rtol=1e-7, atol=1e-9, err_msg=name)
@@ -485,7 +492,7 @@ def test_a_step_in_one_call_equals_one_in_stages_beside_trees(loss):
         return [model.predict_one(X[0], own) for own in (0, "new", "unseen")], model._export()[1]
 
     model._state.needs_follows = True
-    (said, arrays), (expected, others) = stream(copy.deepcopy(model)), stream(in_stages(model))
+    (said, arrays), (expected, others) = stream(from_scratch(copy.deepcopy(model))), stream(in_stages(model))
     assert said == pytest.approx(expected)
     for name, array in arrays.items():
         np.testing.assert_allclose(array, others[name], rtol=1e-7, atol=1e-9, err_msg=name)

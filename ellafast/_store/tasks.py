@@ -259,7 +259,7 @@ class TaskStore:
     def guard(self, table: Table, slots: np.ndarray) -> None:
         """Have these rows of a table from elsewhere rolled back with this store's change, if one is open."""
         if self.undo is not None:
-            _Undo._make(self.undo).companions.append(_Guarded(table, slots, table.array.take(slots, axis=0)))
+            self.undo[-1].append(_Guarded(table, slots, table.array.take(slots, axis=0)))
 
     def admit(self, ids: list[Any], keys: list[Any], slots: np.ndarray | None = None) -> np.ndarray:
         """`open_many` with no way back, for a store that nobody else sees yet."""

@@ -90,8 +90,8 @@ class ELLAClassifier(Classifier, SelfTuning):
 
     def predict_one(self, row: Any, task: Any = None) -> Any:
         """`predict` for one row."""
-        chances = self.predict_proba_one(row, task)
-        return max(chances, key=chances.__getitem__)
+        with self._lock: chances, classes = self._expected_one(row, task), self._state.classes  # noqa: E701 # fmt: skip
+        return classes.item(chances.index(max(chances)))
 
     def _log_odds(self, X: Any, task: Any) -> tuple[np.ndarray, np.ndarray]:
         """As (rows, classes), with the classes."""

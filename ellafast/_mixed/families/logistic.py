@@ -59,6 +59,15 @@ class Logistic(Family):
         likely, unlikely = 1 / (1 + odds), odds / (1 + odds)
         return [unlikely, likely] if mean > 0 else [likely, unlikely]
 
+    def chances_of_one(self, scores: list[tuple[float, float]]) -> list[float]:
+        """`expected` for one row, from the mean and variance of each of three or more classes."""
+        odds = [mean * self.flattening(variance) for mean, variance in scores]
+        if not self.couples_classes:
+            odds = log_expit(odds).tolist()
+        top = max(odds)
+        summed = sum(odds := [math.exp(own - top) for own in odds])
+        return [own / summed for own in odds]
+
 
 class Softmax(Logistic):
     """Three or more classes. `Logistic` with as many is each class against the rest, as files of format 1 have it."""

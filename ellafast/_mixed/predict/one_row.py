@@ -8,11 +8,11 @@ import numpy as np
 from ..._input.checks import NO_INTEGERS
 from ..._input.one_row import ONE_ROW, RowReader
 from ..._jit.kernel import unchecked
-from ..families import Posteriors
 from ..layout import NOTHING
 from ..model import MixedModel
 from ..monotone.kernels import Bound
 from ..tasks.kernels.read import ITS_FREEDOM, TOLD, RowGroups, RowScores, predict_scores
+from ..terms.levels.table_kernels import add_levels
 from ..terms.paths.kernels.read import score_in_time
 from ..terms.paths.kernels.state import STEP
 from ..terms.term import Part
@@ -30,7 +30,8 @@ class SinglePredictor:
     def __init__(self, model: MixedModel, draws: bool) -> None:
         """Only one that `draws` has a `posterior`."""
         self.store, self.plan, self.fences, self.work = model.store, model.plan, model.fences, model.work
-        self.origin, self.unit, self.family = model.scaling.origin, model.scaling.unit, model.family
+        self.origin, self.unit = model.scaling.origin, model.scaling.unit
+        self.family: Any = model.family
         self.terms, self.slots = list(model.terms.values()), np.zeros(1, np.int64)
         self.groups, self.heads = RowGroups(self.slots, ONE_ROW, NO_INTEGERS), []
         for h, effects in enumerate(model.effects):
@@ -70,7 +71,31 @@ class SinglePredictor:
         if len(self.heads) == 1:
             score = self.origin + self.unit * (out := self.heads[0][-1]).means.item()
             return self.family.expected_one(score, out.variances.item(), row.exposure)
-        return self.family.expected([Posteriors(out.means, out.variances) for *_, out in self.heads])[0].tolist()
+        return self.family.chances_of_one([(out.means.item(), out.variances.item()) for *_, out in self.heads])
+
+
+class _DirectPredictor(SinglePredictor):
+    """For no term but levels without slopes. It makes no `Part`, and so has no `posterior`."""
+
+    def __init__(self, model: MixedModel) -> None:
+        super().__init__(model, False)
+        self.levels: Any = model.terms.get("levels")
+        self.columns, self.indexes = np.zeros((1, self.plan.groupings)), [own.index.slots for own in model.level_stores]
+        self.slot: Any = self.slots.data
+        self.cells: Any = self.columns[0].data
+        self.score, self.add_levels = unchecked(predict_scores), self.levels and unchecked(add_levels)
+
+    def _score_all(self, row: RowReader, slot: int) -> Any:
+        tables, levels, self.slot[0] = self.store.tables, self.levels, slot
+        for g, slots in enumerate(self.indexes):
+            self.cells[g] = slots.get(row.groupings[g].keys[0], -1)
+        for h, summaries, prior, out in self.heads:
+            if not self.score(row.X, self.groups, tables[summaries].array, prior, self.fences, out, self.work):
+                return None
+            if levels:
+                homes, precisions = tables["homes"].array, levels.flat_precisions[h]
+                self.add_levels(levels.table, self.columns, self.slots, homes, h, precisions, self.unit, out)
+        return ()
 
 
 class _PlainPredictor(SinglePredictor):
@@ -167,7 +192,8 @@ class _BoundPlainPredictor(_PlainPredictor):
 
 def predictor_of(model: MixedModel, draws: bool = False) -> SinglePredictor:
     if model.paths:
-        return (_BoundTimedPredictor if model.constraint else _TimedPredictor)(model, draws)
-    if model.terms or model.family.needs_variances:
-        return (_BoundPredictor if model.constraint else SinglePredictor)(model, draws)
-    return (_BoundPlainPredictor if model.constraint else _PlainPredictor)(model, draws)
+        return _TimedPredictor(model, draws)
+    if not (model.terms or model.family.needs_variances):
+        return _PlainPredictor(model, draws)
+    is_direct = not draws and model.plan.curves is None and not model.schema.sloped
+    return _DirectPredictor(model) if is_direct else SinglePredictor(model, draws)

@@ -43,8 +43,6 @@ def _restore(journal: Journal, levels: Table | None, store: TaskStore, change: i
 
 
 class Shelves:
-    """They hold while the `lease` is not empty, and the store still has these `tables` and this `arena`."""
-
     def __init__(self, model: MixedModel, ledger: np.ndarray) -> None:
         store, plan, self.ledger = model.store, model.plan, ledger
         self.levels: Any = model.terms.get("levels")
@@ -60,6 +58,10 @@ class Shelves:
         self.tables: Any = None
         self.arena: Any = None
         self.rises: list[np.ndarray] = []  # nobody else keeps these alive
+
+    def hold_for(self, store: TaskStore) -> Any:
+        """Whether every table is still where the frames have it."""
+        return self.lease and self.tables is store.tables and self.arena is store.arena
 
     def put_call(self, call: Any, made: Forecasts) -> None:
         unchecked(shelve_call)(self.for_call, (call, made))

@@ -1,6 +1,5 @@
 """The streaming step from outside: a call's rows go into the model in place. Its kernels tell how."""
 
-import itertools
 import math
 from typing import Any
 
@@ -25,6 +24,7 @@ from ..tasks.kernels.read import RowScores
 from ..terms.term import News
 from ..wild_warnings import warn_of_wild
 from . import track_record
+from .event import Event
 from .kernels import step as kernels
 from .kernels import whole
 from .kernels.forecasts import Forecasts, judge
@@ -57,78 +57,51 @@ class Stepper:
 
     def __init__(self, model: MixedModel) -> None:
         family, plan, heads = model.family, model.plan, len(model.effects)
-        self.slot, self.place, self.counters = np.zeros(1, np.int64), np.zeros(1, np.int64), model.schedule.counters
-        self.slot_cell: Any = self.slot.data
-        self.place_cell: Any = self.place.data
-        self.ledger = np.zeros((_FEW, kernels.FACTS))
-        self.shelves = Shelves(model, self.ledger)
+        self.counters, self.ledger = model.schedule.counters, np.zeros((_FEW, kernels.FACTS))
+        self.shelves, self.event = Shelves(model, self.ledger), Event(plan)
         self.kernel = whole.step_on_rows if plan.keeping.has_rows else whole.step_on_moments
-        self.whole_step: Any = None
-        # How many rows and tasks `whole_step` takes: several, a single row, or with a class against the rest none.
+        self.whole_step: Any = None  # its entry, once there has been an event
+        # What `whole_step` takes. Classes that each stand against the rest go in stages.
         self.takes_several, self.takes_single = heads == 1 and not model.learners, heads == 1 or family.couples_classes
         self.least_work = len(model.work) + 2 * self.shelves.size + 3 * _FORECAST_INSIDE + 64 * heads * (plan.d + 8)
         self.work_a_row = 2 * heads + 1 if heads > 1 else int(bool(model.terms))
         self.work, self.most_rows = scratch(self.least_work), 0 if self.work_a_row else math.inf
+        self.least_rows, self.drops_rows = plan.keeping.least_rows or math.inf, plan.keeping.drops_rows
         # While every y is zero a rate has no unit, and a stand-in for the first event would be expanded far too low.
         self.awaits_event = family.has_amounts and not model.scaling.centre[-1]
         self.shelves_events = self.takes_single and plan.curves is None and not self.awaits_event
-        self.event: Design | None = None  # whose buffers are on the shelf
-        self.stored = np.zeros((1, plan.row_width - 2))
-        self.stored_cells: Any = self.stored[0].data
-        self.copies: list[tuple[slice, Any]] = []  # what the stored row takes from the event
-        self.lookups: list[tuple[int, list[Any], dict[Any, int]]] = []  # its columns of levels, their keys, and slots
-        self.least_rows, self.drops_rows = plan.keeping.least_rows or math.inf, plan.keeping.drops_rows
 
     def _make_room(self, rows: int) -> None:
         if rows > self.most_rows:
             self.work, self.most_rows = scratch(self.least_work + self.work_a_row * (2 * rows + 256)), 2 * rows + 256
 
-    def _shelve_event(self, model: MixedModel, design: Design) -> None:
-        """An event's design is the same each time, with new numbers in it."""
-        self.event, plan, X = None, model.plan, design.X
-        self.copies = [(slice(0, X.size), X[0].data)] if self.stored.size > X.size else []
-        self.copies += [(slice(X.size, X.size + 1), design.exposures.data)] * len(design.exposures)
-        indexes = [store.index.slots for store in model.level_stores]
-        self.lookups = list(zip(itertools.count(plan.at["levels"]), [own.keys for own in design.groupings], indexes))
-        stored, self.whole_step = self.stored if self.copies else X, unchecked(self.kernel)
-        self.shelves.put_call((design.batch, stored, design.exposures, ONE_ROW, self.slot, self.place, 1.0), _NOT_MADE)
-        self.event = design
-
-    def _prepare_event(self, model: MixedModel, design: Design, slot: int, decay: float) -> None:
-        """Give a stored row its columns and its place."""
-        store, cells = model.store, self.stored_cells
-        for columns, source in self.copies:
-            cells[columns] = source
-        for at, keys, slots in self.lookups:
-            if keys[0] not in slots:
-                model.learners["levels"].admit(design, store)
-            cells[at] = slots[keys[0]]
-        if (rows := store.tables["extents"].array.item(slot, COUNT) + 1) > self.most_rows:
-            self._make_room(rows)
-        is_unread = rows >= self.least_rows and any(
-            _unread(store, design, self.slot, model.plan.keeping.digests(store, self.slot, ONE_ROW), decay)
-        )
-        self.place_cell[0] = store.place_one(slot, 1, decay, is_unread)
-
     def step(self, model: MixedModel, design: Design, decay: float, options: Options) -> None:
-        """Inside the store's `atomically`."""
-        if design is not self.event or decay <= STRONG_DECAY:
+        """Inside the store's `atomically`. An event differs from any other call only in how little it hands over."""
+        store, shelves, event = model.store, self.shelves, self.event
+        if design is not event.design or decay <= STRONG_DECAY:
             if not (self.shelves_events and design.groups.starts is ONE_ROW and decay > STRONG_DECAY):
                 return self._step_any(model, design, decay, options)
-            self._shelve_event(model, design)
-        store, shelves, task = model.store, self.shelves, design.groups.keys[0]
-        self.slot_cell[0] = slot = store.open_one(task, task, shelves.restore, False)
+            self.whole_step = unchecked(self.kernel)
+            shelves.put_call(event.call_for(model, design), _NOT_MADE)
+            event.design = design
+        task = design.groups.keys[0]
+        event.slot[0] = slot = store.open_one(task, task, shelves.restore, False)
         if store.has_rows:
-            self._prepare_event(model, design, slot, decay)
-        if not (shelves.lease and shelves.tables is store.tables and shelves.arena is store.arena):
+            if event.copies:
+                event.fill(model)
+            if (rows := store.tables["extents"].array.item(slot, COUNT) + 1) > self.most_rows:
+                self._make_room(rows)
+            is_unread = rows >= self.least_rows and any(
+                _unread(store, design, event.slots, model.plan.keeping.digests(store, event.slots, ONE_ROW), decay)
+            )
+            event.place[0] = store.place_one(slot, 1, decay, is_unread)
+        if not shelves.hold_for(store):
             shelves.put_frames(model)
-        clock = options.clock
-        if left := self.whole_step(
-            shelves.array, True, decay, store.count, options.auto_refine, store.changes, clock, self.work
-        ):
-            finish(model, left, design, self.slot, self.ledger[:1], clock)
+        now = decay, store.count, options.auto_refine, store.changes
+        if left := self.whole_step(shelves.array, True, now, options.clock, self.work):
+            finish(model, left, design, event.slots, self.ledger[:1], options.clock)
         if self.drops_rows or store.fading:
-            model.plan.keeping.let_go(store, self.slot)
+            model.plan.keeping.let_go(store, event.slots)
 
     def _step_any(self, model: MixedModel, design: Design, decay: float, options: Options) -> None:
         if self.awaits_event and design.y.any():
@@ -138,7 +111,7 @@ class Stepper:
         is_whole, ledger, forecasts, change = is_single or self.takes_several, self.ledger, _NOT_MADE, 0
         if len(ids) == 1:
             restore = None if store.has_rows else shelves.restore
-            slots, self.slot[0] = self.slot, store.open_one(ids[0], keys[0], restore, not restore)
+            slots, self.event.slot[0] = self.event.slots, store.open_one(ids[0], keys[0], restore, not restore)
             change = store.changes if restore else 0
         else:
             slots = store.open_many(ids, keys)
@@ -156,12 +129,12 @@ class Stepper:
         unread = [] if self.drops_rows else _unread(store, design, slots, digests, decay)
         call, tables = plan.arrival(store, design, [part.columns for part in parts], slots, decay, unread)
         if is_whole:
-            if not (shelves.lease and shelves.tables is store.tables and shelves.arena is store.arena):
+            if not shelves.hold_for(store):
                 shelves.put_frames(model)
-            self.event = None
+            self.event.design = None
             shelves.put_call(call, forecasts)
-            given = is_single, decay, store.count, options.auto_refine, change, options.clock, self.work
-            left = unchecked(self.kernel)(shelves.array, *given)
+            now = decay, store.count, options.auto_refine, change
+            left = unchecked(self.kernel)(shelves.array, is_single, now, options.clock, self.work)
         else:
             step = kernels.Step(call, tables, ledger, model.fences, self.counters, store.count, options.auto_refine)
             record = store.tables["errors"].array, model.errors

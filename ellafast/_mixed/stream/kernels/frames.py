@@ -9,9 +9,11 @@ from ...layout import Fences
 from ...tasks.kernels.intake import Call, Tables
 from ...terms.levels.row_kernels import LevelView, key_of
 from .forecasts import Forecasts, Record
-from .step import Head
+from .step import Head, Step
 
 CHANGE, SLOT, KEYS = range(3)  # a journal's marks
+# What differs from event to event: the decay, the model's tasks, `auto_refine`, and the change to back up or zero.
+Now = tuple[float, int, bool, int]
 
 
 class Journal(NamedTuple):
@@ -57,6 +59,12 @@ def shelve_frame(shelf: Vector, frame: Frame) -> None:
 @kernel
 def shelve_table(shelf: Vector, table: Matrix) -> None:
     _put_table(shelf, table)
+
+
+@inline_kernel
+def as_of(now: Now, put: Call, tables: Tables, ledger: Matrix, fences: Fences, counters: Vector) -> tuple[Step]:
+    call = Call(put.batch, put.stored, put.exposures, put.starts, put.slots, put.places, now[0])
+    return (Step(call, tables, ledger, fences, counters, now[1], now[2]),)
 
 
 @inline_kernel

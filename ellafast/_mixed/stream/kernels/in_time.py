@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from ...._jit.clock import ACCUMULATE, CHECKS, FIT, lap
 from ...._jit.kernel import Integers, IntegersIn, Matrix, MatrixIn, Vector, VectorIn, kernel
+from ...._jit.shelf import shelving
 from ...._jit.workspace import take_matrix
 from ...._store.rows import COUNT, START
 from ...layout import THETA, TaskData, TaskFits
@@ -12,6 +13,7 @@ from ...tasks.kernels.sweep import SETTLE, sweep_whitened
 from ...terms.paths.kernels.absorb import HAS_STRAYS, IS_LATE, Arrivals, Columns, absorb, fade_filters
 from ...terms.paths.kernels.read import Timelines, score_in_time
 from .forecasts import JUDGED, Forecasts, Record, judge
+from .frames import Now, as_of, back_up
 from .step import CALIBRATE, FAILED, OVERFLOW, Head, Step, close_step, commit, open_step
 
 # The stages to run, as a sum. With the last, a call for a calibration does not stop the step.
@@ -30,6 +32,17 @@ class Agenda(NamedTuple):
     notes: Matrix
     beliefs: Matrix
     late: Vector
+
+
+# All that `step_in_time` reads, for one linear model. The third ends in how far is too far, whether a late row calls for
+# a replay, and the model's share of the signs.
+Setup = tuple[Step, Head, tuple[Timelines, Columns, float, bool, float], Agenda, tuple[Forecasts, Record]]
+_put_setup, _setup_on = shelving(Setup)
+
+
+@kernel
+def shelve_setup(shelf: Vector, setup: Setup) -> None:
+    _put_setup(shelf, setup)
 
 
 @kernel
@@ -51,20 +64,14 @@ def _refit(step: Step, head: Head, whitened: Matrix, share: float, clock: Intege
 
 @kernel
 def step_in_time(
-    stages: int,
-    step: Step,
-    head: Head,
-    paths: tuple[Timelines, Columns, float, bool, float],
-    rows: Agenda,
-    judged: tuple[Forecasts, Record],
-    left: int,
-    clock: Integers,
-    work: Vector,
+    stages: int, shelf: Vector, now: Now, shelves: Matrix, left: int, clock: Integers, work: Vector
 ) -> int:
-    """For one linear model. `paths` ends in how far is too far, whether a late row calls for a replay, and the model's
-    share of the signs. Returns what is `left`, with more.
-    """
-    (call, tables), prior, (lines, at, far, replays, share), (made, record) = step[:2], head.prior, paths, judged
+    """Returns what is `left`, with more. The `shelves` of `frames` are read only to back up a change."""
+    (put, head, (lines, at, far, replays, share), rows, (made, record)), change = _setup_on(shelf), now[3]
+    step = as_of(now, put.call, put.tables, put.ledger, put.fences, put.counters)[0]
+    call, tables, prior = step.call, step.tables, head.prior
+    if change:
+        back_up(shelves, call, change)
     lap(clock, CHECKS)
     if stages & FORESEE:
         groups, X, scores = RowGroups(call.slots, call.starts, call.batch.order, JUDGED), call.batch.X, made.scores

@@ -15,7 +15,7 @@ from ...tasks.kernels.read import TOLD, RowGroups, RowScores, predict_scores
 from ...tasks.kernels.skew import is_lopsided
 from ...tasks.kernels.sweep import FOLLOW, SETTLE, sweep_moments
 from .forecasts import JUDGED, Forecasts, judge
-from .frames import back_up, call_on, frame_on
+from .frames import Now, as_of, back_up, call_on, frame_on
 from .leads import ITS_NOISE, TAKEN, VARIANCE, find_lead, open_lead, share_taken, take_leads
 from .on_rows import complete_forecast, refit_on_rows
 from .step import ADDED, FAILED, IS_WILD, OVERFLOW, WAS_WILD, Step, close_step, commit, open_step, recall
@@ -54,23 +54,11 @@ def _refit_on_moments(step: Step, shelves: Matrix, t: int, leads: Matrix, clock:
 
 def _stepping(complete: Callable[..., None], refit: Callable[..., int]) -> Callable[..., int]:
     @kernel
-    def whole_step(
-        shelves: Matrix,
-        is_single: bool,
-        decay: float,
-        tasks: int,
-        auto_refine: bool,
-        change: int,
-        clock: Integers,
-        work: Vector,
-    ) -> int:
-        """`frames` tells of the shelves. A `change` other than zero is backed up."""
-        (given, made), frame = call_on(shelves[0]), frame_on(shelves[1])
-        call = Call(given.batch, given.stored, given.exposures, given.starts, given.slots, given.places, decay)
-        step, prior = (
-            Step(call, frame.tables, frame.ledger, frame.fences, frame.counters, tasks, auto_refine),
-            frame.head.prior,
-        )
+    def whole_step(shelves: Matrix, is_single: bool, now: Now, clock: Integers, work: Vector) -> int:
+        """`frames` tells of the shelves. A single row under a mild decay, or none, has its fit start from a lead."""
+        (put, made), frame = call_on(shelves[0]), frame_on(shelves[1])
+        step = as_of(now, put, frame.tables, frame.ledger, frame.fences, frame.counters)[0]
+        call, prior, change = step.call, frame.head.prior, now[3]
         if change:
             back_up(shelves, call, change)
         lap(clock, CHECKS)
@@ -87,10 +75,8 @@ def _stepping(complete: Callable[..., None], refit: Callable[..., int]) -> Calla
             scores = RowScores(own[0, :1], own[0, 1:], work[:0], told)
         else:
             own, work = take_matrix(work, 2, 0 if is_made else len(X))
-            scores, groups = (
-                RowScores(own[0], own[1], work[:0], told),
-                RowGroups(call.slots, call.starts, call.batch.order, JUDGED),
-            )
+            scores = RowScores(own[0], own[1], work[:0], told)
+            groups = RowGroups(call.slots, call.starts, call.batch.order, JUDGED)
             if not is_made:
                 predict_scores(X, groups, frame.head.summaries, prior, step.fences, scores, work)
         left = open_step(step, prior, work)

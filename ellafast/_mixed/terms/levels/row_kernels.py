@@ -84,7 +84,7 @@ def foresee_levels(
     X = cut_matrix(row[0], 1, len(theta) - 1)[0]
     find_absorbed(X, (slots, slots[:0]), (levels.homes, count), summaries, prior, levels.rises, absorbed, work)
     rows = row, cut_matrix(row[0, levels.at :], 1, count)[0], absorbed
-    given = levels.precisions, levels.frame, True
+    given = levels.precisions, levels.frame
     add_sloped_levels(levels.table, rows, slots, levels.homes, levels.h, given, unit, out, work)
     _find_risen(levels, slot, risen)
     for q in range(width):
