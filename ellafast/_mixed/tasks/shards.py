@@ -24,7 +24,7 @@ from ..layout import (
     stand_in_width,
     summary_width,
 )
-from .kernels.rows import Linearised, differentiate, linearise, score_class, subtract_rivals
+from .kernels.rows import Linearised, differentiate, linearise, score_class, softmax_loss, subtract_rivals
 from .kernels.stand_ins import shift_stand_ins
 from .kernels.sums import add_tasks
 from .kernels.sweep import (
@@ -143,8 +143,7 @@ class Shard:
     def _rescore(self, h: int, scaling: Scaling) -> None:
         if len(self.scores):
             scores, data = self.scores.copy(), self.data._replace(offsets=self._summed(h).scores)
-            work = own_scratch(len(scaling.centre) + 8)
-            unchecked(score_class)(data, self.family.traits, scaling, self.states[h], scores[h], work)
+            unchecked(score_class)(data, self.family.traits, scaling, self.states[h], scores[h])
             self.scores = scores
 
     def couple(self, scaling: Scaling) -> None:
@@ -227,8 +226,7 @@ class Shard:
 
     def class_loss(self) -> float:
         """The log loss of a softmax, at the states."""
-        targets, weights = self.data.rows[:, -2].astype(np.intp), self.data.rows[:, -1]
-        return float(weights @ (log_totals(self.scores) - self.scores[targets, np.arange(len(targets))]))
+        return unchecked(softmax_loss)(self.scores, self.data.rows, own_scratch(16))
 
     def overshoot(self, share: float, scaling: Scaling) -> None:
         """Go on by this share of the way that the states have come since the last call."""

@@ -171,7 +171,7 @@ class Trial:
         scores = trees.copy()
         for h, loss in enumerate(self.losses):
             scores[h] += self.other_terms(shard, h)
-            add_scores(shard.data.rows, shard.data.starts, self.scaling, loss.thetas, scores[h], self.work)
+            add_scores(shard.data.rows, shard.data.starts, self.scaling, loss.thetas, scores[h])
         return scores
 
     def held_scores(self) -> tuple[np.ndarray, np.ndarray]:

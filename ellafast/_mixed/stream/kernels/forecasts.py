@@ -17,6 +17,7 @@ WIDENING = 2
 JUDGED = 64  # of a task's rows in one call; earlier ones would have all but faded
 LEAST_CHANCE = 1e-15
 TASK_MEMORY, MEMORY = 20.0, 1000.0  # rows
+_KEPT_BY_ONE = math.exp(-1 / TASK_MEMORY)
 _MOST_SQUARE = 12.0  # that one row counts for, in variances
 _STEP, _MOST_SAY = 0.02, 10.0  # of the widening for each row; the rows that one task counts for in one call
 _NORMAL_SQUARE = 2.7055  # which a tenth of squared normal numbers exceed
@@ -68,7 +69,7 @@ def judge(call: Call, forecasts: Forecasts, prior: Prior, wild: MatrixIn, record
             # Rows that were predicted together share the error of one estimate, and so are fewer witnesses.
             shared = bend * doubt / (noise + bend * doubt)
             say = min(weight, 1.0) / (1.0 + (last - first - 1) * shared * shared)
-            kept = math.exp(-weight / TASK_MEMORY)
+            kept = _KEPT_BY_ONE if weight == 1.0 else math.exp(-weight / TASK_MEMORY)
             own[COUNTED], own[ERROR] = kept * own[COUNTED] + weight, kept * own[ERROR] + weight * error
             own[EXCESS] = kept * own[EXCESS] + say * excess
             own[EXCESS_VARIANCE] = kept * kept * own[EXCESS_VARIANCE] + say * spread * min(weight, 1.0)

@@ -34,8 +34,8 @@ class Agenda(NamedTuple):
     late: Vector
 
 
-# All that `step_in_time` reads, for one linear model. The third ends in how far is too far, whether a late row calls for
-# a replay, and the model's share of the signs.
+# All that `step_in_time` reads, for one linear model. The third ends in how far is too far, whether a late row calls
+# for a replay, and the model's share of the signs.
 Setup = tuple[Step, Head, tuple[Timelines, Columns, float, bool, float], Agenda, tuple[Forecasts, Record]]
 _put_setup, _setup_on = shelving(Setup)
 

@@ -93,10 +93,10 @@ def _attach(shelves: Matrix, h: int, bench: Bench, work: Vector) -> None:
 
 
 @kernel
-def _rescore(shelves: Matrix, h: int, bench: Bench, work: Vector) -> None:
+def _rescore(shelves: Matrix, h: int, bench: Bench) -> None:
     if len(bench.scores):
         (data,), prior = _data_of(shelves, h, bench, bench.offsets[h]), frame_on(shelves[1 + h]).head.prior
-        score_class(data, prior.traits, prior.scaling, bench.states[h : h + 1], bench.scores[h], work)
+        score_class(data, prior.traits, prior.scaling, bench.states[h : h + 1], bench.scores[h])
 
 
 @kernel
@@ -192,14 +192,14 @@ def _approach(shelves: Matrix, bench: Bench, leads: Matrix, facts: VectorIn, wor
         state[DOF] = max(record[WEIGHT] - lead[TAKEN] - more, 0.0)
         lead[TAKEN] = max(lead[TAKEN] - bench.spent[h, 0], 0.0) + more
         state[BLUR] = lead[TAKEN] / (_USUAL_CURVATURE * record[WEIGHT]) if traits.blur else 0.0
-        _rescore(shelves, h, bench, work)
+        _rescore(shelves, h, bench)
     if facts[IS_WILD]:
         return False
     if traits.blur:
         _find_blurs(shelves, bench, leads, work)
     moved = _follow_row(shelves, bench, leads, facts[FADED] / facts[ADDED], work)
     for h in range(len(leads)):
-        _rescore(shelves, h, bench, work)
+        _rescore(shelves, h, bench)
     if facts[WAS_WILD] or is_lopsided(first.head.prior) or not (moved < _FAR or traits.is_quadratic or traits.blur):
         return False
     if traits.blur:
@@ -238,7 +238,7 @@ def refit_on_rows(step: Step, shelves: Matrix, t: int, leads: Matrix, clock: Int
             if sweep_rows(mode, _seen_by(shelves, h, bench)[0], head.prior, fits, clock, spare) >= 0:
                 facts[FAILED] = 1.0
                 return OVERFLOW
-            _rescore(shelves, h, bench, spare)
+            _rescore(shelves, h, bench)
             lap(clock, FIT)
             if turn == turns - 1:
                 left |= commit(step, head, t, fits, 1.0 / heads)

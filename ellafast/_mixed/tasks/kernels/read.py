@@ -5,6 +5,7 @@ from typing import NamedTuple
 from ...._input.batch import row_at
 from ...._jit.interrupt import CHECK_EVERY, check_interrupt
 from ...._jit.kernel import IntegersIn, Matrix, MatrixIn, Vector, inline_kernel, kernel
+from ...._jit.simd import LANES, load_first, splat, total, where_less
 from ...._jit.workspace import flat, take, take_matrix
 from ...._linalg.dense import add_scaled, copy, dot, fill, multiply_vector, padded, triangle
 from ...._linalg.factor import factor_packed, solve_factored
@@ -19,6 +20,7 @@ from .posterior import (
     follow_intercept,
     take_posterior,
 )
+from .rows import standardise
 
 # What `predict_scores` tells of each task: its noise, the degrees of freedom behind that, and whether it is known.
 ITS_NOISE, ITS_FREEDOM, IS_KNOWN = range(TOLD := 3)
@@ -71,13 +73,13 @@ def predict_scores(
 ) -> bool:
     """The posterior of each row's score. False if X leaves the fences."""
     slots, starts, order, most = groups
-    centre, scale, d = prior.scaling.centre, prior.scaling.scale, len(prior.psi)
+    d = len(prior.psi)
     post, work = take_posterior(work, d, len(prior.basis) - 1)
     unseen, work = take(work, summaries.shape[1])
     z, work = take(work, d)
     pull, work = take(work, d)
     follow, work = take(work, d)
-    z[d - 1], within, has_doubts = 1.0, True, len(out.variances) + len(out.follows) > 0
+    strays, has_doubts = splat(0.0), len(out.variances) + len(out.follows) > 0
     for t in range(len(slots)):
         is_known = find_task(slots[t], summaries, unseen, prior, post, work)
         first = max(starts[t], starts[t + 1] - most)
@@ -89,9 +91,11 @@ def predict_scores(
             follow_intercept(own, prior, post, follow, work)
         for position in range(first, starts[t + 1]):
             i = row_at(order, position)
-            for a in range(d - 1):
-                z[a] = (X[i, a] - centre[a]) * scale[a]
-                within &= (X[i, a] >= fences.low[a]) & (X[i, a] <= fences.high[a])
+            standardise(X, i, prior.scaling, z)
+            for b in range(0, d - 1, LANES):
+                x = load_first(X, (i, b), d - 1 - b)
+                strays += where_less(x, load_first(fences.low, b, d - 1 - b), 1.0, x - x)  # NaN where x is not finite
+                strays += where_less(load_first(fences.high, b, d - 1 - b), x, 1.0, 0.0)
             out.means[i] = dot(z, post.theta)
             variance, follows = find_doubt(own, prior, post, z, work) if is_few else (0.0, 0.0)
             if len(out.follows):
@@ -100,7 +104,7 @@ def predict_scores(
                 if not is_few:
                     multiply_vector(post.covariance, z, pull)
                 out.variances[i] = variance if is_few else max(dot(z, pull), 0.0)
-    return within
+    return total(strays) == 0.0
 
 
 @kernel

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...._jit.elementary import exp, log
 from ...._jit.interrupt import check_interrupt
 from ...._jit.kernel import IntegersIn, Matrix, MatrixIn, Vector, VectorIn, inline_kernel, kernel
-from ...._jit.simd import LANES, load_first, splat, store_first
+from ...._jit.simd import LANES, Lanes, load_first, splat, store_first, total, where_lane
 from ...._jit.workspace import cut_matrix, flat, take
 from ...._linalg.dense import BLOCK, add_scaled, copy, dot, fill, multiply_vector
 from ...._linalg.glm import score_block, take_block
@@ -29,32 +29,37 @@ class Linearised(NamedTuple):
 
 
 @inline_kernel
+def _standardised(rows: MatrixIn, r: int, scaling: Scaling, b: int, p: int) -> Lanes:
+    """From the b-th on, of the p features and the one that follows them."""
+    centred = load_first(rows, (r, b), p - b) - load_first(scaling.centre, b, p - b)
+    return where_lane(p - b, 1.0, centred * load_first(scaling.scale, b, p - b))
+
+
+@inline_kernel
 def standardise(rows: MatrixIn, r: int, scaling: Scaling, z: Vector) -> None:
-    p = len(z) - 1
-    for a in range(p):
-        z[a] = (rows[r, a] - scaling.centre[a]) * scaling.scale[a]
-    z[p] = 1.0
+    for b in range(0, len(z), LANES):
+        store_first(z, b, _standardised(rows, r, scaling, b, len(z) - 1), len(z) - b)
 
 
 @kernel
-def add_scores(
-    rows: MatrixIn, starts: IntegersIn, scaling: Scaling, thetas: MatrixIn, out: Vector, work: Vector
-) -> None:
+def add_scores(rows: MatrixIn, starts: IntegersIn, scaling: Scaling, thetas: MatrixIn, out: Vector) -> None:
     """Add z·θ to each row's entry of `out`. A row of `thetas` ends in θ."""
-    z, work = take(work, len(scaling.centre))
+    d = len(scaling.centre)
     for t in range(len(thetas)):
-        theta = thetas[t, thetas.shape[1] - len(z) :]
+        theta = thetas[t, thetas.shape[1] - d :]
         for r in range(starts[t], starts[t + 1]):
-            standardise(rows, r, scaling, z)
-            out[r] += dot(z, theta)
+            score = splat(0.0)
+            for b in range(0, d, LANES):
+                score += _standardised(rows, r, scaling, b, d - 1) * load_first(theta, b, d - b)
+            out[r] += total(score)
 
 
 @kernel
-def score_class(data: TaskData, traits: Traits, scaling: Scaling, states: MatrixIn, out: Vector, work: Vector) -> None:
+def score_class(data: TaskData, traits: Traits, scaling: Scaling, states: MatrixIn, out: Vector) -> None:
     """One class's scores in a softmax, flattened by each task's blur."""
     fill(out, 0.0)
     copy(data.offsets, out)
-    add_scores(data.rows, data.starts, scaling, states, out, work)
+    add_scores(data.rows, data.starts, scaling, states, out)
     for t in range(len(states)):
         stretch = flattening(traits, states[t, BLUR])
         for r in range(data.starts[t], data.starts[t + 1]):
@@ -75,6 +80,23 @@ def subtract_rivals(
             for c in range(len(scores)):
                 summed += exp(load_first(scores, (c, r), count) - top) if c != h else splat(0.0)
             store_first(offsets, r, load_first(offsets, r, count) - (top + log(summed)) / stretch, count)
+
+
+@kernel
+def softmax_loss(scores: MatrixIn, rows: MatrixIn, work: Vector) -> float:
+    """Of stored rows, given each class's scores."""
+    totals, work = take(work, LANES)
+    last, loss = rows.shape[1] - 1, 0.0
+    for r in range(0, len(rows), LANES):
+        count, top, summed = min(len(rows) - r, LANES), splat(-math.inf), splat(0.0)
+        for c in range(len(scores)):
+            top = max(top, load_first(scores, (c, r), count))
+        for c in range(len(scores)):
+            summed += exp(load_first(scores, (c, r), count) - top)
+        store_first(totals, 0, top + log(summed), LANES)
+        for i in range(r, r + count):
+            loss += rows[i, last] * (totals[i - r] - scores[int(rows[i, last - 1]), i])
+    return loss
 
 
 @kernel
