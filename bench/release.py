@@ -1,6 +1,8 @@
 """An earlier release beside the checkout, in processes that take turns."""
 
 import contextlib
+import copy
+import functools
 import json
 import os
 import subprocess
@@ -10,7 +12,9 @@ import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from .measure import ROOT, SMALL, correlated_tasks, step_times
+import numpy as np
+
+from .measure import ROOT, SMALL, correlated_tasks, seconds, step_times
 
 RELEASE = "0277373"
 _SERVE = f"import sys; sys.path.append({str(ROOT)!r}); import bench.release; bench.release.serve()"
@@ -49,3 +53,24 @@ def timer(package: Path) -> Iterator[Callable[..., float]]:
             return float(child.stdout.readline())
 
         yield ask
+
+
+def bulk_time(classes: int, tasks: int, rows: int, are_new: bool) -> float:
+    """Of one `partial_fit` of a classifier that has learned as many tasks and rows."""
+    from ellafast import ELLAClassifier
+
+    rng = np.random.default_rng(0)
+    thetas = rng.normal(0, 0.3, (2 * tasks, 3)) @ rng.normal(size=(3, 12)) + rng.normal(0, 0.1, (2 * tasks, 12))
+
+    def draw(first: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        task, X = np.repeat(first + np.arange(tasks), rows), rng.normal(size=(tasks * rows, 12))
+        return X, np.digitize(rng.logistic((X * thetas[task]).sum(1)), [0] if classes == 2 else [-1, 1]), task
+
+    model, call = ELLAClassifier(auto_refine=False).fit(*draw(0)), draw(tasks * are_new)
+    return min(seconds(functools.partial(copy.deepcopy(model).partial_fit, *call)) for _ in range(5))
+
+
+def printed_by(package: str, code: str) -> float:
+    """The number that the code prints, with ellafast from that folder."""
+    command, environment = [sys.executable, "-P", "-c", code], os.environ | {"PYTHONPATH": package}
+    return float(subprocess.run(command, stdout=subprocess.PIPE, env=environment, check=True).stdout)

@@ -1,5 +1,6 @@
 """The estimators in a service: beside what a user would pick for speed, and over a long run of single events."""
 
+import copy
 import json
 import threading
 import time
@@ -12,13 +13,26 @@ import pandas as pd
 from ellafast import ELLAClassifier, ELLARegressor
 from ellafast.datasets import make_synthetic
 
-from ..measure import SMALL, duration, in_new_process, in_turns, resident_bytes
+from .. import release
+from ..measure import ROOT, SMALL, duration, in_new_process, in_turns, resident_bytes
 from ..report import Page
 
 EVENTS = 400 if SMALL else 1_000_000
 FAMILIES = ("squared_error", "poisson", "binomial", "two classes", "three classes")
 FIT_SHAPES = ((20, 1),) if SMALL else ((100, 1), (10_000, 1), (100_000, 1), (1000, 4), (1000, 10))
 _REPEATS, _TASKS, _FEATURES = (1, 5, 3) if SMALL else (5, 200, 12)
+_EVENT_REPEATS = 1 if SMALL else 3
+RIVALS = dict.fromkeys(("numbers", "numbers, two groupings"), "Bayesian regression")
+RIVALS |= {"counts": "Poisson SGD", "two classes": "logistic SGD", "three classes": "softmax SGD"}
+KINDS = (*RIVALS, "negative binomial", "gamma", "Tweedie", "ordered classes", "a clock")
+DECAYS = (0.99, 0.999, 0.9999)
+# Of a classifier's bulk `partial_fit`: the classes, the tasks, the rows of each, and whether the tasks are new.
+BULK_SHAPES = tuple(
+    (classes, *shape)
+    for classes in (2, 3)
+    for shape in (((5, 10, True),) if SMALL else ((1000, 40, True), (1000, 40, False), (20, 2000, False)))
+)
+_HEADER = ["", "ellafast", "beside", "its time", "ratio"]
 
 Timings = Iterator[tuple[str, float, str, float]]  # what is timed, its seconds, what it is set beside, and that's
 
@@ -55,6 +69,73 @@ def one_row() -> Timings:
     yield "`predict_one`", own / len(y), rival, other / len(y)
 
 
+def _stream_of(kind: str) -> tuple[Any, pd.DataFrame, np.ndarray, np.ndarray]:
+    """An estimator, and rows for it in the order in which they come."""
+    X, z, task = make_synthetic(_TASKS, 60, _FEATURES, 2 if SMALL else 6, random_state=0)
+    rng, steps = np.random.default_rng(0), np.tile(np.arange(60), _TASKS)
+    order = np.argsort(steps, kind="stable") if kind == "a clock" else rng.permutation(len(z))
+    frame, z, task = pd.DataFrame(X[order]).add_prefix("x"), z[order] / z.std(), task[order]
+    items, means, ranks = rng.integers(300, size=len(z)), np.exp(z / 2), np.digitize(z, [-0.5, 0.5])
+    grouped = frame.assign(item=items, day=rng.integers(7, size=len(z)))
+    model, table, y = {
+        "numbers": (ELLARegressor(), frame, z),
+        "numbers, two groupings": (ELLARegressor(group_columns=["item", "day"]), grouped, z + np.sin(items)),
+        "counts": (ELLARegressor(loss="poisson"), frame, rng.poisson(means)),
+        "two classes": (ELLAClassifier(), frame, z > 0),
+        "three classes": (ELLAClassifier(), frame, ranks),
+        "negative binomial": (ELLARegressor(loss="negative_binomial"), frame, rng.poisson(rng.gamma(3, means / 3))),
+        "gamma": (ELLARegressor(loss="gamma"), frame, rng.gamma(2, means)),
+        "Tweedie": (ELLARegressor(loss="tweedie"), frame, rng.gamma(rng.poisson(means**0.5), means**0.5)),
+        "ordered classes": (ELLAClassifier(ordered=True), frame, ranks),
+        "a clock": (ELLARegressor(time_column="t"), frame.assign(t=steps[order]), z + np.sin(steps[order] / 5)),
+    }[kind]
+    return model.set_params(unknown_task="population"), table, y, task
+
+
+def _our_events(kind: str) -> Callable[[], None]:
+    """Each call takes a fresh model of the first half of the rows through the second, which ends in a calibration."""
+    model, table, y, task = _stream_of(kind)
+    half = len(y) // 2
+    models = [copy.deepcopy(model).fit(table[:half], y[:half], task[:half]) for _ in range(_EVENT_REPEATS)]
+    events = list(zip(table[half:].to_dict("records"), y[half:].tolist(), task[half:].tolist()))
+
+    def run() -> None:
+        model = models.pop()
+        for row, target, t in events:
+            model.predict_one(row, t)
+            model.learn_one(row, target, t)
+
+    return run
+
+
+def _river_events(kind: str) -> Callable[[], None]:
+    from river import linear_model, optim
+
+    rival: Callable[[], Any] = {
+        "counts": lambda: linear_model.LinearRegression(loss=optim.losses.Poisson()),
+        "two classes": linear_model.LogisticRegression,
+        "three classes": linear_model.SoftmaxRegression,
+    }.get(kind, linear_model.BayesianLinearRegression)
+    _, table, y, task = _stream_of(kind)
+    half, models = len(y) // 2, [[rival() for _ in range(_TASKS)] for _ in range(_EVENT_REPEATS)]
+    events = list(zip(table[half:].filter(regex="^x").to_dict("records"), y[half:].tolist(), task[half:].tolist()))
+
+    def run() -> None:
+        each = models.pop()
+        for row, target, t in events:
+            each[t].predict_one(row)
+            each[t].learn_one(row, target)
+
+    return run
+
+
+def event(kind: str) -> Timings:
+    """Beside River where it has such a model, and else beside our own plainest event."""
+    other = _river_events(kind) if kind in RIVALS else _our_events("numbers")
+    own, theirs = np.array(in_turns(_EVENT_REPEATS, _our_events(kind), other)) / (30 * _TASKS)
+    yield kind, own, f"River's {RIVALS[kind]} for each task" if kind in RIVALS else "an event of numbers", theirs
+
+
 def one_row_frame() -> Timings:
     from sklearn.linear_model import LinearRegression
 
@@ -79,7 +160,7 @@ def fit(tasks: int, features: int) -> Timings:
     yield f"`fit`, {tasks:,} tasks × 20 rows × {features}", own, "`mixedlm-rs`", other
 
 
-def old_task() -> Timings:
+def old_task(decay: float = 1.0) -> Timings:
     young, old, steps = (100, 400, 5) if SMALL else (500, 50_000, 500)
     each = old + 3 * steps
     X, y, task = make_synthetic(30, each, kind="classification", random_state=0)
@@ -87,10 +168,21 @@ def old_task() -> Timings:
     def feeder(rows: int) -> Callable[[], Any]:
         held = (np.arange(len(y)) % each < 100) | (np.arange(len(y)) < rows)
         model, more = ELLAClassifier(auto_refine=False).fit(X[held], y[held], task[held]), iter(range(rows, each))
-        return lambda: [model.partial_fit(X[i : i + 1], y[i : i + 1], 0) for _, i in zip(range(steps), more)]
+        return lambda: [
+            model.partial_fit(X[i : i + 1], y[i : i + 1], 0, decay=decay) for _, i in zip(range(steps), more)
+        ]
 
-    own, other = in_turns(3, feeder(old), feeder(young))
-    yield f"a row of classes for a task of {old:,}", own / steps, f"for a task of {young}", other / steps
+    own, other = np.array(in_turns(3, feeder(old), feeder(young))) / steps
+    what = f"a row of classes for a task of {old:,}" + f", `decay={decay}`" * (decay < 1)
+    yield what, own, f"for a task of {young}", other
+
+
+def bulk(shape: tuple[int, int, int, bool]) -> Timings:
+    code = f"import sys; sys.path.append({str(ROOT)!r}); from bench.release import bulk_time; print(bulk_time{shape})"
+    packages = [str(ROOT), str(release.unpacked())] * 2
+    times = [release.bulk_time(*shape)] * 4 if SMALL else [release.printed_by(package, code) for package in packages]
+    what = f"`partial_fit`, {shape[0]} classes, {shape[1]:,} {'new' if shape[3] else 'known'} tasks × {shape[2]:,} rows"
+    yield what, min(times[::2]), f"commit {release.RELEASE}", min(times[1::2])
 
 
 def reads_during_refine() -> Timings:
@@ -149,35 +241,36 @@ def long_run(family: str, events: int = EVENTS) -> dict[str, list[float]]:
     return found
 
 
-def length_of(family: str, events: int) -> int:
-    """An event of three classes takes over a millisecond, so that stream is shorter."""
-    return max(events // 50, 400) if family == "three classes" else events
-
-
 def long_run_apart(family: str, events: int = EVENTS) -> dict[str, list[float]]:
-    events = length_of(family, events)
     code = f"import json, bench.figures.serving as s; print(json.dumps(s.long_run({family!r}, {events})))"
     return long_run(family, events) if SMALL else json.loads(in_new_process(code)[1])
 
 
-def write(page: Page, events: int | None = None) -> None:
-    checks = one_row(), one_row_frame(), *(fit(*shape) for shape in FIT_SHAPES), old_task(), reads_during_refine()
-    rows = [
+def _rows(*checks: Timings) -> list[list[str]]:
+    return [
         [what, duration(own), rival, duration(other), f"{own / other:.2f}"]
         for check in checks
         for what, own, rival, other in check
     ]
+
+
+def write(page: Page, events: int | None = None) -> None:
+    checks = one_row(), one_row_frame(), *(fit(*shape) for shape in FIT_SHAPES), *map(old_task, (1.0, *DECAYS))
     note = f"Single rows have {_FEATURES} features and are of {_TASKS} tasks; events are dicts."
-    page.table("serving.md", "serving", ["", "ellafast", "beside", "its time", "ratio"], rows, note)
+    page.table("serving.md", "serving", _HEADER, _rows(*checks, reads_during_refine()), note)
+    note += " Each is predicted and then learned, after as many rows again. The time includes one calibration."
+    page.table("performance.md", "kinds", _HEADER, _rows(*map(event, KINDS)), note)
+    note = "With 12 features and `auto_refine=False`. That commit forecasts no rows, and has no softmax."
+    page.table("performance.md", "bulk", _HEADER, _rows(*map(bulk, BULK_SHAPES)), note)
     events, rows = events or EVENTS, []
     for family in FAMILIES:
         found = long_run_apart(family, events)
-        growth = (found["bytes"][-1] - found["bytes"][1]) / (0.8 * length_of(family, events))
+        growth = (found["bytes"][-1] - found["bytes"][1]) / (0.8 * events)
         spans = (
             f"{duration(np.mean(found[name][1:3]))} → {duration(np.mean(found[name][5:]))}"
             for name in ("median", "mean")
         )
-        rows.append([family, f"{length_of(family, events):,}", *spans, f"{growth:.0f}"])
+        rows.append([family, f"{events:,}", *spans, f"{growth:.0f}"])
     note = (
         "A task for each hundred events, and 6 features. Each event is predicted and then learned. "
         "Early is from 10% to 30% of the stream, and late is its second half. The mean includes calibrations. "

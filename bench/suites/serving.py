@@ -1,9 +1,10 @@
-"""The estimators in a service. Each series is our time over that of what it is set beside."""
+"""The estimators in a service. Each ratio is our time over that of what it is set beside."""
 
 import importlib.util
 
 import numpy as np
 
+from .. import release
 from ..figures import serving
 
 
@@ -24,6 +25,30 @@ class BesideRiver:
 
     def track_ratio(self, event: str) -> float:
         return _ratios(serving.one_row())[event == "predict"]
+
+
+class EachKindOfEvent:
+    params, param_names, unit, timeout = (list(serving.KINDS),), ("kind",), "ratio", 600
+
+    def setup(self, kind: str) -> None:
+        _need("river")
+
+    def track_ratio(self, kind: str) -> float:
+        return _ratios(serving.event(kind))[0]
+
+
+class OldTaskUnderDecay:
+    params, param_names, unit, timeout = (list(serving.DECAYS),), ("decay",), "ratio", 600
+
+    def track_ratio(self, decay: float) -> float:
+        return _ratios(serving.old_task(decay))[0]
+
+
+class BulkClasses:
+    params, param_names, unit, timeout = (list(serving.BULK_SHAPES),), ("classes, tasks, rows, new",), "seconds", 600
+
+    def track_partial_fit(self, shape: tuple[int, int, int, bool]) -> float:
+        return release.bulk_time(*shape)
 
 
 class BesideMixedLM:
