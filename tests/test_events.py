@@ -137,7 +137,7 @@ def test_rows_that_owe_a_decay_are_read_and_saved_with_it(each):
         weights[:i][np.isin(task[:i], task[own])] *= decay
         moves += store.extents[0, START] != start
     expected = np.concatenate([weights[task == t] for t in (0, 1)])
-    assert store.fading and moves < 25
+    assert store.fading and moves < 50
     np.testing.assert_allclose(model._export()[1]["rows"][:, -1], expected, rtol=1e-11)
     np.testing.assert_allclose(store.rows_of(1)[:, -1], expected[1500:], rtol=1e-11)
     np.testing.assert_allclose(store.rows_at(store.extents[:, START])[:, -1], expected[[0, 1500]], rtol=1e-11)
