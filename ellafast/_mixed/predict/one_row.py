@@ -192,8 +192,10 @@ class _BoundPlainPredictor(_PlainPredictor):
 
 def predictor_of(model: MixedModel, draws: bool = False) -> SinglePredictor:
     if model.paths:
-        return _TimedPredictor(model, draws)
+        return (_BoundTimedPredictor if model.constraint else _TimedPredictor)(model, draws)
     if not (model.terms or model.family.needs_variances):
-        return _PlainPredictor(model, draws)
+        return (_BoundPlainPredictor if model.constraint else _PlainPredictor)(model, draws)
+    if model.constraint:
+        return _BoundPredictor(model, draws)
     is_direct = not draws and model.plan.curves is None and not model.schema.sloped
     return _DirectPredictor(model) if is_direct else SinglePredictor(model, draws)
