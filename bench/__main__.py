@@ -25,6 +25,7 @@ FIGURES = (
     "losses",
     "decisions",
     "monotone",
+    "explain",
     "selection",
     "tune",
     "concepts",

@@ -40,6 +40,7 @@ MIXED_LAYERS = [
     {"predict", "calibration"},
     {"stream"},
     {"learn", "report", "archive", "expected"},
+    {"explain"},
 ]
 
 

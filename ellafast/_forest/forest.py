@@ -30,6 +30,7 @@ class Forest:
     category_counts: np.ndarray  # (splits,): the length of each split's run in `categories`
     categories: np.ndarray  # those that go left
     leaves: np.ndarray  # (splits + trees,)
+    counts: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))  # the rows in each leaf, if known
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), tuple(self.arrays().values())
@@ -51,7 +52,7 @@ class Forest:
             nodes.sort(key=_number)
             sizes.append(size := len(nodes) // 2)
             splits += nodes[size + 1 :]
-            leaves += [leaf["leaf_value"] for leaf in nodes[size::-1]]
+            leaves += nodes[size::-1]
         rules = np.array([_rule(split) for split in splits], np.int64)
         runs = [str(split["threshold"]).split("||") if rule == CATEGORY else () for split, rule in zip(splits, rules)]
         thresholds = np.array([0.0 if run else split["threshold"] for split, run in zip(splits, runs)], float)
@@ -64,7 +65,8 @@ class Forest:
             children=np.array(children, np.int64).reshape(-1, 2),
             category_counts=np.array([len(run) for run in runs], np.int64),
             categories=np.array([int(category) for run in runs for category in run], np.int64),
-            leaves=unit * np.array(leaves, float),
+            leaves=unit * np.array([leaf["leaf_value"] for leaf in leaves], float),
+            counts=np.array([max(leaf.get("leaf_count", 1), 1) for leaf in leaves], float),
         )._checked(dump["max_feature_idx"] + 1)
 
     def __len__(self) -> int:
@@ -114,6 +116,7 @@ class Forest:
             saved.take(f"{prefix}category_counts", (splits,), np.int64),
             saved.take(f"{prefix}categories", (None,), np.int64),
             saved.take(f"{prefix}leaves", (splits + sizes.size,)),
+            saved.take(f"{prefix}counts", (None,)) if f"{prefix}counts" in saved else np.zeros(0),
         )._checked(inputs)
 
     def _checked(self, inputs: int) -> "Forest":
@@ -127,6 +130,7 @@ class Forest:
         require(np.isin(self.rules, RULES).all(), "rules")
         require(np.isfinite(self.thresholds).all(), "thresholds")
         require(np.isfinite(self.leaves).all(), "leaves")
+        require(len(self.counts) in (0, len(self.leaves)) and _are_below(self.counts - 1, 2**53), "counts")
         require(_are_shares(counts, len(self.categories)), "category counts")
         require(np.array_equal(counts > 0, self.rules == CATEGORY), "category counts")
         require(_are_below(self.categories, _CATEGORY_LIMIT), "categories")

@@ -53,6 +53,10 @@ class TreeInputs:
         self._dates = np.array(dates, np.int64)
         self._zones = [(self._recipes[c, FEATURE], schema.zones[c]) for c in dates if c in schema.zones]
 
+    def columns(self, of_task: int) -> np.ndarray:
+        """The column of X behind each input, with this one for the task's code."""
+        return np.array([*range(self.task_at), of_task, *self._dates.repeat(CALENDAR)], np.int64)
+
     def on_wall_clock(self, features: np.ndarray) -> np.ndarray:
         features = features.copy() if self._zones else features
         for a, zone in self._zones:

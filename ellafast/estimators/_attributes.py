@@ -1,5 +1,6 @@
 """What a fitted estimator shows of itself."""
 
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from .._input.checks import NO_NUMBERS, count_threads
 from .._input.frames import read_cells
 from .._input.libraries import take_rows
 from .._input.lookup import position_of
+from .._mixed.explain.importances import importances
 from .._mixed.report import effect, population
 from .._mixed.report.summary import MixedReport
 from .._mixed.report.task_fit import TaskFit, task_fit
@@ -20,6 +22,12 @@ from ._sklearn import sklearn
 __all__ = ["FittedAttributes", "check_coverage"]
 
 _MOST_CLASSES = 10  # in a notebook's summary
+
+
+def _is_selecting() -> bool:
+    """A selector has no other way to learn which columns must stay, and programs rely on it keeping them."""
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(None))
+    return any(module.startswith("sklearn.feature_selection") for module in modules)
 
 
 class FittedAttributes(Inspectable):
@@ -201,11 +209,16 @@ class FittedAttributes(Inspectable):
     @property
     @locked
     def feature_importances_(self) -> np.ndarray:
-        """For each column of X, how far it typically moves a score. An id or an exposure counts as the largest.
+        """For each column of X, how far it typically moves a score: about the spread of its part in `explain`.
 
-        Unlike `coef_` it lines up with X, so pass `importance_getter="feature_importances_"` to `SelectFromModel`.
+        Unlike `coef_` it lines up with X, so pass `importance_getter="feature_importances_"` to `SelectFromModel`. To
+        scikit-learn's selectors alone, an id, the time or an exposure counts as the largest: the model needs them.
         """
-        return MixedReport(self._all_tasks()).importances()
+        sizes, schema = importances(self._all_tasks()), self._learned().schema
+        if _is_selecting():
+            needed = [c for c in range(schema.count) if c not in schema.encoding.columns]
+            sizes[needed] = sizes[schema.encoding.columns].max(initial=0.0)
+        return sizes
 
     @property
     @locked

@@ -1,4 +1,4 @@
-"""What people decide with: joint draws, totals, and the fit of rows that were learned."""
+"""What people decide with: joint draws, totals, explanations, and the fit of rows that were learned."""
 
 import os
 from typing import Any
@@ -14,11 +14,14 @@ from .._input.checks import (
     check_flag,
     check_integer,
     check_room,
+    count_threads,
     draw_seed,
     read_numbers,
     read_weights,
 )
+from .._input.frames import count_rows
 from .._input.one_row import row_cells
+from .._mixed.explain.scores import check_size, explained
 from .._mixed.predict.average import averaged
 from .._mixed.predict.draws import draws_of
 from .._mixed.predict.joint import Query
@@ -53,6 +56,7 @@ class Decisions:
     _read_table: Any
     _read_target: Any
     _score_table: Any
+    n_jobs: int | None
 
     def _query(self, X: Any, task: Any) -> Query:
         """Call with the lock held."""
@@ -120,6 +124,27 @@ class Decisions:
         wide = [widened(model, own, coverage) for own in averaged(model, table, slots, scores)]
         lower, upper = total_bounds(query, wide, groups, weights, asked).T.copy()
         return labels | {"prediction": totals, "lower": lower, "upper": upper}
+
+    @locked
+    def explain(self, X: Any, task: Any = None, *, label: Any = None) -> dict[Any, np.ndarray]:
+        """A dict of columns that add up to each row's score: `base`, and one for each column of X.
+
+        The score is `predict` for squared error, its log for counts and amounts, the log odds of a trial for the
+        binomial, and `decision_function` for classes, of which `label` picks one. Each part is measured from the
+        training mean. The id's is its task's level, and the time's its paths. With no `task_column`, the task's level
+        is in `base`. If X has a column named "base", the first key is "base_".
+        """
+        model = self._learned()
+        is_plain_rank = label is None and model.family.is_ordered and len(model.classes) > 2
+        position = None if is_plain_rank else self._class_position(label)
+        check_size(model, count_rows(X))
+        model, table, slots = self._read_query(X, task)
+        query = Query(model, table, slots, self._score_table(model, table, slots, False))
+        *parts, base = explained(query, position, count_threads(self.n_jobs))
+        names, first = model.schema.names or [f"x{c}" for c in range(model.schema.count)], "base"
+        while first in names:
+            first += "_"
+        return {first: base} | dict(zip(names, parts))
 
     @locked
     def _leave_out(self, X: Any, y: Any, task: Any, sample_weight: Any) -> tuple[LeftOut, np.ndarray | None]:

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ellafast._forest.forest import Forest
+from ellafast._forest.shapley import Shapley, counted
 from ellafast._forest.walk import CATEGORY, GAPS_LEFT, RULES, add_scores
 from ellafast._store.layout import SavedArrays
 
@@ -143,6 +144,28 @@ def test_a_forest_with_other_outputs_is_refused():
         restored(grown("classes")[1].arrays(), 1)
 
 
+@pytest.mark.parametrize("case", CASES)
+def test_shapley_values_are_lightgbms(case):
+    booster, forest, X = grown(case)
+    shapley, expected = Shapley(forest, forest.counts), predicted(booster, X[:300], pred_contrib=True)
+    for output, own in enumerate(np.hsplit(expected, forest.outputs)):
+        shapley.add_to(parts := np.zeros((300, INPUTS)), X[:300], output, np.arange(INPUTS))
+        np.testing.assert_allclose(np.c_[parts, np.full(300, shapley.means[output])], own, atol=1e-12)
+
+
+def test_shapley_values_of_a_tree_with_many_inputs_on_one_path_and_on_threads():
+    rng = np.random.default_rng(0)
+    X = 1.0 * (rng.random((3000, 40)) < 0.04)
+    options = {"num_leaves": 60, "min_data_in_leaf": 2, "num_threads": 1, "verbose": -1}
+    booster = lightgbm.train(options, lightgbm.Dataset(X, X.argmax(axis=1) ** 2 * X.any(axis=1)), 30)
+    shapley = Shapley(forest := Forest.of_dump(booster.dump_model(), 1.0), forest.counts)
+    assert len(shapley.plans) > 1
+    shapley.add_to(parts := np.zeros(X.shape), X, 0, np.arange(40), threads=2)
+    np.testing.assert_allclose(parts[::100], predicted(booster, X[::100], pred_contrib=True)[:, :-1], atol=1e-6)
+    np.testing.assert_allclose(parts.sum(axis=1) + shapley.means, forest.score(X)[:, 0], atol=1e-9)
+    np.testing.assert_array_equal(counted(forest, X), forest.counts + 0.5)
+
+
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer")
 def test_a_signal_stops_a_long_call():
     _, forest, X = grown("numbers")
@@ -236,3 +259,7 @@ def test_damaged_arrays_are_refused_or_walked_rightly(seed):
     except ValueError:
         return
     np.testing.assert_array_equal(damaged.score(X[:11]), slow_score(damaged, X[:11]))
+    shapley = Shapley(damaged, damaged.counts if len(damaged.counts) else counted(damaged, X))
+    shapley.add_to(parts := np.zeros((11, INPUTS)), X[:11], 0, np.arange(INPUTS))
+    reach = 1e-9 * np.abs(damaged.leaves).max()
+    np.testing.assert_allclose(parts.sum(axis=1) + shapley.means[0], damaged.score(X[:11])[:, 0], atol=reach)

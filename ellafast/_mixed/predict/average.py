@@ -56,7 +56,7 @@ def _scores(model: MixedModel, X: np.ndarray, groupings: list[Groups], slots: np
     return score_bound(model, X, (slots.repeat(each), groups), parts, False)[0][0]
 
 
-def _anchored(model: MixedModel, X: np.ndarray) -> np.ndarray:
+def as_anchored(model: MixedModel, X: np.ndarray) -> np.ndarray:
     """A lift grows on both sides of the mean row, so under a constraint it is taken at a newcomer's anchors."""
     return model.constraint.anchored(X, np.array([-1], np.int64))[0] if model.constraint else X
 
@@ -73,7 +73,7 @@ def note_lift(model: MixedModel) -> None:
     if count:
         homes = np.maximum(model.store.table("homes")[slots, :count].astype(np.int64) - 1, -1).repeat(2, axis=0)
     own, new = (_scores(model, X, groupings_of(model, homes), at) for at in (slots, np.array([-1], np.int64)))
-    logs = own.means - new.means - _half_variances(model, model.plan.features(_anchored(model, X)))
+    logs = own.means - new.means - _half_variances(model, model.plan.features(as_anchored(model, X)))
     if count and not model.paths:  # a home has taken up part of its task, which a newcomer's would not have
         levels: Any = model.terms["levels"]
         absorbed = levels.read(X, groupings_of(model, homes), slots.repeat(2), model.store).absorbed(
@@ -108,17 +108,14 @@ def new_level_lift(model: MixedModel, g: int) -> LevelLift | None:
     return LevelLift(means, apart.T * shares @ apart)
 
 
-def _level_lifts(model: MixedModel, table: Table) -> np.ndarray:
-    levels: Any = model.terms.get("levels")
-    lifts = np.zeros(len(table.features))
-    for g, groups in enumerate(table.groupings):
-        # Rows with a gap were learned with no effect at all.
-        is_new = (levels.stores[g].index.find_keys(groups.keys) < 0) & [key is not None for key in groups.keys]
-        if is_new.any() and (lift := new_level_lift(model, g)):
-            along = levels.slopes.loadings(table.features[rows := groups.spread(is_new)])
-            lifts[rows] += along @ lift.effects + np.minimum(
-                (along @ lift.covariance * along).sum(axis=1) / 2, MOST_HALF
-            )
+def level_lifts(model: MixedModel, table: Table, g: int) -> np.ndarray:
+    levels: Any = model.terms["levels"]
+    lifts, groups = np.zeros(len(table.features)), table.groupings[g]
+    # Rows with a gap were learned with no effect at all.
+    is_new = (levels.stores[g].index.find_keys(groups.keys) < 0) & [key is not None for key in groups.keys]
+    if is_new.any() and (lift := new_level_lift(model, g)):
+        along = levels.slopes.loadings(table.features[rows := groups.spread(is_new)])
+        lifts[rows] = along @ lift.effects + np.minimum((along @ lift.covariance * along).sum(axis=1) / 2, MOST_HALF)
     return lifts
 
 
@@ -126,8 +123,9 @@ def averaged(model: MixedModel, table: Table, slots: np.ndarray, scores: list[Po
     """Other links give the mean already."""
     if "newcomer_lift" not in model.views:
         return scores
-    table = table._replace(features=_anchored(model, table.features))
-    lifts, is_new = _level_lifts(model, table), np.broadcast_to(slots < 0, len(table.features))
+    table = table._replace(features=as_anchored(model, table.features))
+    lifts = sum((level_lifts(model, table, g) for g in range(len(table.groupings))), np.zeros(len(table.features)))
+    is_new = np.broadcast_to(slots < 0, len(table.features))
     if is_new.any():
         lifts[is_new] += (
             _half_variances(model, model.plan.features(table.features[is_new])) + model.views["newcomer_lift"]

@@ -1,6 +1,6 @@
 """The prediction along one column, averaged over a sample of the others."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -8,90 +8,19 @@ from ..._input.checks import NO_NUMBERS
 from ..._input.ids import Groups, group_codes
 from ..._input.lookup import as_typed, features_of
 from ..._input.schema import Table
-from ..._store.rows import COUNT, START
 from ..model import MixedModel
 from ..predict.rows import score_rows
-from ..tasks.units import pooled_moments
-from ..terms.levels.table_kernels import ROWS
+from .sample import kept_rows, moments_of, sample_of
 
 _POINTS = 50
-_SAMPLE = 500  # rows to average over
 _SURVEY = 20_000  # rows to find a column's values in
 _TAIL = 0.005  # of the rows lie beyond each end of a curve
 _CELLS = 1 << 21  # scored at once
 
 
-class _Sample(NamedTuple):
-    features: np.ndarray
-    levels: np.ndarray  # each row's slot in each grouping
-    weights: np.ndarray
-
-
-def _counted(model: MixedModel) -> np.ndarray:
-    return tame if (tame := model.tame()).any() else ~tame
-
-
-def _kept_rows(model: MixedModel, most: int) -> np.ndarray:
-    """Positions in the arena. There are none where only some rows are kept, which would be the latest."""
-    if not model.store.has_rows or model.plan.keeping.drops_rows:
-        return np.zeros(0, np.int64)
-    extents = model.store.table("extents")[_counted(model)]
-    ends = np.cumsum(extents[:, COUNT])
-    drawn = np.sort(np.random.default_rng(0).choice(ends[-1], min(most, ends[-1]), replace=False))
-    owners = np.searchsorted(ends, drawn, side="right")
-    return extents[owners, START] + extents[owners, COUNT] - (ends[owners] - drawn)
-
-
-def _moments(model: MixedModel) -> tuple[np.ndarray, ...]:
-    """Of the features: their means, spreads and correlations, and their lowest and highest values."""
-    counted, p, scaling = _counted(model), model.schema.features, model.scaling
-    moments = pooled_moments(model.store.table("records"), scaling, counted)
-    spreads = np.divide(1.0, scaling.scale[:p], out=np.zeros(p), where=scaling.scale[:p] > 0)
-    shifts, (lows, highs) = moments[-1, :p], np.hsplit(model.store.table("ranges")[counted], 2)
-    covariance = moments[:p, :p] - np.outer(shifts, shifts)
-    return scaling.centre[:p] + spreads * shifts, spreads, covariance, lows.min(axis=0)[:p], highs.max(axis=0)[:p]
-
-
-def _in_proportion(shares: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A sample of positions, in which each is as common as its share."""
-    ends = np.cumsum(np.maximum(shares, 0))
-    return rng.permutation(np.searchsorted(ends, (np.arange(_SAMPLE) + 0.5) / _SAMPLE * ends[-1]))
-
-
-def _made_rows(model: MixedModel) -> _Sample:
-    """Normal numbers with the moments of those that were learned, and levels and gaps as often as they came."""
-    schema, rng, (means, spreads, covariance, lows, highs) = model.schema, np.random.default_rng(0), _moments(model)
-    terms: Any = model.terms
-    levels = np.zeros((_SAMPLE, model.plan.groupings), np.int64)
-    for g in range(model.plan.groupings):
-        levels[:, g] = _in_proportion(terms["levels"].tables[g][:, ROWS], rng)
-    if model.family.traits.is_quadratic and model.plan.curves is None:  # the mean row has the mean prediction
-        rows = _SAMPLE if model.plan.groupings else 1
-        return _Sample(np.tile(means, (rows, 1)), levels[:rows], np.ones(rows))
-    variances, axes = np.linalg.eigh(covariance)
-    half = rng.standard_normal((_SAMPLE // 2, len(means))) @ (axes * np.sqrt(np.maximum(variances, 0))) @ axes.T
-    features = np.clip(means + spreads * np.vstack([half, -half]), lows, highs)
-    for c in schema.levels:
-        if own := features_of(schema, c):
-            features[:, own] = _in_proportion(means[own], rng)[:, None] == np.arange(len(own))
-    for c, fill in schema.fills.items():
-        (number,), (gap,) = features_of(schema, c, "number"), features_of(schema, c, "gap")
-        features[:, gap] = _in_proportion(np.array([1 - means[gap], means[gap]]), rng)
-        features[features[:, gap] > 0, number] = fill
-    return _Sample(features, levels, np.ones(_SAMPLE))
-
-
-def _sample(model: MixedModel) -> _Sample:
-    if not len(kept := _kept_rows(model, _SAMPLE)):
-        return _made_rows(model)
-    rows, at = model.store.rows_at(kept), model.plan.at["levels"]
-    levels = rows[:, at : at + model.plan.groupings].astype(np.int64)
-    return _Sample(rows[:, : model.schema.features], levels, rows[:, -1] / rows[:, -1].max())
-
-
 def _grid(model: MixedModel, c: int) -> np.ndarray:
     """The values of a column that has few, or else even steps over all but its tails."""
-    (a,), arena, kept = features_of(model.schema, c, "number"), model.store.arena.array, _kept_rows(model, _SURVEY)
+    (a,), arena, kept = features_of(model.schema, c, "number"), model.store.arena.array, kept_rows(model, _SURVEY)
     for gap in features_of(model.schema, c, "gap") if len(kept) else ():
         kept = kept[arena[kept, gap] == 0]
     if len(kept):
@@ -101,7 +30,7 @@ def _grid(model: MixedModel, c: int) -> np.ndarray:
         low, high = np.quantile(arena[kept, a], [_TAIL, 1 - _TAIL], method="nearest")
         low, high = (low, high) if low < high else known[[0, -1]]
     else:
-        means, spreads, covariance, lows, highs = _moments(model)
+        means, spreads, covariance, lows, highs = moments_of(model)
         known, variance = np.unique([lows[a], highs[a]]), spreads[a] ** 2 * max(covariance[a, a], 0)
         if variance >= (1 - 1e-9) * (means[a] - lows[a]) * (highs[a] - means[a]):  # only two values vary so much
             return known
@@ -123,7 +52,7 @@ def effects(model: MixedModel, c: int, slots: list[int], label: int, threads: in
     """
     if not len(model.store):
         raise ValueError("the model has forgotten all its tasks, so it has no rows to average over")
-    schema, sample, own = model.schema, _sample(model), features_of(model.schema, c)
+    schema, sample, own = model.schema, sample_of(model), features_of(model.schema, c)
     terms: Any = model.terms
     indexes = [store.index for store in terms["levels"].stores] if model.plan.groupings else []
     keys, wide_at = [list(index.slots) for index in indexes], None

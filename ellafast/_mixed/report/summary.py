@@ -60,10 +60,8 @@ class MixedReport(Learned):
         model, tame = self.model, self.model.tame()
         return pooled_moments(model.store.table("records"), model.scaling, tame if tame.any() else ~tame)
 
-    def importances(self) -> np.ndarray:
-        """For each column of X, the standard deviation of its part of the score, over typical rows and all tasks."""
-        if not len(self.model.store):
-            return np.zeros(self.model.schema.count)
+    def slope_variances(self) -> np.ndarray:
+        """For each column of X, the variance of what its features add to the score, over typical rows and all tasks."""
         model, schema, moments = self.model, self.model.schema, self._moments()
         columns = np.array([source.column for source in model.plan.sources()], np.int64)
         variances = np.zeros(schema.count)
@@ -73,10 +71,9 @@ class MixedReport(Learned):
             variances += np.bincount(columns, ((slopes @ within) * slopes).mean(axis=0), schema.count)
         if schema.slopes:
             levels: Any = model.terms["levels"]
-            variances[schema.sloped] += levels.slope_powers() * within.diagonal()[levels.slopes.features]
-        sizes = np.sqrt(np.maximum(variances, 0))
-        sizes[np.setdiff1d(np.arange(schema.count), columns[: schema.shown])] = sizes.max()
-        return sizes
+            loadings = levels.slopes.on_standardised(model.scaling)[1:, :-1]
+            variances[schema.sloped] += levels.slope_powers() * (loadings @ within * loadings).sum(axis=1)
+        return variances
 
     def components(self, h: int) -> int:
         return self.model.effects[h].k
@@ -131,11 +128,15 @@ class MixedReport(Learned):
     def thetas(self, h: int) -> np.ndarray:
         return self._in_user_units(h, self.standardised_thetas(h))
 
-    def population(self, h: int) -> np.ndarray:
+    def standardised_population(self, h: int) -> np.ndarray:
+        """As one row."""
         if self.model.constraint:
-            return self._in_user_units(h, self.model.constraint.unseen[None])[0]
+            return self.model.constraint.unseen[None]
         mean, lift = self._standardised_basis(h)[:1], self.model.priors[h].skew.lift
-        return self._in_user_units(h, mean + lift if len(lift) else mean)[0]
+        return mean + lift if len(lift) else mean
+
+    def population(self, h: int) -> np.ndarray:
+        return self._in_user_units(h, self.standardised_population(h))[0]
 
     def basis(self, h: int) -> np.ndarray:
         return self.with_wide(

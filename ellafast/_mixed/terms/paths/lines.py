@@ -12,6 +12,7 @@ from ...._store.layout import SavedArrays
 from ...._store.table import Table
 from ...._store.tasks import TaskStore
 from .kernels import shared as kernels
+from .kernels.means import average_paths
 from .kernels.shared import ENTRIES, ENTRY, LATEST, MARKS, PREVIOUS, SKIP, Shared, Tier
 from .kernels.state import CROSSED, INITIAL, KINDS, MATRIX, SETTLED, STARTED
 from .parts import PLAIN, find_parts
@@ -94,6 +95,12 @@ class Lines:
         matrices = matrices_of(table[started], n, 1)[:, :plain]
         effects[started], variances[started] = -matrices[..., n].sum(axis=1), matrices[..., :plain].sum(axis=(1, 2))
         return effects, np.sqrt(np.maximum(variances, 0.0))
+
+    def means(self, g: int, count: int) -> np.ndarray:
+        """Over the steps that had rows: of the first so many levels of a grouping, or at -1 of the path of all."""
+        table = self.everyone.array if g < 0 else self.levels.array[1 + g :: self.groupings][:count]
+        average_paths(np.ascontiguousarray(table[:, :MATRIX]), self.log.array, means := np.zeros(count))
+        return means
 
     def renumber(self, g: int, moved: np.ndarray) -> None:
         """Each level of the grouping has moved down to this slot, or to -1."""

@@ -7,7 +7,7 @@ The tasks' table "tree_codes" has each task's category among the trees' inputs, 
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -37,6 +37,16 @@ class NewLevels(NamedTuple):
     grouping: int
     known: int  # the slots below this are of levels that came before
     forest: Forest
+
+
+class Use(NamedTuple):
+    """Some rows' use of a newcomers' forest. The last two are by such row."""
+
+    grouping: int  # or -1 for the tasks
+    forest: Forest
+    rows: np.ndarray
+    divisors: np.ndarray  # of its scores
+    fades: np.ndarray  # marks those where it counts only as far as the task follows the population
 
 
 class _Scores:
@@ -88,46 +98,47 @@ class Trees(Term):
             self.new_levels[at] = new._replace(known=int((index.find_keys([*earlier.slots][: new.known]) >= 0).sum()))
         self._indexes = indexes
 
+    def codes_of(self, tasks: np.ndarray, store: TaskStore) -> np.ndarray:
+        table = store.tables["tree_codes"].array
+        if len(tasks) == 1:
+            return table[slot] if (slot := tasks.item()) >= 0 else np.zeros(1)
+        codes = np.zeros(len(tasks))
+        codes[tasks >= 0] = table[tasks[tasks >= 0], 0]
+        return codes
+
     def read(
         self, X: np.ndarray, groupings: Sequence[Groups], tasks: np.ndarray, store: TaskStore, threads: int = 1
     ) -> Part:
         if not (len(self.forest) or self.needs_follows):
             return _Scores(self, np.zeros((len(X), self.forest.outputs)))
-        table = store.tables["tree_codes"].array
-        if len(tasks) == 1:
-            codes = table[slot] if (slot := tasks.item()) >= 0 else np.zeros(1)
-        else:
-            codes = np.zeros(len(tasks))
-            codes[tasks >= 0] = table[tasks[tasks >= 0], 0]
-        scores = self.forest.score(inputs := self.inputs.of(X, codes), threads)
+        scores = self.forest.score(inputs := self.inputs.of(X, codes := self.codes_of(tasks, store)), threads)
         if not self.new_levels and (not self.newcomers or codes.all()):
             return _Scores(self, scores)
-        rows = inputs, groupings, np.broadcast_to(tasks, len(X)), np.broadcast_to(codes == 0, len(X))
-        return _Scores(self, scores, functools.partial(self._while_new, *rows, store, threads))
+        uses = self.uses(groupings, np.broadcast_to(tasks, len(X)), np.broadcast_to(codes == 0, len(X)), store)
+        return _Scores(self, scores, functools.partial(self._while_new, inputs, uses, threads))
 
-    def _while_new(
-        self,
-        inputs: np.ndarray,
-        groupings: Sequence[Groups],
-        tasks: np.ndarray,
-        is_new: np.ndarray,
-        store: TaskStore,
-        threads: int,
-    ) -> np.ndarray:
-        """From the newcomers' forests: what counts whole, and what counts as far as the task follows the population."""
-        whole, shared = while_new = np.zeros((2, len(inputs), self.forest.outputs))
-        shared[is_new] = self.newcomers.score(inputs[is_new], threads)
+    def uses(
+        self, groupings: Sequence[Groups], tasks: np.ndarray, is_new: np.ndarray, store: TaskStore
+    ) -> Iterator[Use]:
+        """Of the newcomers' forests, by rows with these tasks, of which the marked ones have no code."""
+        if self.newcomers and len(rows := np.flatnonzero(is_new)):
+            yield Use(-1, self.newcomers, rows, np.ones((len(rows), self.forest.outputs)), np.ones(len(rows), bool))
         for g, known, forest in self.new_levels:
             slots = groupings[g].spread(self._levels.stores[g].index.find_keys(groupings[g].keys))
             if len(rows := np.flatnonzero((slots < 0) | (slots >= known))):
-                slots, own = slots[rows], forest.score(inputs[rows], threads)
+                slots, divisors = slots[rows], np.ones((len(rows), forest.outputs))
                 # A level's effect is shrunk to zero by this share, which the forest makes up for.
                 rooms = self._levels.split(self._levels.tables[g][slots[slots >= 0]])[1]
-                own[slots >= 0] /= 1 + self._levels.variances[:, g] * rooms[..., 0, 0]
+                divisors[slots >= 0] += self._levels.variances[:, g] * rooms[..., 0, 0]
                 at_home = (slots >= 0) & (tasks[rows] >= 0)
                 at_home[at_home] = store.table("homes")[tasks[rows[at_home]], g] == slots[at_home] + 1
-                shared[rows[at_home]] += own[at_home]
-                whole[rows[~at_home]] += own[~at_home]
+                yield Use(g, forest, rows, divisors, at_home)
+
+    def _while_new(self, inputs: np.ndarray, uses: Iterator[Use], threads: int) -> np.ndarray:
+        """From the newcomers' forests: what counts whole, and what counts as far as the task follows the population."""
+        while_new = np.zeros((2, len(inputs), self.forest.outputs))
+        for _, forest, rows, divisors, fades in uses:
+            while_new[fades.astype(np.intp), rows] += forest.score(inputs[rows], threads) / divisors
         return while_new
 
     def growth_due(self) -> float:

@@ -1,0 +1,1 @@
+"""Scores taken apart by the columns of X."""
