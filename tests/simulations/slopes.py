@@ -9,7 +9,7 @@ import numpy as np
 from tests.naive_time import model_for
 from tests.simulations.coverage import POPULATION
 from tests.sloped import IN_TIME, SlopedWorld, sloped_panel
-from tests.tables import TARGETS, TRUTH
+from tests.tables import TARGETS, THRESHOLDS, TRUTH
 
 # Ten tasks have only four regions, and so three degrees of freedom for the slope of those.
 GROUPS = ("week",), ("region",)
@@ -21,7 +21,10 @@ def are_inside(target, groups, tasks, runs):
     for seed in range(runs):
         world = SlopedWorld(target, groups, tasks, seed)
         table = world.new().fit(*world.draw()).population_table(label=0)
-        found.append((table["lower"][:4] < TRUTH) & (table["upper"][:4] > TRUTH))
+        terms, truth = [0, 1, 2, 3], TRUTH
+        if target == "ordered":  # the thresholds have taken in the intercept
+            terms, truth = [-3, -2, -1, 1, 2, 3], np.r_[THRESHOLDS - TRUTH[0], TRUTH[1:]]
+        found.append((table["lower"][terms] < truth) & (table["upper"][terms] > truth))
     return np.array(found)
 
 
