@@ -18,6 +18,7 @@ from bench import tables as raw_tables
 from ellafast import ELLAClassifier, ELLARegressor
 from ellafast._mixed import learn, schedule
 from ellafast._store import snapshot
+from ellafast._store.tasks import LEAST_GARBAGE, TaskStore
 from ellafast.estimators import _background
 from tests import naive_time
 from tests.streams import fingerprint
@@ -180,6 +181,23 @@ def test_other_changes_wait_for_it(call, gate, tmp_path):
     beside, plain, _ = in_mid_calibration(gate)
     threading.Timer(0.02, gate.opened.set).start()
     assert_equal(call(beside, tmp_path / "a"), call(plain, tmp_path / "b").set_params(auto_refine=True))
+
+
+def test_a_large_store_is_compacted_on_the_thread(gate, monkeypatch):
+    monkeypatch.setattr(_background, "_MUCH_GARBAGE", LEAST_GARBAGE)
+    world, threads, compact = World("poisson", ()), [], TaskStore.compact
+    plain, (X, y) = world.new().fit(*world.draw(50)), world.draw(4)
+    beside = copy.deepcopy(plain).set_params(auto_refine="background")
+    monkeypatch.setattr(
+        TaskStore, "compact", lambda store: threads.append(threading.current_thread()) or compact(store)
+    )
+    feed(plain, X, y, decay=0.9)
+    assert threads
+    threads.clear()
+    gate.open()
+    feed(beside, X, y, decay=0.9)
+    assert_equal(beside, plain)
+    assert threading.main_thread() not in threads
 
 
 def test_a_setting_counts_from_its_place_in_the_stream(gate):

@@ -18,6 +18,7 @@ from .layout import SavedArrays
 from .rows import COUNT, NEGLIGIBLE, START, compact_rows
 from .table import Table
 
+LEAST_GARBAGE = 1024
 NO_ROWS = np.zeros((0, 2))
 NO_EXTENTS = np.zeros((0, 2), np.int64)
 _LONG_CALL = 10_000  # rows
@@ -105,6 +106,7 @@ class TaskStore:
         self.changes = 0  # begun or undone, so that whatever was derived from the store can tell that it is stale
         self.backup = np.empty_like(shared)
         self._closed_up: TaskStore | None = None
+        self.least_garbage: float = LEAST_GARBAGE  # rows, up to which no change starts with a compaction
         self.before_opening: Callable[[Any], None] | None = None  # is told of known tasks that may change
 
     def __len__(self) -> int:
@@ -179,7 +181,7 @@ class TaskStore:
         self._closed_up = None
         if (tell := self.before_opening) and known is not None:
             tell(known)
-        if self.garbage > 1024 and 2 * self.garbage > self.used:
+        if self.garbage > self.least_garbage and 2 * self.garbage > self.used:
             self.compact()
         if restore is None:
             if len(self.backup) != len(self.shared):

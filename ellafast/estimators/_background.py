@@ -4,12 +4,15 @@ When one falls due, a thread takes a snapshot of the model, and makes that call 
 `auto_refine=True` would. Meanwhile the old model stands in: it takes each call as a step. Once the thread has caught
 up, its model takes over. So timing decides when that happens, but not what is learned. And the stand-in has every
 row, so the thread's work can be dropped at any time.
+
+A large store is compacted in the same way, since a snapshot has no garbage.
 """
 
 import atexit
 import collections
 import contextlib
 import functools
+import math
 import pickle
 import threading
 import time
@@ -24,9 +27,11 @@ from .._mixed.options import Options
 from .._mixed.stream.step import CalibrationDue
 from .._runtime.errors import HeldWarning, InputTypeError, holding_warnings, warn
 from .._store.snapshot import Snapshot
+from .._store.tasks import LEAST_GARBAGE
 
 _MOMENT, _WHILE = 2e-5, 1e-3  # seconds: to let another thread have a lock, and between looks at what it has done
 _FAR_BEHIND = 100_000  # calls; for each so many, a call gives way once more, which bounds the backlog
+_MUCH_GARBAGE = 10_000  # rows; less is quicker to compact away than a thread is to start
 _PLAIN = frozenset({float, int, bool, str, bytes, frozenset, type(None)})
 
 
@@ -101,8 +106,11 @@ class _Job:
         self.retired: Any = None
         self.thread = threading.Thread(target=self._run, name="ellafast-calibration", daemon=True)
         self.snapshot: Snapshot | None = Snapshot(model.store)
+        self.store, model.store.least_garbage = weakref.ref(model.store), math.inf
 
     def end(self) -> None:
+        if not self.is_over and (store := self.store()) is not None:
+            store.least_garbage = LEAST_GARBAGE
         self.is_over = True
         if snapshot := self.snapshot:
             snapshot.close()
@@ -195,8 +203,10 @@ class Background:
             return
         self.wait(owner)
         if isinstance(owner.auto_refine, str) and owner._state is not None:
-            with contextlib.suppress(CalibrationDue):
-                return call(*arguments, _UNLESS_DUE)
+            store = owner._state.store
+            if self.has_failed or store.garbage <= _MUCH_GARBAGE or 2 * store.garbage <= store.used:
+                with contextlib.suppress(CalibrationDue):
+                    return call(*arguments, _UNLESS_DUE)
             if not self.has_failed and self._begin(owner, call, method, arguments):
                 return
             self.drop()
