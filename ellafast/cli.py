@@ -8,7 +8,7 @@ from typing import Any
 
 from . import __version__, datasets
 from ._jit.events import announce, on_first_compile
-from ._tools import demo
+from ._tools import demo, workloads
 from .ella import ELLA
 from .profiling import profile
 
@@ -21,12 +21,17 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
     showing = commands.add_parser("demo", help="learn a stream of tasks, and show accuracy and time per task")
     showing.add_argument("--data", choices=demo.DATA_SETS, default="synthetic")
-    timing = commands.add_parser("profile", help="show where the time of each task goes")
+    timing = commands.add_parser("profile", help="show where the time of each task or event goes")
     timing.add_argument("--data", choices=demo.DATA_SETS, help="a built-in set, in place of a shape")
     for name, default in _SHAPE.items():
         timing.add_argument(f"--{name}", type=int, help=f"of the shape (default {default})")
     timing.add_argument("--learner", choices=("linear", "logistic"), help="of the shape (default linear)")
     timing.add_argument("--model", choices=("ella", "estimator"), default="ella")
+    own = timing.add_argument_group("for an estimator, which each of these implies")
+    own.add_argument("--events", action="store_true", help="fit the earlier rows, and time the later ones singly")
+    own.add_argument("--groupings", type=int, default=0, metavar="N", help="add so many groupings to the data")
+    own.add_argument("--trees", action="store_true", help="add a bend to the data, and set nonlinear=True")
+    own.add_argument("--time", action="store_true", help="take each task's rows as steps in time")
     timing.add_argument("--k", type=int, help="components; for an estimator, the most")
     timing.add_argument("--solver", choices=("auto", "cholesky", "cg", "eigen"), default="auto", help="for ELLA")
     timing.add_argument(
@@ -53,11 +58,13 @@ def _profile(options: argparse.Namespace) -> None:
         kind = "classification" if model.learner == "logistic" else "regression"
         tasks, rows, features = (given.get(name, default) for name, default in _SHAPE.items())
         data = datasets.make_synthetic(tasks, rows, features, model.k, kind=kind, random_state=0)
-    if options.model == "estimator":
+    if options.model == "estimator" or options.events or options.groupings or options.trees or options.time:
         from .estimators import ELLAClassifier, ELLARegressor
 
         model = (ELLAClassifier if model.learner == "logistic" else ELLARegressor)(max_components=options.k or 10)
-    report = profile(model, *data)
+        data = workloads.with_terms(model, data, options.groupings, options.trees, options.time)
+        data = workloads.later_events(model, data) if options.events else data
+    report = profile(model, *data, events=options.events)
     print(json.dumps(report.to_dict()) if options.json == "-" else report)
     if options.json not in (None, "-"):
         with open(options.json, "w", encoding="utf-8") as file:

@@ -33,6 +33,18 @@ def test_the_profiler_times_a_copy_and_every_part(kind):
     assert "99th percentile" in str(report)
 
 
+@pytest.mark.parametrize("kind", [np.asarray, pd.DataFrame])
+def test_the_profiler_times_single_events_in_their_order(kind):
+    X, y, task = (part[::-4] for part in stacked(make_stream("logistic", tasks=6, calls=6)))
+    model = ellafast.ELLAClassifier(unknown_task="error")
+    report = ellafast.profile(model, kind(X), np.where(y, "yes", "no"), task, events=True)
+    assert report.tasks == task.tolist() and len(report.latencies) == len(y) and not hasattr(model, "tasks_")
+    assert sum(report.parts.values()) == pytest.approx(report.latencies.sum()) and report.parts["prediction"] > 0
+    assert "mean per event" in str(report) and plot.profile(report).get_xlabel() == "events learned"
+    with pytest.raises(TypeError, match="events=True needs an ELLARegressor"):
+        ellafast.profile(ELLA(2), X, y, task, events=True)
+
+
 def test_the_profiler_charges_time_to_the_part_that_spent_it():
     class Sleepy(RidgeLearner):
         def summarize(self, X, y, sample_weight):

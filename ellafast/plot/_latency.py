@@ -7,6 +7,7 @@ import numpy as np
 from ..profiling import Report
 from ._style import AS_TYPED, MOST_MARKS, axes, legend
 
+_CALLS = {"task": "one task's partial_fit", "event": "one event"}
 _PARTS = {
     "input checks": "reading X, y and the ids",
     "single-task fit": "summing up the task's rows",
@@ -14,6 +15,10 @@ _PARTS = {
     "accumulation": "adding it to the shared sums",
     "basis solve": "updating the basis",
     "calibration": "refits to all tasks",
+    "groupings": "their levels' effects",
+    "trees": "scoring the rows",
+    "time": "the paths' filters",
+    "prediction": "predict_one, before learning",
 }
 
 
@@ -27,12 +32,17 @@ def profile(report: Report, ax: Any = None) -> Any:
     each = f"{len(bands[0])}" if len(bands[0]) == len(bands[-1]) else f"{len(bands[-1])} or {len(bands[0])}"
     if is_banded := len(bands) < len(micro):
         slowest = ax.plot(ends, [band.max() for band in bands], ".", color="C1", markersize=3)[0]
-        entries.append((slowest, f"the slowest of {each} tasks in a row"))
+        entries.append((slowest, f"the slowest of {each} {report.unit}s in a row"))
     typical = ax.plot(ends, [np.median(band) for band in bands], ".", color="C0", markersize=4)[0]
-    entries.append((typical, "their median" if is_banded else "one task's partial_fit"))
+    entries.append((typical, "their median" if is_banded else _CALLS[report.unit]))
     middle = ax.axhline(np.median(micro), color="0.3", linestyle="--", linewidth=1)
     entries.append((middle, f"median of all, {np.median(micro):,.1f} µs"))
-    ax.set(xlabel="tasks learned", ylabel="latency (µs)", yscale="log", ylim=(micro.min() / 1.5, micro.max() * 1.5))
+    ax.set(
+        xlabel=f"{report.unit}s learned",
+        ylabel="latency (µs)",
+        yscale="log",
+        ylim=(micro.min() / 1.5, micro.max() * 1.5),
+    )
     ax.set_title(report.model if len(report.model) < 60 else f"{report.model[:58]}…", fontsize=10, **AS_TYPED)
     blank = ax.plot([], [], " ")[0]
     entries += [(blank, ""), (blank, "Share of the total time")]
