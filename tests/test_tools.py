@@ -165,6 +165,16 @@ def test_the_profile_command(tmp_path, capsys):
     assert "k must be" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    "options", ["--events", "--events --groupings 2", "--events --trees", "--events --time", "--groupings 1"]
+)
+def test_each_term_is_a_part_of_the_profile(options, capsys):
+    assert main(["profile", "--tasks", "8", "--rows", "30", "--features", "6", "--json", *options.split()]) == 0
+    parts = json.loads(capsys.readouterr().out)["parts"]
+    for name in ("groupings", "trees", "time"):
+        assert (name in parts) == (name in options)
+
+
 def test_an_odd_task_is_flagged_also_when_it_has_rows_enough_for_its_own_component():
     rng, task = np.random.default_rng(0), np.arange(100).repeat(2000)
     X, slopes = rng.normal(size=(len(task), 5)), 1 + 0.3 * rng.normal(size=(100, 5))

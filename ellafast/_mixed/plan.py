@@ -11,6 +11,7 @@ from .._input.clock import Clock
 from .._input.design import Design, gather_rows, raise_for
 from .._input.ids import key_of
 from .._input.schema import Schema, Source, Table
+from .._jit.clock import CHECKS, python_lap
 from .._linalg.solvers import task_work_size
 from .._runtime.memory import own_scratch, scratch, zeros
 from .._runtime.status import NOT_FINITE
@@ -33,7 +34,8 @@ from .terms.levels.sloped_rosters import SlopedRosters
 from .terms.paths.kernels.absorb import Columns
 from .terms.paths.kernels.sites import SITE
 from .terms.paths.paths import Paths
-from .terms.term import Part, Term, learning
+from .terms.phases import OF_TERM
+from .terms.term import LearningTerm, Part, Term, learning
 from .terms.trees.trees import Trees
 
 _TERMS = "levels", "paths", "trees"  # each under the name of its columns
@@ -140,16 +142,27 @@ class DataPlan:
         return kind.empty(self.schema, len(self.labels))
 
     def read_terms(
-        self, terms: dict[str, Term], design: Design, store: TaskStore, slots: np.ndarray, admits: bool = True
+        self,
+        terms: dict[str, Term],
+        design: Design,
+        store: TaskStore,
+        slots: np.ndarray,
+        admits: bool = True,
+        clock: np.ndarray = NO_INTEGERS,
     ) -> list[Part]:
         """Their parts in a call's rows, whose tasks have these slots."""
         (_, _, starts, order), tasks = design.groups, slots
         if len(slots) > 1 and terms:
             tasks = np.full(len(design.y), -1, np.int64)  # a row of no weight is in no group
             tasks[order if len(order) else slice(None)] = np.repeat(slots, np.diff(starts))
-        for term in learning(terms).values() if admits else ():
-            term.admit(design, store)
-        return [term.read(design.X, design.groupings, tasks, store) for term in terms.values()]
+        parts = []
+        python_lap(clock, CHECKS)
+        for name, term in terms.items():
+            if admits and isinstance(term, LearningTerm):
+                term.admit(design, store)
+            parts.append(term.read(design.X, design.groupings, tasks, store))
+            python_lap(clock, OF_TERM[name])
+        return parts
 
     def fade_unkept(
         self, terms: dict[str, Term], design: Design, store: TaskStore, slots: np.ndarray, decay: float

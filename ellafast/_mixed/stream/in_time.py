@@ -150,7 +150,7 @@ class TimedStepper:
         slopes = SlopeStep(model, paths.sloped, design, slots, decay) if paths.sloped else None
         if not decay:
             withdraw_from_terms(model, slots, decay)
-        parts = plan.read_terms(model.terms, design, store, slots)
+        parts = plan.read_terms(model.terms, design, store, slots, clock=options.clock)
         agenda = agenda._replace(levels=parts[0].columns) if plan.groupings else agenda
         for lines in paths.lines:
             lines.open_to(store, agenda.levels)

@@ -6,12 +6,14 @@ import numpy as np
 
 from ..._input.checks import NO_INTEGERS
 from ..._input.design import raise_for
+from ..._jit.clock import FIT, python_lap
 from ..._runtime.status import NOT_FINITE
 from ..._store.tasks import TaskStore
 from ..layout import TaskFits
 from ..model import MixedModel
 from ..tasks.shards import LocalShards, Overflow, Shard
 from ..terms.paths.own import fit_under
+from ..terms.phases import OF_TERM
 from ..terms.term import Leaving, News
 
 
@@ -60,7 +62,9 @@ def settle(
         shard = settled_shard(model, store, slots, skipped, clock)
         if news:
             for name, term in model.learners.items():
+                python_lap(clock, FIT)
                 term.follow(shard, model.plan.at[name], store, model.certain_priors, news)
+                python_lap(clock, OF_TERM[name])
         return [shard.notes["fits"]]
     except Overflow as error:
         raise_for(NOT_FINITE, store.index.ids[error.args[0]], {})

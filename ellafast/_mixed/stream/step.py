@@ -117,7 +117,7 @@ class Stepper:
             slots = store.open_many(ids, keys)
             if len(ids) > _FEW:
                 is_whole, ledger = False, np.empty((len(ids), kernels.FACTS))
-        parts = plan.read_terms(model.terms, design, store, slots) if model.terms else []
+        parts = plan.read_terms(model.terms, design, store, slots, clock=options.clock) if model.terms else []
         if plan.curves is not None or not is_whole or len(design.y) > _FORECAST_INSIDE:
             forecasts = track_record.foresee(model, design, slots, parts)
         if decay <= STRONG_DECAY and model.learners:

@@ -12,6 +12,7 @@ from ...tasks.kernels.read import RowGroups
 from ...tasks.kernels.sweep import SETTLE, sweep_whitened
 from ...terms.paths.kernels.absorb import HAS_STRAYS, IS_LATE, Arrivals, Columns, absorb, fade_filters
 from ...terms.paths.kernels.read import Timelines, score_in_time
+from ...terms.phases import TIME
 from .forecasts import JUDGED, Forecasts, Record, judge
 from .frames import Now, as_of, back_up
 from .step import CALIBRATE, FAILED, OVERFLOW, Head, Step, close_step, commit, open_step
@@ -80,11 +81,13 @@ def step_in_time(
         )
         for i in range(len(X) if at.offset >= 0 else 0):
             scores.means[i] += call.stored[i, at.offset] / prior.scaling.unit
+        lap(clock, TIME)
     if stages & OPEN:
         refusal = open_step(step, prior, work)
         if refusal and not (refusal == CALIBRATE and stages & INSIST):
             return refusal
         judge(call, made, prior, tables.wild, record, work)
+        lap(clock, FIT)
     if stages & ABSORB:
         for r in range(len(rows.owners)):
             extent = tables.extents[call.slots[rows.owners[r]]]
@@ -102,6 +105,7 @@ def step_in_time(
             rows.late,
         )
         found = absorb(lines, new, at, prior, far, work)
+        lap(clock, TIME)
         left |= STRAYED if found & HAS_STRAYS else 0
         if replays and found & IS_LATE:
             return left | REPLAY

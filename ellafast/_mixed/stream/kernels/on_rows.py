@@ -27,6 +27,7 @@ from ...terms.levels.row_kernels import (
     shift_stand_in,
 )
 from ...terms.levels.table_kernels import add_offsets
+from ...terms.phases import GROUPINGS
 from .forecasts import sum_up_classes
 from .frames import frame_on
 from .leads import ITS_NOISE, SURENESS, TAKEN, VARIANCE, derive_row, find_mode, open_lead, share_taken
@@ -178,7 +179,7 @@ def _follow_row(shelves: Matrix, bench: Bench, leads: Matrix, faded: float, work
 
 
 @kernel
-def _approach(shelves: Matrix, bench: Bench, leads: Matrix, facts: VectorIn, work: Vector) -> bool:
+def _approach(shelves: Matrix, bench: Bench, leads: Matrix, facts: VectorIn, clock: Integers, work: Vector) -> bool:
     """Take the levels' step, and set the states from the leads. Returns whether a fit may trust them."""
     first = frame_on(shelves[1])
     traits, record = first.head.prior.traits, first.tables.records[bench.slot]
@@ -197,7 +198,9 @@ def _approach(shelves: Matrix, bench: Bench, leads: Matrix, facts: VectorIn, wor
         return False
     if traits.blur:
         _find_blurs(shelves, bench, leads, work)
+    lap(clock, FIT)
     moved = _follow_row(shelves, bench, leads, facts[FADED] / facts[ADDED], work)
+    lap(clock, GROUPINGS if len(first.levels.precisions) else FIT)
     for h in range(len(leads)):
         _rescore(shelves, h, bench)
     if facts[WAS_WILD] or is_lopsided(first.head.prior) or not (moved < _FAR or traits.is_quadratic or traits.blur):
@@ -226,9 +229,11 @@ def refit_on_rows(step: Step, shelves: Matrix, t: int, leads: Matrix, clock: Int
     digest, work = take_matrix(work, has_digest, max(width - (first.head.least_rows > 0), 0))
     bounds[0], bounds[1] = 0, len(rows)
     bench, left = Bench(slot, rows, bounds, states, offsets, spent, stand_ins, scores, rivalled), 0
+    lap(clock, FIT)
     for h in range(heads):
         _attach(shelves, h, bench, work)
-    is_near = len(leads) > 0 and _approach(shelves, bench, leads, facts, work)
+    lap(clock, GROUPINGS if has_levels else FIT)
+    is_near = len(leads) > 0 and _approach(shelves, bench, leads, facts, clock, work)
     mode, turns = FOLLOW if is_near or heads > 1 else SETTLE, 1 if is_near or heads == 1 else _WILD_TURNS
     for turn in range(turns):
         for h in range(heads):
@@ -245,4 +250,5 @@ def refit_on_rows(step: Step, shelves: Matrix, t: int, leads: Matrix, clock: Int
                 lap(clock, ACCUMULATE)
     if has_levels:
         note_homes(first.levels, rows, bounds, slot, first.head.least_rows > 0 and not facts[SKIPPED])
+        lap(clock, GROUPINGS)
     return left
