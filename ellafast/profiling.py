@@ -59,7 +59,8 @@ def _stream(
     model: Any, calls: list[tuple[Any, ...]], first: dict[str, Any], events: bool
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """Latencies and the clock, in nanoseconds, and the seconds spent in the compiler."""
-    model, latencies, compiling = copy.deepcopy(model), [], [0.0]
+    model, compiling = copy.deepcopy(model), [0.0]
+    latencies: list[int] = []
     if events and model.unknown_task in ("warn", "error"):
         model.unknown_task = "population"
     model._clock = clock = np.zeros(_PREDICTION + 1, np.int64)
