@@ -194,7 +194,7 @@ def test_a_long_task_reads_few_rows_and_stays_near_its_refit(target, monkeypatch
     for row, value in zip(X[1000:].to_dict("records"), y[1000:]):
         exact.learn_one(row, value)
         state = model.learn_one(row, value)._state
-        read.append(state.store.extents[state.stepper.slot.item(), 1] - state.stepper.ledger[0, SKIPPED])
+        read.append(state.store.extents[state.stepper.event.slots.item(), 1] - state.stepper.ledger[0, SKIPPED])
     assert len(read) == 150 and np.median(read) == 1 and max(read) > 1000
     near, far = world.output(model, X), world.output(exact, X)
     assert np.sqrt(np.mean((near - far) ** 2)) < 0.01 * np.std(far)
