@@ -85,7 +85,7 @@ def beside_threads(kind: str, rows: int = KIND_ROWS) -> list[float]:
     import ellafast.dask
 
     workers = list(get_client().nthreads())
-    for size in (min(rows, 20_000), rows):  # the first loads the kernels
+    for size in sorted({min(rows, 20_000), rows}):  # the first loads the kernels
         model, table = model_and_table(kind, size)
         parts = [table[size * part // 4 : size * (part + 1) // 4] for part in range(4)]
         futures = [get_client().scatter(part, [at], hash=False) for part, at in zip(parts, itertools.cycle(workers))]
