@@ -83,7 +83,8 @@ class _DirectPredictor(SinglePredictor):
         self.columns, self.indexes = np.zeros((1, self.plan.groupings)), [own.index.slots for own in model.level_stores]
         self.slot: Any = self.slots.data
         self.cells: Any = self.columns[0].data
-        self.score, self.add_levels = unchecked(predict_scores), self.levels and unchecked(add_levels)
+        self.score = unchecked(predict_scores)
+        self.add_levels: Any = unchecked(add_levels) if self.levels else None
 
     def _score_all(self, row: RowReader, slot: int) -> Any:
         tables, levels, self.slot[0] = self.store.tables, self.levels, slot

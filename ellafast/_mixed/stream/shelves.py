@@ -45,7 +45,8 @@ def _restore(journal: Journal, levels: Table | None, store: TaskStore, change: i
 class Shelves:
     def __init__(self, model: MixedModel, ledger: np.ndarray) -> None:
         store, plan, self.ledger = model.store, model.plan, ledger
-        self.levels: Any = model.terms.get("levels")
+        levels: Any = model.terms.get("levels")
+        self.levels = levels
         passing = [name for name in plan.keeping.passing if name not in store.tables]
         self.size = len(store.shared) + sum(table.array.shape[1] for table in store.tables.values())
         self.size += len(passing) * (plan.keeping.width + 1)
