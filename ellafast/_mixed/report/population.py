@@ -67,6 +67,9 @@ def _coefficients(model: MixedModel, h: int, mean: Mean, contrasts: np.ndarray) 
             own, freedom = scatter, np.minimum(2 * count * steadiness**2, count - 1)
         elif not model.plan.groupings:  # the prior leans each variance on the others, so the scatter gets an equal say
             own = np.where(varies, (own + scatter) / 2, own)
+        elif model.schema.slopes and not (model.family.has_noise or model.family.of_classes):
+            # Levels take up part of the scatter, so it can only add.
+            own = np.where(varies, np.maximum(own, scatter), own)
     # A constant column's coefficient has no meaning. A shared one has no spread, and one task cannot show any.
     meaning = np.append(np.where(scaling.scale[:-1] > 0, 1.0, np.nan), 1.0)
     spread = np.where(prior.psi > 0, spread if count > 1 else np.nan, 0.0)

@@ -19,6 +19,7 @@ from .joint_softmax import fit_jointly, likelihoods
 from .kernels import score_posteriors
 
 # What the joint fit of a softmax leaves of the bias, as a share of what it removes: with the rows, and without.
+# The second holds too beside slopes by level, which that fit takes as known.
 _LEFT_WITH_ROWS, _LEFT_WITHOUT = 0.2, 1.0
 _FULL_TRUST = 1e12  # in the typical noise, so that no task's rows move its own
 _PATH_FREEDOM = 20.0  # about what the variances of shared paths rest on
@@ -108,7 +109,7 @@ def find_means(model: MixedModel) -> list[Mean]:
     if not (model.plan.fitted_as.couples_classes and len(tame)):
         return apart
     joint = map(_unshrunk, model.priors, *fit_jointly(model, tame, [*map(_roots, model.priors)]))
-    left = _LEFT_WITHOUT if model.plan.keeping.drops_rows else _LEFT_WITH_ROWS
+    left = _LEFT_WITHOUT if model.plan.keeping.drops_rows or model.schema.slopes else _LEFT_WITH_ROWS
     return [mean._replace(bias=left * (mean.estimate - own.estimate)) for mean, own in zip(joint, apart)]
 
 
