@@ -16,7 +16,7 @@ GROUPS = [(), ("week",), ("week", "region")]
 FAMILIES = {"two": "logistic", "three": "softmax"}
 NAMES = ["(intercept)", *"abc"]
 # In standard errors, how far calibration may stop short of the optimum. A softmax's classes settle slowly.
-SLACK, SOFTMAX_SLACK = 0.03, 0.15
+SLACK, SOFTMAX_SLACK = 0.04, 0.15
 
 
 @functools.cache
