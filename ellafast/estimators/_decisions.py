@@ -22,9 +22,12 @@ from .._input.checks import (
 from .._input.frames import count_rows
 from .._input.one_row import row_cells
 from .._mixed.explain.scores import check_size, explained
+from .._mixed.families import Posteriors
+from .._mixed.model import MixedModel
 from .._mixed.predict.average import averaged
 from .._mixed.predict.draws import draws_of
 from .._mixed.predict.joint import Query
+from .._mixed.predict.rows import of_means
 from .._mixed.predict.totals import total_bounds
 from .._mixed.report.left_out import LeftOut, leave_out
 from .._mixed.stream.track_record import USUAL_COVERAGE, widened
@@ -43,6 +46,10 @@ def _generator(random_state: Any) -> np.random.Generator:
     if not _unseeded:
         _unseeded.append(np.random.default_rng())
     return _unseeded[0]
+
+
+def _spread(model: MixedModel, scores: list[Posteriors], noise: bool, coverage: float) -> list[Posteriors]:
+    return [widened(model, own if noise else of_means(model, own), coverage) for own in scores]
 
 
 class Decisions:
@@ -78,7 +85,7 @@ class Decisions:
         """
         count, noise, rng = check_integer("n_draws", n_draws, 1), check_flag("noise", noise), _generator(random_state)
         model = (query := self._query(X, task)).model
-        draws = draws_of(query, [widened(model, own) for own in query.scores], count, noise, rng)
+        draws = draws_of(query, _spread(model, query.scores, noise, USUAL_COVERAGE), count, noise, rng)
         return model.classes[draws.astype(np.intp)] if noise and model.classes is not None else draws
 
     def sample_one(self, row: Any, task: Any = None, *, random_state: Any = None) -> Any:
@@ -121,7 +128,7 @@ class Decisions:
         check_finite(weights, "weights")
         expected, owners = model.family.expected(scores), groups.spread(np.arange(len(groups.starts) - 1))
         totals = np.bincount(owners, weights * (expected if expected.ndim == 1 else expected[:, asked[0]]))
-        wide = [widened(model, own, coverage) for own in averaged(model, table, slots, scores)]
+        wide = _spread(model, averaged(model, table, slots, scores), noise, coverage)
         lower, upper = total_bounds(query, wide, groups, weights, asked).T.copy()
         return labels | {"prediction": totals, "lower": lower, "upper": upper}
 

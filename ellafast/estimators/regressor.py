@@ -8,6 +8,7 @@ from .._facade.model import locked
 from .._input.checks import check_choice, check_finite, check_flag, read_numbers, read_quantiles
 from .._mixed.families import FAMILIES, Family, Posteriors, Tweedie
 from .._mixed.plan import DataPlan
+from .._mixed.predict.rows import of_means
 from .._mixed.stream import track_record
 from .._runtime.limits import check_memory
 from ._attributes import check_coverage
@@ -117,10 +118,9 @@ class ELLARegressor(Regressor, SelfTuning, Forecaster):
         They widen for known tasks while a stream's rows keep falling outside them.
         """
         coverage, noise = check_coverage(coverage), check_flag("noise", noise)
-        scores, family = self._widened_scores(X, task, coverage)
-        return (family.quantiles if noise else family.mean_quantiles)(
-            scores, np.array([1 - coverage, 1 + coverage]) / 2
-        )
+        scores, family = self._widened_scores(X, task, coverage, noise)
+        levels = np.array([1 - coverage, 1 + coverage]) / 2
+        return family.quantiles(scores, levels) if noise else family.mean_quantiles(scores, levels)
 
     @locked
     def predict_quantiles(self, X: Any, task: Any = None, *, quantiles: Any) -> np.ndarray:
@@ -140,9 +140,9 @@ class ELLARegressor(Regressor, SelfTuning, Forecaster):
         return np.where(np.isinf(y), y > 0, family.cdf(scores, np.where(np.isinf(y), 0.0, y)))
 
     @locked
-    def _widened_scores(self, X: Any, task: Any, coverage: float) -> tuple[Posteriors, Family]:
+    def _widened_scores(self, X: Any, task: Any, coverage: float, noise: bool = True) -> tuple[Posteriors, Family]:
         (scores,), model = self._scores(X, task, in_full=True)
-        return track_record.widened(model, scores, coverage), model.family
+        return track_record.widened(model, scores if noise else of_means(model, scores), coverage), model.family
 
     def score(self, X: Any, y: Any, task: Any = None, *, sample_weight: Any = None) -> float:
         """R² over all rows."""

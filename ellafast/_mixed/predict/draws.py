@@ -23,7 +23,11 @@ def draws_of(query: Query, wide: list[Posteriors], count: int, noise: bool, rng:
     )
     doubts = [[*joint.own, *joint.shared] for joint in (joint_of(query, h) for h in range(len(scores)))]
     out, medians = np.empty(shape), [family.medians(own)[:, None] for own in wide]
-    stretches = 1.0 if first is scores[0] else np.sqrt(first.variances / (scores[0].variances + 1e-300))[:, None]
+    stretches = (
+        1.0
+        if first.variances is scores[0].variances
+        else np.sqrt(first.variances / (scores[0].variances + 1e-300))[:, None]
+    )
     step = max(_NUMBERS // max(rows * len(scores), *(doubt.size for doubt in doubts[0])), 1)
     owners = first.groups.spread(np.arange(len(first.noises)))
     for start in range(0, count, step):

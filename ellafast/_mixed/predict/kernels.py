@@ -7,7 +7,7 @@ from ..._jit.workspace import take
 from ..._linalg.dense import copy, pack
 from ..layout import Prior
 from ..tasks.kernels.posterior import add_covariance, take_posterior
-from ..tasks.kernels.read import find_task, freedom_of
+from ..tasks.kernels.read import find_task
 
 KEPT_FROM = 4  # the rows after these number a power of two
 
@@ -30,8 +30,8 @@ def score_kept(X: MatrixIn, slot: int, stamp: int, kept: Matrix) -> float:
 
 
 @kernel
-def doubt_kept(X: MatrixIn, slot: int, stamp: int, kept: Matrix, doubts: Matrix) -> tuple[float, float, float]:
-    """`score_kept`, its variance and the degrees of freedom behind that. A row of `doubts` ends in the last."""
+def doubt_kept(X: MatrixIn, slot: int, stamp: int, kept: Matrix, doubts: Matrix) -> tuple[float, float]:
+    """`score_kept`, and its variance."""
     p, own = kept.shape[1] - 3, doubts[slot & (len(doubts) - 1)]
     variance, at = 0.0, 0
     for a in range(p + 1):
@@ -40,7 +40,7 @@ def doubt_kept(X: MatrixIn, slot: int, stamp: int, kept: Matrix, doubts: Matrix)
             along += own[at + b] * ((X[0, b] - kept[0, b]) * kept[1, b])
         z = (X[0, a] - kept[0, a]) * kept[1, a] if a < p else 1.0
         variance, at = variance + z * (2.0 * along + z * own[at + a]), at + a + 1
-    return score_kept(X, slot, stamp, kept), max(variance, 0.0), own[at]
+    return score_kept(X, slot, stamp, kept), max(variance, 0.0)
 
 
 @kernel
@@ -58,4 +58,3 @@ def keep_task(
         doubt = doubts[slot & (len(doubts) - 1)]
         add_covariance(summary, prior, post, work)
         pack(post.covariance, prior.scaling.unit**2, doubt)
-        doubt[len(doubt) - 1] = freedom_of(summary, prior)

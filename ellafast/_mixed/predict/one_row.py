@@ -11,12 +11,13 @@ from ..._jit.kernel import unchecked
 from ..layout import NOTHING
 from ..model import MixedModel
 from ..monotone.kernels import Bound
-from ..tasks.kernels.read import ITS_FREEDOM, TOLD, RowGroups, RowScores, predict_scores
+from ..tasks.kernels.read import RowGroups, RowScores, predict_scores
 from ..terms.levels.table_kernels import add_levels
 from ..terms.paths.kernels.read import score_in_time
 from ..terms.paths.kernels.state import STEP
 from ..terms.term import Part
 from . import kernels
+from .rows import pooled_freedom
 
 _KEPT_NUMBERS = 1 << 15  # of tasks' θ, between changes of the model
 _NOT_KEPT = math.inf
@@ -32,10 +33,11 @@ class SinglePredictor:
         self.store, self.plan, self.fences, self.work = model.store, model.plan, model.fences, model.work
         self.origin, self.unit = model.scaling.origin, model.scaling.unit
         self.family: Any = model.family
+        self.freedom = pooled_freedom(model)
         self.terms, self.slots = list(model.terms.values()), np.zeros(1, np.int64)
         self.groups, self.heads = RowGroups(self.slots, ONE_ROW, NO_INTEGERS), []
         for h, effects in enumerate(model.effects):
-            out = RowScores(np.zeros(1), np.zeros(1), np.zeros(int(model.needs_follows)), np.zeros((int(draws), TOLD)))
+            out = RowScores(np.zeros(1), np.zeros(1), np.zeros(int(model.needs_follows)), NOTHING)
             self.heads.append((h, effects.name, effects.prior, out))
 
     def _score(self, X: np.ndarray, parts: list[Part], h: int, given: tuple[Any, ...], out: RowScores) -> bool:
@@ -61,8 +63,8 @@ class SinglePredictor:
             return None
         is_unseen, origin, unit = slot < 0 or any(part.unseen for part in parts), self.origin, self.unit
         return [
-            (origin + unit * means.item(), unit * unit * variances.item(), told.item(ITS_FREEDOM), is_unseen)
-            for *_, (means, variances, _, told) in self.heads
+            (origin + unit * means.item(), unit * unit * variances.item(), self.freedom, is_unseen)
+            for *_, (means, variances, _, _) in self.heads
         ]
 
     def expected(self, row: RowReader, slot: int) -> Any:
@@ -107,7 +109,7 @@ class _PlainPredictor(SinglePredictor):
         d, scaling, self.prior = self.plan.d, model.scaling, model.priors[0]
         tasks = 2 ** (_KEPT_NUMBERS // (d + 2 + draws * d * d // 16) or 1).bit_length()
         self.kept = np.zeros((kernels.KEPT_FROM + tasks, d + 2))
-        self.doubts = np.zeros((tasks * draws, d * (d + 1) // 2 + 1))
+        self.doubts = np.zeros((tasks * draws, d * (d + 1) // 2))
         self.kept[: kernels.KEPT_FROM, :d] = scaling.centre, scaling.scale, self.fences.low, self.fences.high
         self.kept[0, d:] = self.origin, self.unit
         self.as_kept, self.keep = (
@@ -117,11 +119,11 @@ class _PlainPredictor(SinglePredictor):
 
     def posterior(self, row: RowReader, slot: int) -> list[Score] | None:
         stamp = self.store.changes + 1
-        score, variance, freedom = self.as_kept(row.X, slot, stamp, self.kept, self.doubts)
+        score, variance = self.as_kept(row.X, slot, stamp, self.kept, self.doubts)
         if score == _NOT_KEPT:
             self.keep(slot, stamp, self.kept, self.doubts, self.store.tables["summaries0"].array, self.prior, self.work)
-            score, variance, freedom = self.as_kept(row.X, slot, stamp, self.kept, self.doubts)
-        return [(score, variance, freedom, slot < 0)] if score == score else None
+            score, variance = self.as_kept(row.X, slot, stamp, self.kept, self.doubts)
+        return [(score, variance, self.freedom, slot < 0)] if score == score else None
 
     def expected(self, row: RowReader, slot: int) -> Any:
         stamp = self.store.changes + 1

@@ -110,3 +110,12 @@ def score_rows(model: MixedModel, table: Table, slots: np.ndarray, in_full: bool
         )
         for means, variances, _, told in outs
     ]
+
+
+def pooled_freedom(model: MixedModel) -> float:
+    return max(model.priors[0].pooled_dof + 1, 2.0)
+
+
+def of_means(model: MixedModel, scores: Posteriors) -> Posteriors:
+    """For bounds and draws with no noise. A mean's doubt hangs on the noise of all tasks, more than on its own's."""
+    return scores._replace(freedom=np.full(len(scores.freedom), pooled_freedom(model)))

@@ -8,6 +8,7 @@ from ..families import Family, LogLink, Posteriors
 from ..tasks.doubts import Factors
 from .joint import Query, joint_of
 from .moments import chance_bounds, moments_of
+from .rows import pooled_freedom
 
 
 def _of_amounts(means: np.ndarray, doubts: np.ndarray, noises: np.ndarray, levels: np.ndarray) -> np.ndarray:
@@ -66,7 +67,7 @@ def total_bounds(
             * summed(sizes)
             / (by_task(sizes, np.zeros(count)) + 1e-300)
         )
-        reaches = stdtrit(np.clip(freedom, 2.0, max(model.priors[0].pooled_dof + 1, 2.0))[:, None], levels)
+        reaches = stdtrit(np.clip(freedom, 2.0, pooled_freedom(model))[:, None], levels)
     bounds = means[:, None] + np.sqrt(doubts + noises)[:, None] * reaches
     if isinstance(family, LogLink):
         for sign in (1, -1):
