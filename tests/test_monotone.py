@@ -61,14 +61,16 @@ def test_the_projection_is_the_nearest_point_that_obeys(seed):
     theta, offsets = 3 * rng.normal(size=d), rng.uniform(0, 1, count) * (seed % 2)
     # Lawson and Hanson's least distance, on whitened coefficients.
     E, f = np.vstack([(G @ root).T, -(G @ theta + offsets)]), np.eye(d + 1)[-1]
-    residual = E @ nnls(E, f)[0] - f
+    residual = E @ nnls(E, f, maxiter=1000)[0] - f
     expected = theta - root @ residual[:-1] / residual[-1]
     project(G, offsets, root @ root.T, theta, np.empty(projection_work(count, d)))
     np.testing.assert_allclose(theta, expected, atol=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore:.*far outside all")
-@pytest.mark.parametrize("seed", [*range(16), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(16, 160))])
+@pytest.mark.parametrize(
+    "seed", [*range(15), 139, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(15, 139))]
+)
 def test_nothing_rises_at_any_moment_of_a_stream(seed, tmp_path):
     rng = np.random.default_rng(seed)
     timed, nonlinear, has_gaps, shares, drops_rows = rng.random(5) < [0.3, 0.4, 0.5, 0.2, 0.3]

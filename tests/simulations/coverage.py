@@ -46,14 +46,16 @@ def prediction_coverage(target, tasks, runs):
 
 
 def newcomers_total(target, groups, tasks, runs):
-    """Predicted under "average" for as many tasks again, and for new levels, over the true total."""
+    """Predicted under "average" for unseen tasks and levels, over the true total.
+
+    They are twins of the known ones with fresh rows. That leaves the bias as it is, and takes out the luck of the draw.
+    """
     totals = []
     for seed in range(runs):
-        world = World(target, groups, 2 * tasks, seed, weeks=24)
-        X, y = world.draw(40)
-        is_old, is_early = X.task < tasks, X.week < 12 if "week" in X else None
-        old, new = (is_old, ~is_old) if is_early is None else (is_old & is_early, ~is_old & ~is_early)
-        totals.append([world.new(unknown_task="average").fit(X[old], y[old]).predict(X[new]).sum(), y[new].sum()])
+        world = World(target, groups, tasks, seed)
+        (X, y), (new, z) = world.draw(), world.draw(200)
+        new = new.assign(**{name: new[name] + 1000 for name in ("task", *groups)})
+        totals.append([world.new(unknown_task="average").fit(X, y).predict(new).sum(), z.sum()])
     return np.divide(*np.sum(totals, axis=0))
 
 
@@ -73,7 +75,7 @@ def main():
             for name, (opened, closed) in zip(("seen", "unseen"), shares):
                 print(f"{target}, {tasks} tasks, rows of {name} levels: {closed:.1%}; {opened:.1%} without the bounds")
         for groups in ((), ("week",), ("region",)) if target in AROUND else ():
-            total = newcomers_total(target, groups, tasks, options.runs * (4 if tasks < 100 else 1) // 2)
+            total = newcomers_total(target, groups, tasks, options.runs if tasks < 100 else max(options.runs // 10, 1))
             short |= abs(total - 1) > NEWCOMERS
             print(f"{target}, {tasks} tasks, groupings {groups}: unseen tasks' total is {total:.3f} of the truth")
     losses = [loss for loss in skewed.LOSSES if loss in options.targets]

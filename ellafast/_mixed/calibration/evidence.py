@@ -21,6 +21,7 @@ from .kernels import reduce
 FEW_TASKS = 64  # up to here the uncertainty of m and L is worth a second sweep in each pass
 _WORTH = 2e-3  # degrees of freedom saved for each row, which is about the share of the loss
 _SCEPTICISM = 20.0
+_REACH = 1.5  # of the longest step, that a pass may move m by
 _BALANCED = 0.02  # of the standard deviation of the total
 
 
@@ -53,6 +54,10 @@ def is_worth_shrinking(prior: Prior, found: PassTotals, weights: np.ndarray) -> 
 def _solved(prior: Prior, found: PassTotals) -> np.ndarray:
     basis, (memory_size, work_size) = prior.basis.copy(), solver_sizes(*prior.basis.shape[::-1])
     solve_basis(prior, found.blocks, found.b, basis, np.zeros(memory_size), own_scratch(work_size))
+    if not prior.traits.is_quadratic:  # a loss that turns straight has no curvature to hold a Newton step back
+        move = basis[0] - prior.basis[0]
+        if (length := np.abs(unmixed(move, prior.scaling)).max() / (_REACH * prior.traits.longest_step)) > 1:
+            basis[0] = prior.basis[0] + move / length
     return basis
 
 

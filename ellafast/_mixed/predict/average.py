@@ -22,7 +22,8 @@ from ..terms.levels.table_kernels import ROWS
 from .ahead import groupings_of
 from .rows import score_bound
 
-_MOST_TASKS = 16_384  # to measure on
+_MOST_TASKS, _LEAST_PAIRS = 16_384, 2000  # to measure on
+_MOST_SIZE = 0.95  # a quantile
 MOST_HALF = 3.0  # of a variance, so that a row far out keeps a mean that means something
 
 
@@ -33,19 +34,19 @@ def _half_variances(model: MixedModel, X: np.ndarray) -> np.ndarray:
     return np.minimum(0.5 * (parts * parts).sum(axis=1), MOST_HALF)
 
 
-def _made_rows(model: MixedModel, slots: np.ndarray) -> np.ndarray:
-    """Two for each task, on either side of its mean. Together they vary as rows do within tasks."""
+def _made_rows(model: MixedModel, slots: np.ndarray, pairs: int) -> np.ndarray:
+    """So many pairs for each task, on either side of its mean. They vary as rows do within tasks."""
     p, d, records = model.schema.features, model.plan.d, model.store.table("records")[slots]
     within, scale = np.empty((d, d)), model.scaling.scale[:p]
     unpack(np.average(records[:, HEADER + d :], axis=0, weights=records[:, WEIGHT]), within)
     variances, axes = np.linalg.eigh(within[:p, :p] * np.outer(scale, scale))
     root = (axes * np.sqrt(np.maximum(variances, 0))) @ axes.T
-    steps = np.random.default_rng(0).choice([-1.0, 1.0], (len(slots), p)) @ root / np.where(scale > 0, scale, np.inf)
-    rows = records[:, None, HEADER : HEADER + p] + steps[:, None] * [[1], [-1]]
+    steps = np.random.default_rng(0).normal(size=(len(slots), pairs, p)) @ root / np.where(scale > 0, scale, np.inf)
+    rows = records[:, None, HEADER : HEADER + p] + np.hstack([steps, -steps])
     if model.paths:
         steps = model.paths.latest_steps(model.store)[slots]
         rows[..., model.schema.shown] = model.paths.clock.stamps(steps)[:, None]
-    return rows.reshape(2 * len(slots), p)
+    return rows.reshape(2 * pairs * len(slots), p)
 
 
 def _scores(model: MixedModel, X: np.ndarray, groupings: list[Groups], slots: np.ndarray) -> RowScores:
@@ -69,20 +70,15 @@ def note_lift(model: MixedModel) -> None:
     if len(slots := np.flatnonzero(counted).astype(np.int64)) < 2:
         return
     slots, count = slots[:: 1 + len(slots) // _MOST_TASKS].copy(), model.plan.groupings
-    X, homes = _made_rows(model, slots), np.zeros((2 * len(slots), 0), np.int64)
+    owners = slots.repeat(2 * (pairs := 1 + _LEAST_PAIRS // len(slots)))
+    X, homes = _made_rows(model, slots, pairs), np.zeros((len(owners), 0), np.int64)
     if count:
-        homes = np.maximum(model.store.table("homes")[slots, :count].astype(np.int64) - 1, -1).repeat(2, axis=0)
+        homes = np.maximum(model.store.table("homes")[owners, :count].astype(np.int64) - 1, -1)
     own, new = (_scores(model, X, groupings_of(model, homes), at) for at in (slots, np.array([-1], np.int64)))
-    logs = own.means - new.means - _half_variances(model, model.plan.features(as_anchored(model, X)))
-    if count and not model.paths:  # a home has taken up part of its task, which a newcomer's would not have
-        levels: Any = model.terms["levels"]
-        absorbed = levels.read(X, groupings_of(model, homes), slots.repeat(2), model.store).absorbed(
-            (model.plan.features(X), model.priors[0]), 0
-        )
-        logs += sum(
-            levels.contributions(g, 0, X, homes[:, g])[1] * (homes[:, g] >= 0) for g in range(count)
-        ) * absorbed[:, 0].clip(0, 1)
-    model.views["newcomer_lift"][:] = np.clip(logsumexp(logs) - np.log(len(logs)), -10, 10)
+    sizes = new.means + _half_variances(model, model.plan.features(as_anchored(model, X)))
+    # Large rows count for more, as in a total; but made-up ones far out must not decide.
+    logs, sizes = own.means - sizes, np.minimum(sizes, np.quantile(sizes, _MOST_SIZE))
+    model.views["newcomer_lift"][:] = np.clip(logsumexp(logs + sizes) - logsumexp(sizes), -10, 10)
 
 
 class LevelLift(NamedTuple):
