@@ -6,6 +6,7 @@ root=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
+unset NUMBA_CACHE_DIR PYTHONPATH  # a new user has neither
 
 run_page() { awk '/^```python/{on=1; next} /^```/{on=0} on' "$root/$1" > example.py && env/bin/python example.py; }
 lacks() { ! env/bin/python -c "import ellafast.$1" 2> error.txt && grep -qF "pip install \".[$1]\"" error.txt; }
@@ -38,7 +39,7 @@ grep -q Compiling demo.txt
 install --force-reinstall --no-deps "$wheel"
 test -f env/lib/python*/site-packages/ellafast/py.typed
 env/bin/ellafast demo
-for page in docs/{which-model,learners,lifelong,choosing-tasks,performance}.md; do run_page "$page"; done
+for page in docs/{learners,lifelong,choosing-tasks,performance}.md; do run_page "$page"; done
 lacks plot
 lacks dask
 recipes pandas plot nonlinear onnx
@@ -47,6 +48,8 @@ install "$wheel[plot]" pandas
 env/bin/ellafast profile --plot profile.png
 test -s profile.png
 run_page README.md
+run_page docs/which-model.md
+run_page docs/decisions.md
 lacks dask
 recipes nonlinear onnx
 
