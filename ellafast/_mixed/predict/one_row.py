@@ -29,7 +29,7 @@ class SinglePredictor:
     """Its buffers make it no more thread-safe than its model."""
 
     def __init__(self, model: MixedModel, draws: bool) -> None:
-        """Only one that `draws` has a `posterior`."""
+        """One that `draws` may keep what its `posterior` needs."""
         self.store, self.plan, self.fences, self.work = model.store, model.plan, model.fences, model.work
         self.origin, self.unit = model.scaling.origin, model.scaling.unit
         self.family: Any = model.family
@@ -57,11 +57,14 @@ class SinglePredictor:
                 part.add_to(out, (X, prior), h)
         return parts
 
+    def _has_unseen(self, parts: list[Part]) -> bool:
+        return any(part.unseen for part in parts)
+
     def posterior(self, row: RowReader, slot: int) -> list[Score] | None:
         """Of each linear model's score."""
         if (parts := self._score_all(row, slot)) is None:
             return None
-        is_unseen, origin, unit = slot < 0 or any(part.unseen for part in parts), self.origin, self.unit
+        is_unseen, origin, unit = slot < 0 or self._has_unseen(parts), self.origin, self.unit
         return [
             (origin + unit * means.item(), unit * unit * variances.item(), self.freedom, is_unseen)
             for *_, (means, variances, _, _) in self.heads
@@ -77,7 +80,7 @@ class SinglePredictor:
 
 
 class _DirectPredictor(SinglePredictor):
-    """For no term but levels without slopes. It makes no `Part`, and so has no `posterior`."""
+    """For no term but levels without slopes. It makes no `Part`."""
 
     def __init__(self, model: MixedModel) -> None:
         super().__init__(model, False)
@@ -87,6 +90,9 @@ class _DirectPredictor(SinglePredictor):
         self.cells: Any = self.columns[0].data
         self.score = unchecked(predict_scores)
         self.add_levels: Any = unchecked(add_levels) if self.levels else None
+
+    def _has_unseen(self, parts: list[Part]) -> bool:
+        return -1.0 in self.cells
 
     def _score_all(self, row: RowReader, slot: int) -> Any:
         tables, levels, self.slot[0] = self.store.tables, self.levels, slot
@@ -200,5 +206,5 @@ def predictor_of(model: MixedModel, draws: bool = False) -> SinglePredictor:
         return (_BoundPlainPredictor if model.constraint else _PlainPredictor)(model, draws)
     if model.constraint:
         return _BoundPredictor(model, draws)
-    is_direct = not draws and model.plan.curves is None and not model.schema.sloped
+    is_direct = model.plan.curves is None and not model.schema.sloped
     return _DirectPredictor(model) if is_direct else SinglePredictor(model, draws)
