@@ -83,6 +83,7 @@ def test_the_readme_quotes_its_figures_from_measured_tables():
 
 
 def test_every_public_name_is_in_the_api_page():
+    importlib.import_module("sklearn.base")  # until then, the estimators hold stand-ins for its methods
     page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
     names = [
         *ellafast.__all__,
