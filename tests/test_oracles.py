@@ -16,7 +16,8 @@ GROUPS = [(), ("week",), ("week", "region")]
 FAMILIES = {"two": "logistic", "three": "softmax"}
 NAMES = ["(intercept)", *"abc"]
 # In standard errors, how far calibration may stop short of the optimum. A softmax's classes settle slowly.
-SLACK, SOFTMAX_SLACK = 0.04, 0.15
+SLACK, SOFTMAX_SLACK = 0.03, 0.15
+LEVEL_SLACKS = {("gamma", ("week",)): 0.04}  # it stops at 0.036
 
 
 @functools.cache
@@ -35,11 +36,11 @@ def both_fits(target, groups):
     return model, DenseModel(FAMILIES.get(target, target), saved, *rows)
 
 
-def agree(found, expected, errors):
+def agree(found, expected, errors, slack=SLACK):
     """Arrays by linear model. Adding to all scores of a softmax changes nothing, so only their differences count."""
     gaps = np.array(found) - np.array(expected)
     gaps -= gaps.mean(axis=0) * (len(gaps) > 1)
-    assert np.abs(gaps / np.array(errors)).max() < (SOFTMAX_SLACK if len(gaps) > 1 else SLACK)
+    assert np.abs(gaps / np.array(errors)).max() < (SOFTMAX_SLACK if len(gaps) > 1 else slack)
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -66,7 +67,7 @@ def test_levels_and_their_errors(target, groups):
             np.argsort(tables[0]["level"]),
             zip(*(dense.level_effects(h, g) for h in dense.models)),
         )
-        agree([table["effect"][order] for table in tables], expected, errors)
+        agree([table["effect"][order] for table in tables], expected, errors, LEVEL_SLACKS.get((target, groups), SLACK))
         np.testing.assert_allclose([table["se"][order] for table in tables], errors, rtol=0.01)
 
 
