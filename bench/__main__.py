@@ -39,10 +39,10 @@ def main() -> None:
     parser.add_argument(
         "--events", type=int, help="for `serving` and `pauses`: the length of a run (default a million)"
     )
-    own = parser.add_argument_group("for `tables`, `backtests` and `young`, which keep each result in build/")
+    own = parser.add_argument_group("for `compare`, `tables`, `backtests` and `young`, which keep results in build/")
     own.add_argument("--only", nargs="+", default=(), metavar="NAME", help="measure only these sets or methods")
     own.add_argument("--reuse", action="store_true", help="measure only what has no result yet")
-    own.add_argument("--limit", type=float, default=300.0, help="for `tables`: the seconds that a fit may take")
+    own.add_argument("--limit", type=float, default=300.0, help="for the first two: the seconds that a fit may take")
     options = parser.parse_args()
     # Before NumPy loads: one thread for all, and OpenBLAS's own choice of kernels.
     os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1", RAYON_NUM_THREADS="1")
@@ -51,11 +51,8 @@ def main() -> None:
     from .report import DOCS, Page
 
     parts = options.only, options.reuse
-    settings = {
-        "tables": (*parts, options.limit),
-        "backtests": parts,
-        "young": parts,
-    }
+    settings = dict.fromkeys(["compare", "tables"], (*parts, options.limit))
+    settings |= dict.fromkeys(["backtests", "young"], parts)
     settings |= dict.fromkeys(["serving", "pauses"], (options.events,))
     for name in FIGURES if "all" in options.names else options.names:
         page = Page(options.out or DOCS, f"python -m bench {name}")

@@ -12,6 +12,7 @@ from . import panels
 from .measure import ROOT, SMALL
 from .panels import Panel
 from .report import Page, markdown_table
+from .results import chosen
 
 Result = dict[str, Any]  # "loss", and perhaps "seconds" and "setting"; empty if there is none
 Results = dict[str, dict[str, Result]]  # by panel and method
@@ -45,12 +46,10 @@ def collect(
     figure: str, names: Sequence[str], methods: dict[str, Method], only: Collection[str], reuse: bool
 ) -> Results:
     """`only` names panels, methods or both, and `ellafast` stands for all of ours. The rest come from earlier runs."""
-    if unknown := set(only) - {*names, *methods}:
-        raise SystemExit(f"{sorted(unknown)} are not among {[*names, *methods]}")
+    wanted = chosen(only, names, methods)[0]
     sets = [panels.synthetic(10, 40, 2)] if SMALL else [panel for name in names if (panel := panels.load(name))]
     if not SMALL and len(sets) < len(names):
         print(f"{figure}: skipped {len(names) - len(sets)} panels that are not in $ELLAFAST_DATA/panels", flush=True)
-    wanted = [name for name in names if name in only] or [panel.name for panel in sets]
     keys = [
         key for key, method in methods.items() if key in only or (method.module == "ellafast" and "ellafast" in only)
     ]
@@ -60,7 +59,7 @@ def collect(
     for panel in sets:
         for key, method in methods.items():
             path = folder / f"{panel.name}.{key}.json"
-            if panel.name in wanted and key in keys and not (reuse and path.is_file()):
+            if (SMALL or panel.name in wanted) and key in keys and not (reuse and path.is_file()):
                 try:
                     path.write_text(text := json.dumps(_measured(method, panel)), encoding="utf-8")
                 except Skipped as reason:

@@ -1,11 +1,11 @@
-"""The estimators, with default settings, beside what people use today. One thread each, and five minutes."""
+"""The estimators, with default settings, beside what people use today. One thread each, and a limit on every fit."""
 
 import functools
-import multiprocessing
+import importlib
+import math
 import time
-import warnings
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection
+from typing import Any
 
 import numpy as np
 
@@ -14,17 +14,11 @@ import ellafast
 from .. import data, rivals
 from ..measure import SMALL, duration, seconds
 from ..report import Page
+from ..results import Result, Results, Stages, chosen
 
 SETS = ("schools", "computer", "parkinsons", "orangejuice", "landmine", "bank", "gfe")
-LIMIT = 300.0
-MISSING = "over 5 min"
 _REPEATS, _REPEAT_FOR = 5, 13.0  # a fit counts as the best of five, or of as many more as fit in these seconds
-
-
-class Result(NamedTuple):
-    loss: float
-    fit: float
-    add: float  # the seconds to take in one more task
+_MODULES = "gpboost", "lightgbm", "sklearn.linear_model", "statsmodels.regression.mixed_linear_model"
 
 
 def _loss(y: np.ndarray, predicted: np.ndarray, classes: bool) -> float:
@@ -33,108 +27,89 @@ def _loss(y: np.ndarray, predicted: np.ndarray, classes: bool) -> float:
     return data.rmse(y, predicted)
 
 
-def _ours(train: data.Tasks, test: data.Tasks, classes: bool) -> dict[str, Result]:
+def _ours(is_streamed: bool, train: data.Tasks, test: data.Tasks, classes: bool) -> Stages:
+    """`add` is the seconds to take in one more task."""
     new, labels = (ellafast.ELLAClassifier, {"classes": [0, 1]}) if classes else (ellafast.ELLARegressor, {})
     batch, tasks = new().fit(*train), data.by_task(train)
     order = np.random.default_rng(0).permutation(len(tasks)).tolist()
     for streamed in (new(), new()):  # the first stream loads the kernels
         steps = [seconds(functools.partial(streamed.partial_fit, *tasks[t][:2], t, **labels)) for t in order]
-    losses = [
-        _loss(test.y, m.predict_proba(*test[::2])[:, 1] if classes else m.predict(*test[::2]), classes)
-        for m in (batch, streamed)
-    ]
-    fit, add = seconds(lambda: new().fit(*train), _REPEATS), float(np.median(steps))
-    return {"ellafast": Result(losses[0], fit, add), "ellafast, streamed": Result(losses[1], sum(steps), add)}
+    model = streamed if is_streamed else batch
+    predicted = model.predict_proba(*test[::2])[:, 1] if classes else model.predict(*test[::2])
+    fit = sum(steps) if is_streamed else seconds(lambda: new().fit(*train), _REPEATS)
+    yield {"fit": fit, "add": float(np.median(steps)), "loss": _loss(test.y, predicted, classes)}
 
 
-def _rival(
-    method: Callable[..., Any], train: data.Tasks, test: data.Tasks, classes: bool, limit: float
-) -> Result | str:
-    """In a child, which is ended if its fit passes the limit."""
-    context = multiprocessing.get_context("fork")
-    receiver, sender = context.Pipe(duplex=False)
-
-    def run() -> None:
-        warnings.simplefilter("ignore")
-        start = time.perf_counter()
-        predict = method(train, classes)
-        first = time.perf_counter() - start
-        sender.send(None)
-        again = 0 if SMALL else min(_REPEATS - 1, int(_REPEAT_FOR / first))
-        sender.send(min([first, *(seconds(lambda: method(train, classes)) for _ in range(again))]))
-        sender.send(_loss(test.y, predict(test.X, test.task), classes))
-
-    child = context.Process(target=run)
-    child.start()
-    sender.close()
-    try:
-        if not receiver.poll(limit):
-            return MISSING
-        _, fit = receiver.recv(), receiver.recv()
-        loss = receiver.recv() if receiver.poll(LIMIT) else np.nan
-        return Result(loss, fit, fit / (train.task.max() + 1) if method is rivals.per_task else fit)
-    except EOFError:
-        return "failed"
-    finally:
-        child.kill()
-        child.join()
+def _rival(method: Callable[..., Any], train: data.Tasks, test: data.Tasks, classes: bool) -> Stages:
+    yield {"missing": "no classes"} if (is_unfit := classes and method is rivals.mixed_lm) else {}
+    if is_unfit:
+        return
+    start = time.perf_counter()
+    predict = method(train, classes)
+    fit = time.perf_counter() - start
+    for _ in range(0 if SMALL else min(_REPEATS - 1, int(_REPEAT_FOR / fit))):
+        yield {}
+        fit = min(fit, seconds(lambda: method(train, classes)))
+    yield {"fit": fit, "add": fit / (train.task.max() + 1) if method is rivals.per_task else fit}
+    yield {"loss": _loss(test.y, predict(test.X, test.task), classes)}
 
 
-def measure(tasks: data.Tasks) -> dict[str, Result | str]:
-    import gpboost  # noqa: F401  (imported before any clock starts)
-    import lightgbm  # noqa: F401
-    import sklearn.linear_model  # noqa: F401
-    import statsmodels.regression.mixed_linear_model  # noqa: F401
-
-    train, test = data.standardize(*data.split(tasks, seed=0))
-    classes = set(tasks.y) <= {0, 1}
-    found: dict[str, Result | str] = dict.fromkeys(("ellafast", "ellafast, streamed"), MISSING)
-    run = functools.partial(_rival, train=train, test=test, classes=classes)
-    found["a model per task"], found["one pooled model"] = (
-        run(rivals.per_task, limit=LIMIT),
-        run(rivals.pooled, limit=LIMIT),
-    )
-    found |= _ours(train, test, classes) | {"GPBoost": MISSING}  # close in time, since their ratio is a headline
-    for method in ("cholesky", "iterative"):  # the second only has to finish if it is the faster
-        best = found["GPBoost"]
-        result = run(
-            functools.partial(rivals.gpboost, method=method),
-            limit=min(1.2 * best.fit + 1, LIMIT) if isinstance(best, Result) else LIMIT,
-        )
-        if isinstance(result, Result) and not (isinstance(best, Result) and best.fit <= result.fit):
-            found["GPBoost"] = result
-    found["MixedLM"] = "no classes" if classes else run(rivals.mixed_lm, limit=LIMIT)
-    return found | {"LightGBM": run(rivals.lightgbm, limit=LIMIT)}
+# The title, and how it is run. Ours come just before GPBoost, since their ratio is a headline.
+METHODS: dict[str, tuple[str, Callable[..., Stages]]] = {
+    "ellafast": ("ellafast", functools.partial(_ours, False)),
+    "streamed": ("ellafast, streamed", functools.partial(_ours, True)),
+    **{
+        f"gpboost-{way}": ("GPBoost", functools.partial(_rival, functools.partial(rivals.gpboost, method=way)))
+        for way in ("cholesky", "iterative")
+    },
+    "mixedlm": ("MixedLM", functools.partial(_rival, rivals.mixed_lm)),
+    "lightgbm": ("LightGBM", functools.partial(_rival, rivals.lightgbm)),
+    "per-task": ("a model per task", functools.partial(_rival, rivals.per_task)),
+    "pooled": ("one pooled model", functools.partial(_rival, rivals.pooled)),
+}
 
 
-def write(page: Page) -> None:
+def _quickest(results: Results, name: str, title: str) -> Result:
+    found = (results.get(name, key) for key in METHODS if METHODS[key][0] == title)
+    return min(found, key=lambda result: result["fit"] if "loss" in result else math.inf)
+
+
+def _publish(page: Page, found: dict[str, dict[str, Result]], limit: float) -> None:
+    def cell(name: str, title: str, field: str) -> str:
+        if "loss" not in (result := found[name][title]):
+            return result["missing"]
+        if field != "loss":
+            return duration(result[field])
+        best = np.nanmin([other.get("loss", np.nan) for other in found[name].values()])
+        return f"**{result['loss']:.4f}**" if result["loss"] == best else f"{result['loss']:.4f}"
+
+    for field in ("loss", "fit", "add"):
+        titles = [title for title in next(iter(found.values())) if (field, title) != ("add", "ellafast, streamed")]
+        rows, note = [[title, *(cell(name, title, field) for name in found)] for title in titles], ""
+        if field != "loss":
+            pairs = [(own["GPBoost"], own["ellafast"]) for own in found.values()]
+            ratios = [rival.get(field, rival.get("limit", limit)) / ours.get(field, np.nan) for rival, ours in pairs]
+            marks = ["over " * (field not in rival) for rival, _ in pairs]
+            rows.append(["GPBoost over ellafast", *(f"{mark}{ratio:,.0f}×" for mark, ratio in zip(marks, ratios))])
+            note = f"The geometric mean of the last row is {np.exp(np.mean(np.log(ratios))):,.0f}×."
+        page.table("comparison.md", field, ["", *found], rows, note)
+
+
+def write(page: Page, only: Collection[str], reuse: bool, limit: float) -> None:
+    """`only` names sets, methods or both. The others' cells come from earlier runs."""
     sets = {} if SMALL else {name: tasks for name in SETS if (tasks := data.load(name)) is not None}
     sets = sets or {
         "synthetic": data.Tasks(*ellafast.datasets.make_synthetic(*((10, 20, 2, 1) if SMALL else ()), random_state=0))
     }
-    results = {}
-    for name, tasks in sets.items():
-        results[name] = measure(tasks)
-        print(name, results[name], flush=True)
-    methods = list(results[name])
-
-    def cell(name: str, method: str, field: str) -> str:
-        result = results[name][method]
-        if isinstance(result, str) or field != "loss":
-            return result if isinstance(result, str) else duration(getattr(result, field))
-        best = np.nanmin([other.loss for other in results[name].values() if isinstance(other, Result)])
-        return f"**{result.loss:.4f}**" if result.loss == best else f"{result.loss:.4f}"
-
-    for field in Result._fields:
-        shown = [method for method in methods if (field, method) != ("add", "ellafast, streamed")]  # it is the same
-        rows = [[method, *(cell(name, method, field) for name in sets)] for method in shown]
-        note = ""
-        if field != "loss":
-            rival = [
-                getattr(found["GPBoost"], field, LIMIT) / getattr(found["ellafast"], field)
-                for found in results.values()
-            ]
-            marks = ["over " * isinstance(found["GPBoost"], str) for found in results.values()]
-            rows.append(["GPBoost over ellafast", *(f"{mark}{ratio:,.0f}×" for mark, ratio in zip(marks, rival))])
-            note = f"The geometric mean of the last row is {np.exp(np.mean(np.log(rival))):,.0f}×."
-        page.table("comparison.md", field, ["", *sets], rows, note)
+    (names, methods), results = chosen(only, sets, METHODS), Results("compare", reuse, limit)
+    for module in _MODULES:  # before any clock starts
+        importlib.import_module(module)
+    for name in names:
+        train, test = data.standardize(*data.split(sets[name], seed=0))
+        for key in methods:
+            # GPBoost's second way only has to finish if it is the quicker.
+            first = results.get(name, "gpboost-cholesky") if key == "gpboost-iterative" else {}
+            stages = functools.partial(METHODS[key][1], train, test, set(train.y) <= {0, 1})
+            results.measure(name, key, stages, 1.2 * first.get("fit", math.inf) + 1)
+    titles = dict.fromkeys(title for title, _ in METHODS.values())
+    _publish(page, {name: {title: _quickest(results, name, title) for title in titles} for name in sets}, limit)

@@ -2,25 +2,22 @@
 
 import functools
 import importlib
-import json
-import multiprocessing
 import time
-import warnings
-from collections.abc import Callable, Collection, Iterator
-from pathlib import Path
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
 from .. import table_rivals, tables
-from ..measure import ROOT, SMALL, duration, resident_bytes, seconds
+from ..measure import SMALL, duration, resident_bytes, seconds
 from ..report import Page
+from ..results import Result, Results, Stages, chosen
 from ..tables import Table
 
-LINEAR, NONLINEAR = "ellafast, linear", "ellafast, nonlinear"
+LINEAR, NONLINEAR = "linear", "nonlinear"
 METHODS = {
-    "linear": LINEAR,
-    "nonlinear": NONLINEAR,
+    LINEAR: "ellafast, linear",
+    NONLINEAR: "ellafast, nonlinear",
     "lightgbm": "LightGBM",
     "catboost": "CatBoost",
     "gpboost": "GPBoost, linear",
@@ -28,9 +25,6 @@ METHODS = {
 }
 GROWTH = "growth"  # stands among the tables' names for the two simulated sizes
 _ADDED_TASKS = 15
-
-Result = dict[str, Any]  # figures by name, or "missing" with the reason
-Stages = Iterator[Result]  # nothing once it is ready to fit, the time of the fit, and then all else
 
 
 def _ours(train: Table, test: Table, nonlinear: bool, in_full: bool = True) -> Stages:
@@ -80,62 +74,7 @@ def _rival(train: Table, test: Table, method: str) -> Stages:
     yield {"loss": tables.loss(test, fitted.predict(test.frame))}
 
 
-def _in_child(stages: Callable[[], Stages], limit: float) -> Result:
-    """The child is ended if any stage after the first passes the limit."""
-    context = multiprocessing.get_context("fork")
-    receiver, sender = context.Pipe(duplex=False)
-
-    def run() -> None:
-        warnings.simplefilter("ignore")
-        try:
-            for figures in stages():
-                sender.send(figures)
-        except NotImplementedError:
-            sender.send({"missing": "n/a"})
-        sender.send(None)
-
-    child, result = context.Process(target=run), {}
-    child.start()
-    sender.close()
-    try:
-        figures = receiver.recv()  # kernels may have to be compiled
-        while figures is not None:
-            result |= figures
-            if not receiver.poll(limit):
-                return result | {"missing": f"over {limit:g} s", "limit": limit}
-            figures = receiver.recv()
-        return result
-    except EOFError:
-        return result | {"missing": "failed"}
-    finally:
-        child.kill()
-        child.join()
-
-
-class _Results:
-    """A file for each table and method, so that a long run can be made in parts."""
-
-    def __init__(self, folder: Path, reuse: bool, limit: float) -> None:
-        self.folder, self.reuse, self.limit = folder, reuse, limit
-        folder.mkdir(parents=True, exist_ok=True)
-
-    def _path(self, name: str, method: str) -> Path:
-        return self.folder / f"{name}.{next(key for key in METHODS if METHODS[key] == method)}.json"
-
-    def get(self, name: str, method: str) -> Result:
-        path = self._path(name, method)
-        return json.loads(path.read_text(encoding="utf-8")) if path.is_file() else {"missing": "not run"}
-
-    def measure(self, name: str, method: str, stages: Callable[[], Stages]) -> None:
-        old = self.get(name, method)
-        if self.reuse and old.get("missing") not in ("not run", "failed") and old.get("limit", np.inf) >= self.limit:
-            return
-        result = _in_child(stages, self.limit)
-        self._path(name, method).write_text(json.dumps(result), encoding="utf-8")
-        print(name, method, result, flush=True)
-
-
-def _losses(page: Page, sets: dict[str, Table], results: _Results) -> None:
+def _losses(page: Page, sets: dict[str, Table], results: Results) -> None:
     def cell(result: Result, best: float) -> str:
         if "loss" not in result:
             return result["missing"]
@@ -144,19 +83,19 @@ def _losses(page: Page, sets: dict[str, Table], results: _Results) -> None:
 
     rows = []
     for name, table in sets.items():
-        found = [results.get(name, method) for method in METHODS.values()]
+        found = [results.get(name, method) for method in METHODS]
         best = np.nanmin([np.inf, *(result.get("loss", np.inf) for result in found)])
         rows.append([name, table.kind, f"{len(table):,}", *(cell(result, best) for result in found)])
     page.table("comparison.md", "tables", ["", "y", "rows", *METHODS.values()], rows)
 
 
-def _ratios(page: Page, sets: dict[str, Table], results: _Results) -> None:
+def _ratios(page: Page, sets: dict[str, Table], results: Results) -> None:
     def times(ratio: float) -> str:
         return "" if np.isnan(ratio) else f"{ratio:,.0f}×" if ratio >= 10 else f"{ratio:.2f}×"
 
     rows, ratios, nan = [], [], np.nan
     for name in sets:
-        ours, light, cat = (results.get(name, method) for method in (NONLINEAR, "LightGBM", "CatBoost"))
+        ours, light, cat = (results.get(name, method) for method in (NONLINEAR, "lightgbm", "catboost"))
         ratios.append(
             [
                 ours.get("fit", nan) / light.get("fit", nan),
@@ -183,7 +122,7 @@ def _ratios(page: Page, sets: dict[str, Table], results: _Results) -> None:
     page.table("comparison.md", "table-ratios", header, rows, "A mean leaves out the empty cells.")
 
 
-def _growth(page: Page, largest: Table, results: _Results, measures: bool) -> None:
+def _growth(page: Page, largest: Table, results: Results, measures: bool) -> None:
     tasks, rows = largest.frame["task"].nunique(), []
     for factor in (1, 10):
 
@@ -207,16 +146,12 @@ def write(page: Page, only: Collection[str], reuse: bool, limit: float) -> None:
     """`only` names tables, methods or both. The others' cells come from earlier runs."""
     sets = {} if SMALL else {name: table for name in tables.NAMES if (table := tables.load(name)) is not None}
     sets = sets or {"synthetic": tables.synthetic(rows=200 if SMALL else 20_000, features=3 if SMALL else 6)}
-    if unknown := set(only) - {*sets, GROWTH, *METHODS}:
-        raise SystemExit(f"{sorted(unknown)} are not among {[*sets, GROWTH, *METHODS]}")
-    names = [name for name in (*sets, GROWTH) if name in only] or [*sets, GROWTH]
-    methods = [METHODS[key] for key in METHODS if key in only] or list(METHODS.values())
-    results = _Results(ROOT / "build" / ("smoke/tables" if SMALL else "tables"), reuse, limit)
+    (names, methods), results = chosen(only, [*sets, GROWTH], METHODS), Results("tables", reuse, limit)
     for name in filter(sets.__contains__, names):
         train, test = tables.split(sets[name])
         for method in methods:
             is_ours = method in (LINEAR, NONLINEAR)
-            stages, how = (_ours, method == NONLINEAR) if is_ours else (_rival, method)
+            stages, how = (_ours, method == NONLINEAR) if is_ours else (_rival, METHODS[method])
             results.measure(name, method, functools.partial(stages, train, test, how))
     _losses(page, sets, results)
     _ratios(page, sets, results)
