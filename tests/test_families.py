@@ -70,7 +70,7 @@ def test_the_kernels_agree_with_each_other_and_with_the_variance(name):
     (below, lower, _), (_, slopes, curvatures), (above, upper, _) = (link(0.4 + h, y[:9]) for h in (-1e-5, 0, 1e-5))
     same(slopes.sum(), (above - below) / 2e-5, 1e-6)
     same(curvatures, (upper - lower) / 2e-5, 1e-6)
-    bend, gain, _ = family.row_spread.py_func(setting, 0.4, scores.exposures, 1.0, curvatures[0], 1.0)
+    bend, gain, _ = family.row_spread(setting, 0.4, scores.exposures, 1.0, curvatures[0], 1.0)
     same(gain * slopes, mean - y[:9], 1e-9)
     same(gain * gain * bend, family.variance(mean, scores.exposures), 1e-9)
     assert bend == pytest.approx(link(0.4, y)[2].mean(), rel=0.02)

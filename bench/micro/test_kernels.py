@@ -52,7 +52,7 @@ def test_logistic_expansion(benchmark, case):
     benchmark(
         glm.expand_logistic,
         rows,
-        glm.RowReading(case.d - 1, -1, 1.0, 1.0, NONE, NONE, NONE, NONE),
+        glm.RowReading(glm.Features(case.d - 1, NONE, NONE), -1, 1.0, 1.0, NONE, NONE),
         case.g,
         *out,
         case.work,

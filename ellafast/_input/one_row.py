@@ -1,22 +1,22 @@
 """One row, as a dict or a sequence."""
 
-import operator
-import struct
-from collections.abc import Callable, Mapping, Sequence
-from math import isfinite
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from .._jit.kernel import unchecked
 from .._runtime.errors import InputTypeError
 from .checks import FLOAT, NO_INTEGERS
 from .columns import days_of_cell
 from .frames import Cells
 from .ids import PLAIN_IDS, Groups
+from .row_kernels import read_numbers
 from .schema import Schema
 from .stamps import stamp_of
 
 _NUMBERS = {float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_}
+_NUMBERS_AT = id(_NUMBERS)
 ONE_ROW = np.array([0, 1], np.int64)
 
 
@@ -69,12 +69,6 @@ def row_cells(row: Any, schema: Schema | None = None) -> RowCells:
     raise InputTypeError(f"row must be a dict or a sequence of one row's values, not a {type(row).__name__}{shape}")
 
 
-def _getter(keys: list[Any]) -> Callable[[Any], tuple[Any, ...]]:
-    if len(keys) > 1:
-        return operator.itemgetter(*keys)
-    return (lambda row: (row[keys[0]],)) if keys else lambda row: ()
-
-
 class RowReader:
     """Reads ordinary rows into `X`, `exposure` and `groupings`, quickly. It declines any other, and judges none."""
 
@@ -85,11 +79,10 @@ class RowReader:
         keys = {c: schema.name(c) if by_name else position for position, c in enumerate(columns)}
         plan, self.count, self.X, self.exposure = schema.encoding, len(columns), X, 1.0
         packed = {at: keys[c] for c, at in plan.numbers.items() if c not in schema.fills}  # the rest go one by one
-        self._numbers = _getter(list(packed.values()))
-        # Padding is written as zeros, which clears the indicators of levels and gaps.
-        self._pack = struct.Struct("=" + "".join("d" if a in packed else "8x" for a in range(X.size))).pack_into
-        self._features: Any = self.X.reshape(-1).data
-        self._bytes = self._features.cast("B")
+        self._keys, self._places = tuple(packed.values()), np.array(list(packed), np.int64)
+        self._read_numbers = unchecked(read_numbers)
+        self._flat: Any = X.reshape(-1)
+        self._features = self._flat.data  # a memoryview takes a number in a third of the time
         self._measures = [(keys[c], *measure) for c, measure in plan.measures.items() if measure.at not in packed]
         self._levels = [(keys[c], places) for c, places in plan.categories.items()]
         self._groups: list[Any] = [(keys[c], [None], known) for c, known in plan.groupings.items()]
@@ -111,17 +104,14 @@ class RowReader:
             row = row.tolist()
         if len(row) != self.count and not (self._gaps and len(row := self._gaps | row) == self.count):
             return None
+        if not self._read_numbers(id(row), id(self._keys), _NUMBERS_AT, self._places, self._flat):
+            return None
         try:
-            values = self._numbers(row)
-            total = sum(values, 0.0)  # which text, times and None cannot join
-            if type(total) not in _NUMBERS or not isfinite(total):
-                return None
-            self._pack(self._bytes, 0, *values)
             if self._has_more and not self._read_more(row):
                 return None
             if self._id:
                 task = row[self._id[0]]
-        except (LookupError, TypeError, ValueError, OverflowError, struct.error):
+        except (LookupError, TypeError, ValueError, OverflowError):
             return None
         return task if type(task) in PLAIN_IDS else int(task) if type(task) is np.int64 else None
 

@@ -205,6 +205,11 @@ def exact_kernel(function: Function) -> Function:
     return _make(function, fastmath=False)
 
 
+def holding_kernel(function: Function) -> Function:
+    """One that keeps the GIL, and so may use `objects`."""
+    return _make(function, nogil=False)
+
+
 def inline_kernel(function: Function) -> Function:
     """A small helper that is always merged into its caller."""
     return _make(function, fastmath=set(_FAST_MATH), forceinline=True)

@@ -31,8 +31,8 @@ LANES = int(os.environ.get("ELLAFAST_LANES") or (8 if _has_wide_registers() else
 if LANES not in (4, 8):
     raise ValueError(f"ELLAFAST_LANES must be 4 or 8, not {LANES}")
 
-_I32, _I64, _SINGLE = ir.IntType(32), ir.IntType(64), ir.FloatType()
-_DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
+I32, I64 = ir.IntType(32), ir.IntType(64)
+DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
 _FLAGS = ("contract",)
 
 
@@ -52,12 +52,12 @@ Lanes = Annotated[Any, LANES_TYPE]
 @register_model(_LanesType)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, front_type: Any) -> None:
-        super().__init__(manager, front_type, _DOUBLES)
+        super().__init__(manager, front_type, DOUBLES)
 
 
 def _repeat(builder: Any, scalar: Any) -> Any:
-    one = builder.insert_element(ir.VectorType(scalar.type, LANES)(None), scalar, _I32(0))
-    return builder.shuffle_vector(one, one, ir.VectorType(_I32, LANES)(None))
+    one = builder.insert_element(ir.VectorType(scalar.type, LANES)(None), scalar, I32(0))
+    return builder.shuffle_vector(one, one, ir.VectorType(I32, LANES)(None))
 
 
 def as_lanes(context: Any, builder: Any, value: Any, kind: Any) -> Any:
@@ -89,7 +89,7 @@ for _name, _instruction in [("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), (
     _define_operator(getattr(operator, f"i{_name}"), _instruction)
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any, count: Any) -> Any:
+def address_of(context: Any, builder: Any, signature: Any, args: Any, count: Any) -> Any:
     """A pointer to array[index]. With bounds checking on, the `count` numbers from there are checked."""
     array_type, index_type = signature.args[:2]
     array = context.make_array(array_type)(context, builder, args[0])
@@ -97,9 +97,9 @@ def _address(context: Any, builder: Any, signature: Any, args: Any, count: Any) 
     kinds = index_type if array_type.ndim > 1 else [index_type]
     index = [context.cast(builder, value, kind, types.intp) for value, kind in zip(index, kinds)]
     if context.enable_boundscheck:
-        with builder.if_then(builder.icmp_signed(">", count, _I64(0))):
-            run = builder.select(builder.icmp_signed("<", count, _I64(LANES)), count, _I64(LANES))
-            last = builder.add(index[-1], builder.sub(run, _I64(1)))
+        with builder.if_then(builder.icmp_signed(">", count, I64(0))):
+            run = builder.select(builder.icmp_signed("<", count, I64(LANES)), count, I64(LANES))
+            last = builder.add(index[-1], builder.sub(run, I64(1)))
             sizes = cgutils.unpack_tuple(builder, array.shape)
             for position, size in zip([*index, last], [*sizes, sizes[-1]]):
                 cgutils.do_boundscheck(context, builder, position, size)
@@ -108,40 +108,40 @@ def _address(context: Any, builder: Any, signature: Any, args: Any, count: Any) 
 
 
 def _mask(builder: Any, count: Any) -> Any:
-    return builder.icmp_signed("<", ir.VectorType(_I64, LANES)(list(range(LANES))), _repeat(builder, count))
+    return builder.icmp_signed("<", ir.VectorType(I64, LANES)(list(range(LANES))), _repeat(builder, count))
 
 
 def _loading(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    count = args[2] if len(args) == 3 else _I64(LANES)
-    pointer = builder.bitcast(_address(context, builder, signature, args, count), _DOUBLES.as_pointer())
+    count = args[2] if len(args) == 3 else I64(LANES)
+    pointer = builder.bitcast(address_of(context, builder, signature, args, count), DOUBLES.as_pointer())
     if len(args) == 2:
         return builder.load(pointer, align=1)
     name = f"llvm.masked.load.v{LANES}f64.p0"
-    return _call(builder, name, _DOUBLES, [pointer, _I32(1), _mask(builder, count), _DOUBLES(None)])
+    return _call(builder, name, DOUBLES, [pointer, I32(1), _mask(builder, count), DOUBLES(None)])
 
 
 def _store_by_pieces(builder: Any, value: Any, pointer: Any, count: Any) -> None:
     """A masked store for four lanes. AMD's own takes over a dozen cycles, and most stores are whole."""
-    with builder.if_else(builder.icmp_signed(">=", count, _I64(LANES)), likely=True) as (whole, part):
+    with builder.if_else(builder.icmp_signed(">=", count, I64(LANES)), likely=True) as (whole, part):
         with whole:
             builder.store(value, pointer, align=1)
         with part:
             first = builder.bitcast(pointer, ir.DoubleType().as_pointer())
             for lane in range(LANES - 1):
-                with builder.if_then(builder.icmp_signed(">", count, _I64(lane))):
-                    builder.store(builder.extract_element(value, _I32(lane)), builder.gep(first, [_I32(lane)]), align=1)
+                with builder.if_then(builder.icmp_signed(">", count, I64(lane))):
+                    builder.store(builder.extract_element(value, I32(lane)), builder.gep(first, [I32(lane)]), align=1)
 
 
 def _storing(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    count = args[3] if len(args) == 4 else _I64(LANES)
-    pointer = builder.bitcast(_address(context, builder, signature, args, count), _DOUBLES.as_pointer())
+    count = args[3] if len(args) == 4 else I64(LANES)
+    pointer = builder.bitcast(address_of(context, builder, signature, args, count), DOUBLES.as_pointer())
     if len(args) == 3:
         builder.store(args[2], pointer, align=1)
     elif LANES == 4:
         _store_by_pieces(builder, args[2], pointer, count)
     else:
         name = f"llvm.masked.store.v{LANES}f64.p0"
-        _call(builder, name, ir.VoidType(), [args[2], pointer, _I32(1), _mask(builder, count)])
+        _call(builder, name, ir.VoidType(), [args[2], pointer, I32(1), _mask(builder, count)])
     return context.get_dummy_value()
 
 
@@ -167,41 +167,11 @@ def store_first(typing_context: Any, array: Any, index: Any, value: Any, count: 
 
 
 @intrinsic
-def transpose(typing_context: Any, source: Any, source_corner: Any, target: Any, target_corner: Any) -> Any:
-    """Copy a square of `LANES` rows and columns, transposed."""
-
-    def rows_of(context: Any, builder: Any, kinds: Any, array: Any, corner: Any) -> list[Any]:
-        top, left = (
-            context.cast(builder, *pair, types.intp) for pair in zip(cgutils.unpack_tuple(builder, corner), kinds[1])
-        )
-        signature = types.none(kinds[0], types.UniTuple(types.intp, 2))
-        starts = [cgutils.pack_array(builder, [builder.add(top, _I64(row)), left]) for row in range(LANES)]
-        addresses = [_address(context, builder, signature, [array, start], _I64(LANES)) for start in starts]
-        return [builder.bitcast(address, _DOUBLES.as_pointer()) for address in addresses]
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        rows = [builder.load(row, align=1) for row in rows_of(context, builder, signature.args[:2], *args[:2])]
-        for bit in (1, 2, 4)[: LANES.bit_length() - 1]:  # swap this bit of the row's number and of the lane's
-            picks = [
-                [(LANES if lane & bit else 0) + (lane & ~bit | side) for lane in range(LANES)] for side in (0, bit)
-            ]
-            rows = [
-                builder.shuffle_vector(rows[r & ~bit], rows[r | bit], ir.VectorType(_I32, LANES)(picks[bool(r & bit)]))
-                for r in range(LANES)
-            ]
-        for value, row in zip(rows, rows_of(context, builder, signature.args[2:], *args[2:])):
-            builder.store(value, row, align=1)
-        return context.get_dummy_value()
-
-    return types.none(source, source_corner, target, target_corner), generate
-
-
-@intrinsic
 def broadcast(typing_context: Any, array: Any, index: Any) -> Any:
     """array[index] in every lane."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _repeat(builder, builder.load(_address(context, builder, signature, args, _I64(1))))
+        return _repeat(builder, builder.load(address_of(context, builder, signature, args, I64(1))))
 
     return LANES_TYPE(array, index), generate
 
@@ -211,8 +181,8 @@ def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
     """Start bringing array[index] into the cache. Harmless past the end."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = builder.bitcast(_address(context, builder, signature, args, _I64(0)), cgutils.voidptr_t)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, _I32(0), _I32(3), _I32(1)])
+        pointer = builder.bitcast(address_of(context, builder, signature, args, I64(0)), cgutils.voidptr_t)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, I32(0), I32(3), I32(1)])
         return context.get_dummy_value()
 
     return types.none(array, index), generate
@@ -250,7 +220,7 @@ def where_less(typing_context: Any, left: Any, right: Any, then: Any, otherwise:
 @intrinsic
 def nearest_integer(typing_context: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _call(builder, f"llvm.rint.v{LANES}f64", _DOUBLES, list(args))
+        return _call(builder, f"llvm.rint.v{LANES}f64", DOUBLES, list(args))
 
     return LANES_TYPE(LANES_TYPE), generate
 
@@ -260,9 +230,9 @@ def power_of_two(typing_context: Any, exponent: Any) -> Any:
     """2 ** exponent, for whole numbers from -1022 to 1023."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        whole = builder.sext(builder.fptosi(args[0], ir.VectorType(_I32, LANES)), ir.VectorType(_I64, LANES))
-        biased = builder.add(whole, _repeat(builder, _I64(1023)))
-        return builder.bitcast(builder.shl(biased, _repeat(builder, _I64(52))), _DOUBLES)
+        whole = builder.sext(builder.fptosi(args[0], ir.VectorType(I32, LANES)), ir.VectorType(I64, LANES))
+        biased = builder.add(whole, _repeat(builder, I64(1023)))
+        return builder.bitcast(builder.shl(biased, _repeat(builder, I64(52))), DOUBLES)
 
     return LANES_TYPE(LANES_TYPE), generate
 
@@ -294,9 +264,9 @@ def binary_exponent(typing_context: Any, value: Any) -> Any:
     """The floor of log₂, for positive normal numbers."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        biased = builder.lshr(builder.bitcast(args[0], ir.VectorType(_I64, LANES)), _repeat(builder, _I64(52)))
-        whole = builder.sub(builder.trunc(biased, ir.VectorType(_I32, LANES)), _repeat(builder, _I32(1023)))
-        return builder.sitofp(whole, _DOUBLES)
+        biased = builder.lshr(builder.bitcast(args[0], ir.VectorType(I64, LANES)), _repeat(builder, I64(52)))
+        whole = builder.sub(builder.trunc(biased, ir.VectorType(I32, LANES)), _repeat(builder, I32(1023)))
+        return builder.sitofp(whole, DOUBLES)
 
     return LANES_TYPE(LANES_TYPE), generate
 
@@ -307,68 +277,7 @@ def where_lane(typing_context: Any, lane: Any, then: Any, otherwise: Any) -> Any
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         yes, no = (as_lanes(context, builder, *pair) for pair in zip(args[1:], signature.args[1:]))
-        numbers = ir.VectorType(_I64, LANES)(list(range(LANES)))
+        numbers = ir.VectorType(I64, LANES)(list(range(LANES)))
         return builder.select(builder.icmp_signed("==", numbers, _repeat(builder, args[0])), yes, no)
 
     return LANES_TYPE(types.intp, then, otherwise), generate
-
-
-def _down_a_column(context: Any, builder: Any, kind: Any, table: Any, top: Any, column: Any) -> list[Any]:
-    last = builder.sub(builder.extract_value(context.make_array(kind)(context, builder, table).shape, 0), _I64(1))
-    signature, addresses = types.none(kind, types.UniTuple(types.intp, 2)), []
-    for lane in range(LANES):
-        row = builder.add(top, _I64(lane))
-        index = cgutils.pack_array(builder, [builder.select(builder.icmp_signed("<", row, last), row, last), column])
-        addresses.append(_address(context, builder, signature, [table, index], _I64(1)))
-    return addresses
-
-
-@intrinsic
-def gather(typing_context: Any, table: Any, top: Any, column: Any) -> Any:
-    """A column's numbers from the row `top` on. Past the last row, it is repeated."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        value = _DOUBLES(None)
-        for lane, address in enumerate(_down_a_column(context, builder, table, *args)):
-            value = builder.insert_element(value, builder.load(address), _I32(lane))
-        return value
-
-    return LANES_TYPE(table, types.intp, types.intp), generate
-
-
-@intrinsic
-def scatter(typing_context: Any, table: Any, top: Any, column: Any, value: Any) -> Any:
-    """The reverse of `gather`. Lanes past the last row must hold what its own does."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        for lane, address in enumerate(_down_a_column(context, builder, table, *args[:3])):
-            builder.store(builder.extract_element(args[3], _I32(lane)), address)
-        return context.get_dummy_value()
-
-    return types.none(table, types.intp, types.intp, LANES_TYPE), generate
-
-
-def _singles(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    """A pointer to a run of single-precision numbers, two of which lie in each place of the vector."""
-    half = builder.lshr(args[1], _I64(1))
-    _address(context, builder, signature, [args[0], half], _I64(LANES // 2))
-    first = builder.bitcast(context.make_array(signature.args[0])(context, builder, args[0]).data, _SINGLE.as_pointer())
-    return builder.bitcast(builder.gep(first, [args[1]]), ir.VectorType(_SINGLE, LANES).as_pointer())
-
-
-@intrinsic
-def load_singles(typing_context: Any, vector: Any, index: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.fpext(builder.load(_singles(context, builder, signature, args), align=1), _DOUBLES)
-
-    return LANES_TYPE(vector, types.intp), generate
-
-
-@intrinsic
-def store_singles(typing_context: Any, vector: Any, index: Any, value: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        rounded = builder.fptrunc(args[2], ir.VectorType(_SINGLE, LANES))
-        builder.store(rounded, _singles(context, builder, signature, args), align=1)
-        return context.get_dummy_value()
-
-    return types.none(vector, types.intp, LANES_TYPE), generate

@@ -9,29 +9,31 @@ components' sizes, it loses no more digits than the plain product.
 import math
 from typing import NamedTuple
 
-import numpy as np
-
-from .._jit.kernel import Matrix, MatrixIn, Vector, kernel
+from .._jit.kernel import IntegersIn, Matrix, MatrixIn, Vector, VectorIn, inline_kernel, kernel
 from .._jit.simd import LANES, broadcast, load, store
-from .._jit.workspace import flat, take, take_matrix
-from .dense import add_scaled, copy, fill, multiply, padded, triangle
-from .stack import interleave, multiply_stack, roughen
+from .._jit.workspace import flat, take, take_integers, take_matrix
+from .dense import add_scaled, copy, fill, multiply, multiply_packed, padded, triangle
+from .stack import GROUP, interleave, multiply_stack, pair_up
 
-_ROUGH_FROM = 1 << 16  # numbers: half a megabyte, past which a stack outgrows most second-level caches
+_STACK_FROM = 6  # terms; fewer leave too many lanes idle
+_STRETCH = 128  # entries of each matrix that go into the stack at a time, through the first-level cache
 
 # The codes and packed curvatures of all the tasks that A is the sum of, or two empty matrices.
 OwnTasks = tuple[MatrixIn, MatrixIn]
 
 
 class Product(NamedTuple):
-    stack: Matrix
-    rough: Matrix  # empty if the stack is small
-    codes: MatrixIn  # empty if the stack holds blocks
-    ratios: Matrix  # (k, k), zero on the diagonal
+    matrices: MatrixIn  # the tasks' curvatures, or the blocks
+    diagonal: MatrixIn  # what stands for the diagonal blocks
+    places: IntegersIn  # of each term in `diagonal`, or -1
+    stack: MatrixIn  # of all terms, or empty
+    codes: MatrixIn  # empty if the terms are blocks
+    ratios: MatrixIn  # (k, k), zero on the diagonal
 
 
 def product_size(d: int, k: int) -> int:
-    return 3 * (k * (k + 1) // 4 + 9) * (d * (d + 3) // 2 + 16) + k * k + k + 16 * d + 256
+    terms = k * (k + 1) // 2 + 16
+    return (terms // 2 + k) * (d * (d + 1) // 2 + 8) + terms * (d + 9) + k * k + k + 24 * d + 8 * _STRETCH + 512
 
 
 @kernel
@@ -50,10 +52,9 @@ def _find_ratios(blocks: MatrixIn, ridge: MatrixIn, ratios: Matrix, work: Vector
 
 
 @kernel
-def _take_back(blocks: MatrixIn, ratios: MatrixIn, i: int, lane: Vector, work: Vector) -> None:
-    """From diagonal block i, in its lane of the stack, what the other blocks add too much."""
+def _take_back(blocks: MatrixIn, ratios: MatrixIn, i: int, left: Vector) -> None:
+    """Diagonal block i, less what the other blocks add too much."""
     size, own = blocks.shape[1], blocks[triangle(i) + i]
-    left, work = take(work, size)
     whole = size & -4 * LANES
     for at in range(0, whole, 4 * LANES):
         p0, p1, p2, p3 = load(own, at), load(own, at + LANES), load(own, at + 2 * LANES), load(own, at + 3 * LANES)
@@ -69,60 +70,85 @@ def _take_back(blocks: MatrixIn, ratios: MatrixIn, i: int, lane: Vector, work: V
     copy(own[whole:], left[whole:])
     for j in range(len(ratios)):
         add_scaled(-ratios[i, j], blocks[triangle(max(i, j)) + min(i, j), whole:], left[whole:])
-    for at in range(size):
-        lane[np.uint64(at * LANES)] = left[at]
+
+
+@inline_kernel
+def _term(product: Product, t: int) -> tuple[VectorIn]:
+    size = product.matrices.shape[1]
+    return (product.matrices[t] if product.places[t] < 0 else product.diagonal[product.places[t], :size],)
 
 
 @kernel
-def lay_out(tasks: OwnTasks, blocks: MatrixIn, ridge: MatrixIn, work: Vector) -> tuple[Product, Vector]:
-    """A in the form that `multiply_product` takes, and what is left of `work`."""
-    codes, curvatures = tasks
-    k, size = len(ridge), blocks.shape[1]
+def lay_out(tasks: OwnTasks, blocks: MatrixIn, ridge: MatrixIn, stacks: bool, work: Vector) -> tuple[Product, Vector]:
+    """A in the form that `multiply_product` takes, and what is left of `work`. Only one with a stack can be rough."""
+    (codes, curvatures), k, size = tasks, len(ridge), blocks.shape[1]
     matrices = curvatures if len(codes) else blocks
-    stack, work = take_matrix(work, padded(len(matrices)) // LANES, padded(size) * LANES)
-    rough, work = take_matrix(work, len(stack) if stack.size > _ROUGH_FROM else 0, stack.shape[1] // 2)
+    count = len(matrices)
+    diagonal, work = take_matrix(work, 0 if len(codes) else k, padded(size))
+    places, work = take_integers(work, count)
     ratios, work = take_matrix(work, k, k)
-    _find_ratios(blocks, ridge, ratios, work)
-    i = k if len(codes) else 0
+    stack, work = take_matrix(work, -(-count // GROUP) if stacks and count >= _STACK_FROM else 0, padded(size) * LANES)
+    for t in range(count):
+        places[t] = -1
+    if len(diagonal):
+        _find_ratios(blocks, ridge, ratios, work)
+    for i in range(len(diagonal)):
+        _take_back(blocks, ratios, i, diagonal[i])
+        places[triangle(i) + i] = i
+    product, pairs = Product(matrices, diagonal, places, stack, codes, ratios), take_matrix(work, LANES, _STRETCH)[0]
     for group in range(len(stack)):
-        interleave(matrices[group * LANES : (group + 1) * LANES], stack[group])
-        while i < k and triangle(i) + i < (group + 1) * LANES:
-            _take_back(blocks, ratios, i, stack[group, triangle(i) + i - group * LANES :], work)
-            i += 1
-        if len(rough):
-            roughen(stack[group], rough[group])
-    return Product(stack, rough, codes, ratios), work
+        for first in range(0, size, _STRETCH):
+            for lane in range(LANES):  # past the last term, it is repeated
+                t, last = group * GROUP + 2 * lane, first + _STRETCH
+                (one,), (other,) = _term(product, min(t, count - 1)), _term(product, min(t + 1, count - 1))
+                pair_up(one[first:last], other[first:], pairs[lane])
+            interleave(pairs, min(size - first, _STRETCH), stack[group, first * LANES :])
+    return product, work
+
+
+@inline_kernel
+def _multiply_terms(product: Product, d: int, vectors: Matrix, backward: bool, roughly: bool, work: Vector) -> None:
+    if roughly:
+        multiply_stack(product.stack, d, vectors, backward, work)
+        return
+    own, work = take(work, vectors.shape[1])
+    for t in range(len(product.places)):
+        copy(vectors[t], own)
+        multiply_packed(_term(product, t)[0], own, vectors[t, :d])
 
 
 @kernel
 def multiply_product(
     product: Product, d: int, x: Matrix, y: Matrix, backward: bool, roughly: bool, work: Vector
 ) -> None:
-    """y = A @ x. Both have one component a row, padded with zeros to whole registers."""
-    (k, width), stack, codes, ratios = (
-        x.shape,
-        product.rough if roughly else product.stack,
-        product.codes,
-        product.ratios,
-    )
-    vectors, work = take_matrix(work, len(stack) * LANES, width)
-    fill(flat(vectors[len(codes) or triangle(k) :]), 0.0)
+    """y = A @ x, `roughly` in single precision. Both have one component a row, padded with zeros to whole registers."""
+    (k, width), count, codes, ratios = x.shape, len(product.places), product.codes, product.ratios
+    vectors, work = take_matrix(work, max(len(product.stack) * GROUP, count), width)
+    fill(flat(vectors[count:]), 0.0)
     if len(codes):
-        multiply(codes, x, vectors[: len(codes)])
-        multiply_stack(stack, d, vectors, backward, roughly, work)
-        multiply(codes.T, vectors[: len(codes)], y)
+        multiply(codes, x, vectors[:count])
+        _multiply_terms(product, d, vectors, backward, roughly, work)
+        multiply(codes.T, vectors[:count], y)
         return
-    for i in range(k):
-        for j in range(i + 1):
-            ratio = broadcast(ratios, (i, j))
-            for b in range(0, width, LANES):
-                store(vectors, (triangle(i) + j, b), load(x, (j, b)) + ratio * load(x, (i, b)))
-    multiply_stack(stack, d, vectors, backward, roughly, work)
-    for i in range(k):
-        for b in range(0, width, LANES):
-            summed = load(vectors, (triangle(i) + i, b))
+    for b in range(0, width, 2 * LANES):  # past the last register, it is repeated
+        c = min(b + LANES, width - LANES)
+        for i in range(k):
+            u, v, first = load(x, (i, b)), load(x, (i, c)), triangle(i)
+            for j in range(i + 1):
+                ratio = broadcast(ratios, (i, j))
+                store(vectors, (first + j, b), load(x, (j, b)) + ratio * u)
+                store(vectors, (first + j, c), load(x, (j, c)) + ratio * v)
+    _multiply_terms(product, d, vectors, backward, roughly, work)
+    for b in range(0, width, 2 * LANES):
+        c = min(b + LANES, width - LANES)
+        for i in range(k):
+            first = triangle(i)
+            u, v = load(vectors, (first + i, b)), load(vectors, (first + i, c))
             for j in range(i):
-                summed += load(vectors, (triangle(i) + j, b))
-            for j in range(i + 1, k):
-                summed += broadcast(ratios, (i, j)) * load(vectors, (triangle(j) + i, b))
-            store(y, (i, b), summed)
+                own, also, ratio = load(vectors, (first + j, b)), load(vectors, (first + j, c)), ratios[j, i]
+                left, right = load(y, (j, b)) + ratio * own, load(y, (j, c)) + ratio * also
+                store(y, (j, b), left)
+                store(y, (j, c), right)
+                u, v = u + own, v + also
+            store(y, (i, b), u)
+            store(y, (i, c), v)

@@ -9,15 +9,18 @@ from .._jit.workspace import flat, take_matrix
 from .block_product import OwnTasks, lay_out, multiply_product, product_size
 from .cholesky import solve_cholesky
 from .dense import add_scaled, copy, fill, padded
+from .intercepts import solve_intercepts
 from .preconditioner import DUE, ITERATIONS, RESTING, precondition, prepare
 
 TOLERANCE = 7e-9
-_SHORT = 0.01  # of the basis: the rounding of single precision in such steps stays under the tolerance
+# Single precision is relied on to take the residual's square down by the first of these, and once it has been seen to
+# do so within the second, by the third. Where it falls short of the last, it is of no use.
+_FIRST_REACH, _FAITHFUL, _LATER_REACH, _LEAST_REACH = 1e-11, 1.2, 1e-7, 1e-3
 CG_FROM = 150  # unknowns, from which CG is usually quicker than Cholesky; see `python -m bench solvers`
 
 
 def work_size(d: int, k: int) -> int:
-    return product_size(d, k) + (2 * k * k + 20 * k + 6 * d + 64) * (d + 16) + 4 * (k + 8) ** 2
+    return product_size(d, k) + (3 * k * k + 20 * k + 6 * d + 64) * (d + 16) + 5 * (k + 8) ** 2
 
 
 @kernel
@@ -35,68 +38,100 @@ def _inner(x: VectorIn, y: VectorIn) -> float:
 
 
 @kernel
+def _add_ridge(shift: VectorIn, p: VectorIn, q: Vector) -> float:
+    """Complete the image q of p, and return p·q."""
+    one = other = splat(0.0)  # they take turns, so that no sum waits for the one before
+    for a in range(0, len(q), LANES):
+        image = load(q, a) + load(shift, a) * load(p, a)
+        store(q, a, image)
+        one, other = other, one + image * load(p, a)
+    return total(one + other)
+
+
+@kernel
+def _move(length: float, p: VectorIn, q: VectorIn, x: Vector, r: Vector, target: VectorIn) -> tuple[float, float]:
+    """Along p, whose image is q. Returns r·r and x·target."""
+    square = whole = splat(0.0)
+    for a in range(0, len(x), LANES):
+        moved, left = load(x, a) + length * load(p, a), load(r, a) - length * load(q, a)
+        store(x, a, moved)
+        store(r, a, left)
+        square, whole = square + left * left, whole + moved * load(target, a)
+    return total(square), total(whole)
+
+
+@kernel
 def iterate(
     tasks: OwnTasks, blocks: MatrixIn, b: MatrixIn, ridge: MatrixIn, L: Matrix, memory: Vector, work: Vector
 ) -> bool:
     """Improve L until the residual is small. False, with L as it was, if that takes too long.
 
-    The residual must be small both plainly and through the preconditioner: plainly, it overlooks
-    features of small scale. Once the steps are short, a large A is read in single precision. The residual is then
-    taken afresh at the end, and any further iterations are exact.
+    The residual must be small both plainly and through the preconditioner: plainly, it overlooks features of small
+    scale. Steps read A in single precision, so the residual is taken afresh, exactly, before their rounding can tell.
     """
     k, d = b.shape
-    width = padded(d)
-    vectors, work = take_matrix(work, 7 * k, width)
+    vectors, work = take_matrix(work, 7 * k, padded(d))
     fill(flat(vectors), 0.0)
-    x, target, shift, residual = vectors[:k], vectors[k : 2 * k], vectors[2 * k : 3 * k], vectors[3 * k : 4 * k]
-    z, direction, image = vectors[4 * k : 5 * k], vectors[5 * k : 6 * k], vectors[6 * k :]
+    solution, targets, shifts, residual = (
+        vectors[:k],
+        vectors[k : 2 * k],
+        vectors[2 * k : 3 * k],
+        vectors[3 * k : 4 * k],
+    )
+    guess, direction, image = vectors[4 * k : 5 * k], vectors[5 * k : 6 * k], vectors[6 * k :]
     for i in range(k):
-        copy(L[i], x[i])
-        copy(b[i], target[i])
-        copy(ridge[i], shift[i])
+        copy(L[i], solution[i])
+        copy(b[i], targets[i])
+        copy(ridge[i], shifts[i])
     preconditioner, work = prepare(blocks, ridge, memory, work)
-    product, work = lay_out(tasks, blocks, ridge, work)
-    r, p, q = flat(residual), flat(direction), flat(image)
-    size = _inner(flat(target), flat(target))
-    energy, starts, is_rough, may_be_rough = 0.0, True, False, len(product.rough) > 0
+    product, work = lay_out(tasks, blocks, ridge, True, work)
+    x, target, shift = flat(solution), flat(targets), flat(shifts)
+    r, z, p, q = flat(residual), flat(guess), flat(direction), flat(image)
+    size, is_rough, checks, is_vouched = _inner(target, target), len(product.stack) > 0, True, False
+    # The energy is r·z. Rounding is in proportion to the `checked` one, and the direction was made for the `stepped`.
+    energy, checked, stepped, reach = 0.0, math.inf, math.inf, _FIRST_REACH
     for iteration in range(60 + d * k // 8):
         memory[ITERATIONS] += 1.0
-        if starts:
-            copy(flat(x), p)
-        multiply_product(product, d, direction, image, iteration & 1 == 0, is_rough, work)
-        for a in range(0, len(q), LANES):
-            store(q, a, load(q, a) + load(flat(shift), a) * load(p, a))
-        if starts:
-            copy(flat(target), r)
+        roughly = is_rough and not (checks and iteration)
+        multiply_product(product, d, solution if checks else direction, image, iteration & 1 == 0, roughly, work)
+        curvature = _add_ridge(shift, x if checks else p, q)
+        if checks:
+            copy(target, r)
             add_scaled(-1.0, q, r)
-            if not _inner(r, r) < size:  # the last basis is worse than none
-                copy(flat(target), r)
-                fill(flat(x), 0.0)
-        else:
-            curvature = _inner(p, q)
-            if not 0.0 < curvature < math.inf:
-                if not is_rough:
-                    return False
-                starts, is_rough, may_be_rough = True, False, False
-                continue
-            add_scaled(energy / curvature, p, flat(x))
-            add_scaled(-energy / curvature, q, r)
-        precondition(preconditioner, d, residual, z, work)
-        earlier, energy, whole = energy, _inner(r, flat(z)), _inner(flat(x), flat(target))
-        allowed = (0.8 if is_rough else 1.0) * TOLERANCE**2
-        if _inner(r, r) <= allowed * size < 1e280 and energy <= 50.0 * allowed * whole:
-            if is_rough:
-                starts, is_rough, may_be_rough = True, False, False
-                continue
-            for i in range(k):
-                copy(x[i, :d], L[i])
-            return True
-        if starts:
+            if not (iteration or _inner(r, r) < size):  # the last basis is worse than none
+                copy(target, r)
+                fill(x, 0.0)
+            solve_intercepts(preconditioner.intercepts, d, residual, solution, work)
+            square, whole = _inner(r, r), _inner(x, target)
+        elif 0.0 < curvature < math.inf:
+            (square, whole), stepped = _move(energy / curvature, p, q, x, r, target), energy
+        elif is_rough:
             fill(p, 0.0)
-        kept = 0.0 if starts else energy / earlier
+            is_rough, checks = False, True
+            continue
+        else:
+            return False
+        precondition(preconditioner, d, residual, guess, work)
+        foreseen, energy = energy, _inner(r, z)
+        is_small = square <= TOLERANCE**2 * size < 1e280 and energy <= 50.0 * TOLERANCE**2 * whole
+        if checks and iteration:
+            is_vouched = energy < _FAITHFUL * foreseen
+            if is_vouched:
+                reach = max(reach, _LATER_REACH)
+            else:
+                reach, stepped = max(reach, 100.0 * energy / checked), math.inf
+                is_rough &= energy < _LEAST_REACH * checked
+        if checks:
+            checked = energy if iteration else max(energy, whole)
+        checks = roughly and (energy < reach * checked or (is_small and not is_vouched))
+        if checks:
+            continue
+        if is_small:
+            for i in range(k):
+                copy(solution[i, :d], L[i])
+            return True
         for a in range(0, len(p), LANES):
-            store(p, a, load(flat(z), a) + kept * load(p, a))
-        starts, is_rough = False, is_rough or (may_be_rough and energy < _SHORT**2 * whole)
+            store(p, a, load(z, a) + energy / stepped * load(p, a))
         if 20.0 * blocks.size > CHECK_EVERY:
             check_interrupt()
     return False

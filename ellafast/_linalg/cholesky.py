@@ -1,12 +1,9 @@
 """The basis by Cholesky: solve (A + diag ridge) vec L = b in d³k³/3 operations."""
 
-import numpy as np
-
 from .._jit.kernel import Matrix, MatrixIn, Vector, kernel
 from .._jit.lapack import call
-from .._jit.simd import LANES, load_first, store_first
 from .._jit.workspace import flat, take_matrix
-from .dense import copy, padded, triangle
+from .dense import copy, padded, triangle, unpack
 from .factor import JITTERS, cholesky, solve_factored, solve_upper
 
 LAPACK_FROM = 512  # below this order the register-tiled factorisation is quicker
@@ -25,14 +22,7 @@ def assemble(blocks: MatrixIn, k: int, d: int, M: Matrix) -> None:
     """Write out A on and above the diagonal."""
     for j in range(k):
         for i in range(j + 1):
-            packed, corner, width = blocks[triangle(j) + i], flat(M)[i * d * M.shape[1] + j * d :], M.shape[1]
-            for a in range(d):
-                row = packed[triangle(a) : triangle(a + 1)]
-                if i < j:  # zeros spill to the right, where later columns overwrite them
-                    for b in range(0, a + 1, LANES):
-                        store_first(corner, a * width + b, load_first(row, b, a + 1 - b), d - b)
-                for b in range(a + 1):
-                    corner[np.uint64(b * width + a)] = row[b]
+            unpack(blocks[triangle(j) + i], M[i * d : (i + 1) * d, j * d : (j + 1) * d])
 
 
 @kernel

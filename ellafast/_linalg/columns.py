@@ -7,7 +7,8 @@ import math
 
 from .._jit.interrupt import CHECK_EVERY, check_interrupt
 from .._jit.kernel import Matrix, MatrixIn, Vector, VectorIn, inline_kernel, kernel
-from .._jit.simd import LANES, broadcast, load, splat, store, total, transpose
+from .._jit.shuffles import transpose
+from .._jit.simd import LANES, broadcast, load, splat, store, total
 from .._jit.workspace import take, take_matrix
 from .dense import add_scaled, copy, fill, largest, multiply_vector, padded, triangle
 from .glm import logistic_link

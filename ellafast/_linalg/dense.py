@@ -5,7 +5,8 @@ A symmetric matrix is *packed* as the rows of its lower triangle: (a, b) with b 
 """
 
 from .._jit.kernel import Matrix, MatrixIn, Vector, VectorIn, Window, WindowIn, inline_kernel, kernel
-from .._jit.simd import LANES, broadcast, load, load_first, splat, store, store_first, total
+from .._jit.shuffles import totals
+from .._jit.simd import LANES, Lanes, broadcast, load, load_first, splat, store, store_first, total
 from .._jit.workspace import flat
 
 BLOCK = 128  # rows of data that are handled at a time
@@ -44,6 +45,14 @@ def dot(x: VectorIn, y: VectorIn) -> float:
 
 
 @inline_kernel
+def sum_of(x: VectorIn) -> float:
+    partial = splat(0.0)
+    for i in range(0, len(x), LANES):
+        partial += load_first(x, i, len(x) - i)
+    return total(partial)
+
+
+@inline_kernel
 def add_scaled(scale: float, x: VectorIn, y: Vector) -> None:
     """y += scale * x, over the length of x."""
     n = len(x)
@@ -67,7 +76,7 @@ def multiply_vector(M: MatrixIn, x: VectorIn, out: Vector) -> None:
             u = load(x, b)
             p0, p1 = p0 + u * load(M, (a0, b)), p1 + u * load(M, (a1, b))
             p2, p3 = p2 + u * load(M, (a2, b)), p3 + u * load(M, (a3, b))
-        out[a0], out[a1], out[a2], out[a3] = total(p0), total(p1), total(p2), total(p3)
+        store_first(out, a0, totals(p0, p1, p2, p3), a3 + 1 - a0)
 
 
 @kernel
@@ -142,13 +151,34 @@ def pack(full: MatrixIn, scale: float, packed: Vector) -> None:
             store_first(packed, at + b, scale * load_first(full, (a, b), a + 1 - b), a + 1 - b)
 
 
+@inline_kernel
+def _row_end(packed: VectorIn, a: int, first: int) -> Lanes:
+    return load_first(packed, triangle(a) + first, a + 1 - first)
+
+
 @kernel
 def multiply_packed(packed: VectorIn, x: VectorIn, out: Vector) -> None:
     """out = M @ x over the length of `out`, for a packed symmetric M."""
-    for a in range(len(out)):
-        row = packed[triangle(a) : triangle(a + 1)]
-        out[a] = dot(row, x)
-        add_scaled(x[a], row[:a], out)
+    n = len(out)
+    for a0 in range(0, n, 4):  # what lies on and under the diagonal; past the last row, it is repeated
+        a1, a2, a3, whole = min(a0 + 1, n - 1), min(a0 + 2, n - 1), min(a0 + 3, n - 1), a0 & -LANES
+        r0, r1, r2, r3, u = triangle(a0), triangle(a1), triangle(a2), triangle(a3), load_first(x, whole, n - whole)
+        p0, p1 = u * _row_end(packed, a0, whole), u * _row_end(packed, a1, whole)
+        p2, p3 = u * _row_end(packed, a2, whole), u * _row_end(packed, a3, whole)
+        for b in range(0, whole, LANES):
+            u = load(x, b)
+            p0, p1 = p0 + u * load(packed, r0 + b), p1 + u * load(packed, r1 + b)
+            p2, p3 = p2 + u * load(packed, r2 + b), p3 + u * load(packed, r3 + b)
+        store_first(out, a0, totals(p0, p1, p2, p3), a3 + 1 - a0)
+    for b in range(0, n - 1, LANES):
+        p0 = p1 = splat(0.0)
+        at = triangle(b + 1) + b
+        for a in range(b + 1, n, 2):
+            other = min(a + 1, n - 1)
+            p0 += broadcast(x, a) * load_first(packed, at, a - b)
+            p1 += broadcast(x, other) * load_first(packed, at + a + 1, (other - a) * (other - b))
+            at += 2 * a + 3
+        store_first(out, b, load_first(out, b, n - b) + (p0 + p1), n - b)
 
 
 @inline_kernel

@@ -139,23 +139,27 @@ def factor_packed(packed: VectorIn, R: Matrix) -> float:
 @kernel
 def _invert_small(M: Matrix, work: Vector) -> bool:
     """By symmetric Gauss-Jordan steps, which wait for each other less. False, with M as it was, near singularity."""
-    n = len(M)
-    A, work = take_matrix(work, n, padded(n))
-    u, work = take(work, padded(n))
+    n, width = len(M), padded(len(M))
+    A, work = take_matrix(work, n, width)
+    u, work = take(work, width)
     for b in range(0, n, LANES):
         for a in range(n):
             store(A, (a, b), load_first(M, (a, b), n - b))
     for a in range(n):
         if not A[a, a] > 1e-6 * M[a, a]:
             return False
-        scale = 1.0 / math.sqrt(A[a, a])
-        for b in range(0, n, LANES):
-            store(u, b, scale * where_lane(a - b, -1.0, load(A, (a, b))))
+        scale = 1.0 / A[a, a]
+        for b in range(0, width, LANES):
+            store(u, b, where_lane(a - b, -1.0, load(A, (a, b))))
             store(A, (a, b), splat(0.0))
-        for b in range(0, n, LANES):
-            kept, own = where_lane(a - b, 0.0, 1.0), load(u, b)
+        for b in range(0, width, 2 * LANES):
+            c = min(b + LANES, width - LANES)
+            kept, own = where_lane(a - b, 0.0, 1.0), scale * load(u, b)
+            also_kept, also_own = where_lane(a - c, 0.0, 1.0), scale * load(u, c)
             for i in range(n):
-                store(A, (i, b), kept * load(A, (i, b)) - broadcast(u, i) * own)
+                left, right, share = kept * load(A, (i, b)), also_kept * load(A, (i, c)), broadcast(u, i)
+                store(A, (i, b), left - share * own)
+                store(A, (i, c), right - share * also_own)
     for b in range(0, n, LANES):
         for a in range(n):
             store_first(M, (a, b), 0.0 - load(A, (a, b)), n - b)

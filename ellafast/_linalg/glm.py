@@ -12,9 +12,10 @@ from typing import NamedTuple
 from .._jit.elementary import exp, log, log1p
 from .._jit.interrupt import CHECK_EVERY, check_interrupt
 from .._jit.kernel import Matrix, MatrixIn, Vector, VectorIn, inline_kernel, kernel
-from .._jit.simd import LANES, Lanes, broadcast, load_first, splat, store, store_first, total, where_less
-from .._jit.workspace import flat, take, take_matrix
-from .dense import BLOCK, add_product, add_scaled, combine_rows, fill, multiply_vector, pack, padded
+from .._jit.simd import LANES, Lanes, broadcast, load, load_first, splat, store, store_first, total, where_less
+from .._jit.workspace import flat, take_matrix
+from .dense import BLOCK, add_product, fill, pack, padded, sum_of
+from .standardised import Features, add_weighted_rows, score_rows, units_from
 
 _MOST_FACTORS = 512  # of up to 2 each
 
@@ -22,12 +23,10 @@ _MOST_FACTORS = 512  # of up to 2 each
 class RowReading(NamedTuple):
     """How stored rows are read. A row starts with its features, and ends in its target and weight."""
 
-    features: int
+    features: Features
     exposure_at: int  # the column, or -1 for that below
     label: float  # for classes, the target that counts as a success
     stretch: float  # multiplies the whole score
-    centre: VectorIn  # a feature is (x - centre) * scale, or x itself if both are empty
-    scale: VectorIn
     offsets: VectorIn  # one a row, or empty
     parameters: VectorIn  # the link's
     link: int = 0  # which one, where there is a choice
@@ -37,7 +36,6 @@ class RowReading(NamedTuple):
 class Block(NamedTuple):
     """Scratch for `BLOCK` rows."""
 
-    standardised: Matrix
     slopes: Vector
     curvatures: Vector
     targets: Vector
@@ -46,16 +44,14 @@ class Block(NamedTuple):
 
 @inline_kernel
 def as_stored(rows: MatrixIn, any_vector: VectorIn) -> RowReading:
-    return RowReading(
-        rows.shape[1] - 2, -1, 1.0, 1.0, any_vector[:0], any_vector[:0], any_vector[:0], any_vector[:0], 0, 1.0
-    )
+    none = any_vector[:0]
+    return RowReading(Features(rows.shape[1] - 2, none, none), -1, 1.0, 1.0, none, none, 0, 1.0)
 
 
 @inline_kernel
-def take_block(work: Vector, features: int) -> tuple[Block, Vector]:
-    standardised, work = take_matrix(work, BLOCK, padded(features))
+def take_block(work: Vector) -> tuple[Block, Vector]:
     columns, work = take_matrix(work, 4, BLOCK)
-    return Block(standardised, columns[0], columns[1], columns[2], columns[3]), work
+    return Block(columns[0], columns[1], columns[2], columns[3]), work
 
 
 @inline_kernel
@@ -92,37 +88,41 @@ def logistic_link(label: float, scores: Vector, targets: VectorIn, exposures: Ve
     return total(loss)
 
 
-@inline_kernel
-def _sum(x: VectorIn) -> float:
-    partial = splat(0.0)
-    for i in range(0, len(x), LANES):
-        partial += load_first(x, i, len(x) - i)
-    return total(partial)
+@kernel
+def score_block(rows: MatrixIn, start: int, reading: RowReading, theta: VectorIn, block: Block) -> int:
+    """Fill `block` with what a link takes, for the rows from `start` on. Returns how many there are."""
+    own, last = rows[start : start + BLOCK], rows.shape[1] - 1
+    for r in range(len(own)):
+        block.targets[r], block.curvatures[r] = own[r, last - 1], own[r, last]
+    for r in range(len(own) if reading.exposure_at >= 0 else 0):
+        block.exposures[r] = own[r, reading.exposure_at]
+    score_rows(own, reading.features, theta, block.slopes)
+    for r in range(0, len(own), LANES):
+        count = len(own) - r
+        offsets = load_first(reading.offsets, start + r, count if len(reading.offsets) else 0)
+        store(block.slopes, r, reading.stretch * (load_first(block.slopes, r, count) + offsets))
+        if reading.exposure_at < 0:
+            store(block.exposures, r, splat(reading.exposure))
+    return len(own)
 
 
 @kernel
-def score_block(rows: MatrixIn, start: int, reading: RowReading, theta: VectorIn, block: Block) -> int:
-    """Fill `block` with what a link takes, for the rows from `start` on. Returns how many there are.
-
-    A θ that is one longer than the features ends in an intercept.
-    """
-    own, p, last = rows[start : start + BLOCK], reading.features, rows.shape[1] - 1
-    count, Z, scores = len(own), own, block.slopes
-    if len(reading.scale):
-        for b in range(0, p, LANES):
-            origin, factor = load_first(reading.centre, b, p - b), load_first(reading.scale, b, p - b)
-            for r in range(count):
-                store(block.standardised, (r, b), (load_first(own, (r, b), p - b) - origin) * factor)
-        Z = block.standardised
-    multiply_vector(Z[:count], theta[:p], scores[:count])
-    intercept = theta[p] if len(theta) > p else 0.0
-    for r in range(count):
-        scores[r] = reading.stretch * (
-            scores[r] + intercept + (reading.offsets[start + r] if len(reading.offsets) else 0.0)
-        )
-        block.targets[r], block.curvatures[r] = own[r, last - 1], own[r, last]
-        block.exposures[r] = own[r, reading.exposure_at] if reading.exposure_at >= 0 else reading.exposure
-    return count
+def _add_curvatures(weights: VectorIn, rows: MatrixIn, features: Features, sums: Matrix, work: Vector) -> None:
+    """On and under the diagonal, so far as there are features, and a last row for the intercept."""
+    p, count = features.number, len(weights)
+    Z, work = take_matrix(work, count, padded(p))
+    weighted, work = take_matrix(work, count, padded(p))
+    for b in range(0, p, LANES):
+        (centre, scale), summed = units_from(features, b), splat(0.0)
+        for r in range(count):
+            z = (load_first(rows, (r, b), p - b) - centre) * scale
+            own = broadcast(weights, r) * z
+            store(Z, (r, b), z)
+            store(weighted, (r, b), own)
+            summed += own
+        store(sums, (p, b), load(sums, (p, b)) + summed)
+    add_product(sums[:p, : padded(p)], 1.0, Z[:, :p].T, weighted, True)
+    sums[p, p] += sum_of(weights)
 
 
 @functools.cache
@@ -134,41 +134,25 @@ def expansion(derive: Callable[[RowReading, Block, int], float]) -> Callable[...
         rows: MatrixIn, reading: RowReading, theta: VectorIn, gradient: Vector, hessian: Vector, work: Vector
     ) -> float:
         """The rows' weighted loss, with its gradient and, unless empty, packed Hessian in the stretched θ."""
-        p, d = reading.features, len(theta)
-        width = padded(p)
-        block, work = take_block(work, p)
-        weighted, work = take_matrix(work, BLOCK, width)
-        sums, work = take_matrix(work, d, padded(d))
-        part, work = take(work, p)
+        d, width = len(theta), padded(reading.features.number)
+        block, work = take_block(work)
+        sums, work = take_matrix(work, reading.features.number + 1, padded(d + 1))
         fill(gradient, 0.0)
         if len(hessian):
             fill(flat(sums), 0.0)
         loss, effort = 0.0, 0.0
         for start in range(0, len(rows), BLOCK):
-            count, Z = score_block(rows, start, reading, theta, block), rows[start:]
-            if len(reading.scale):
-                Z = block.standardised
-            slopes, weights = block.slopes[:count], block.curvatures[:count]
+            count = score_block(rows, start, reading, theta, block)
             loss += derive(reading, block, count)
-            combine_rows(slopes, Z, part)
-            add_scaled(1.0, part, gradient)
-            if d > p:
-                gradient[p] += _sum(slopes)
+            add_weighted_rows(block.slopes[:count], rows[start:], reading.features, gradient)
             if len(hessian):
-                for b in range(0, p, LANES):
-                    for r in range(count):
-                        store(weighted, (r, b), broadcast(weights, r) * load_first(Z, (r, b), p - b))
-                add_product(sums[:p, :width], 1.0, Z[:count, :p].T, weighted[:count], True)
-                if d > p:
-                    combine_rows(weights, Z, part)
-                    add_scaled(1.0, part, sums[p])
-                    sums[p, p] += _sum(weights)
+                _add_curvatures(block.curvatures[:count], rows[start:], reading.features, sums, work)
             effort += BLOCK * (width + 1) * (width + 20)
             if effort > CHECK_EVERY:
                 effort = 0.0
                 check_interrupt()
         if len(hessian):
-            pack(sums, 1.0, hessian)
+            pack(sums[:d], 1.0, hessian)
         if 10 * effort > CHECK_EVERY:
             check_interrupt()
         return loss

@@ -19,7 +19,8 @@ from .._jit.kernel import (
     abreast,
     inline_kernel,
 )
-from .._jit.simd import LANES, gather, scatter, transpose, where_less
+from .._jit.shuffles import gather, scatter, transpose
+from .._jit.simd import LANES, where_less
 from .._jit.workspace import take, unstacked
 from . import dense, factor
 

@@ -3,6 +3,7 @@
 While the ridge is slight it joins S, and the inverse is S⁻¹ ⊗ D̄⁻¹. Otherwise, at twice the cost, the matrix falls
 apart in the eigenvectors of D̄ into one k×k system an eigenvalue. Those are factored side by side in the lanes of a
 register. D̄ drifts slowly, so its inverse or its eigenvectors are kept in the solver's memory and renewed now and then.
+`intercepts` does better for the last coefficient.
 """
 
 import math
@@ -14,6 +15,7 @@ from .._jit.simd import LANES, Lanes, broadcast, load, load_first, splat, store,
 from .._jit.workspace import cut, cut_matrix, flat, take, take_matrix
 from .dense import add_scaled, dot, fill, multiply, multiply_vector, padded, triangle, unpack
 from .factor import invert
+from .intercepts import Intercepts, find_intercepts, follow_others
 
 SOLVES, DUE, ITERATIONS, RESTING = range(4)  # the counters that open the memory
 _LONGEST_WAIT = 250
@@ -26,6 +28,7 @@ class Preconditioner(NamedTuple):
     forth: Matrix  # in strips: D̄⁻¹, or D̄'s eigenvectors as columns
     back: Matrix  # in strips: the eigenvectors as rows; empty beside the inverse
     codes: Matrix  # S⁻¹, or the packed LDLᵀ factors of the small systems with D inverted
+    intercepts: Intercepts
 
 
 class _Typical(NamedTuple):
@@ -126,6 +129,7 @@ def prepare(blocks: MatrixIn, ridge: MatrixIn, memory: Vector, work: Vector) -> 
     forth, work = take_matrix(work, (d + STRIP - 1) // STRIP * d, STRIP)
     back, work = take_matrix(work, len(forth), STRIP)
     S, work = take_matrix(work, k, k)
+    intercepts, work = find_intercepts(blocks, ridge, work)
     for as_inverse in (d >= _INVERSE_FROM, False):
         if is_due:
             _renew(blocks, k, typical, as_inverse, work)
@@ -145,10 +149,10 @@ def prepare(blocks: MatrixIn, ridge: MatrixIn, memory: Vector, work: Vector) -> 
             for a in range(d):
                 forth[top + a, b] = matrix[first + b, a] if first + b < d else 0.0
     if is_inverse:
-        return Preconditioner(forth, back[:0], S), work
+        return Preconditioner(forth, back[:0], S, intercepts), work
     F, work = take_matrix(work, len(blocks), padded(d))
     _factor_codes(S, ridge, values, F, work)
-    return Preconditioner(forth, back, F), work
+    return Preconditioner(forth, back, F, intercepts), work
 
 
 @inline_kernel
@@ -189,13 +193,8 @@ def _rotate(x: MatrixIn, d: int, Q: MatrixIn, out: Matrix) -> None:
 
 
 @kernel
-def precondition(parts: Preconditioner, d: int, residual: MatrixIn, out: Matrix, work: Vector) -> None:
-    (k, width), F = residual.shape, parts.codes
-    z, work = take_matrix(work, k, width)
-    _rotate(residual, d, parts.forth, z)
-    if not len(parts.back):
-        multiply(F, z, out)
-        return
+def _solve_codes(F: MatrixIn, z: Matrix) -> None:
+    k, width = z.shape
     for i in range(k):
         for a in range(0, width, LANES):
             entry = load(z, (i, a))
@@ -208,4 +207,15 @@ def precondition(parts: Preconditioner, d: int, residual: MatrixIn, out: Matrix,
             for j in range(k - 1, i, -1):
                 entry -= load(F, (triangle(j) + i, a)) * load(z, (j, a))
             store(z, (i, a), entry)
-    _rotate(z, d, parts.back, out)
+
+
+@kernel
+def precondition(parts: Preconditioner, d: int, residual: MatrixIn, out: Matrix, work: Vector) -> None:
+    z, work = take_matrix(work, len(out), out.shape[1])
+    _rotate(residual, d, parts.forth, z)
+    if len(parts.back):
+        _solve_codes(parts.codes, z)
+        _rotate(z, d, parts.back, out)
+    else:
+        multiply(parts.codes, z, out)
+    follow_others(parts.intercepts, d, residual, out, work)

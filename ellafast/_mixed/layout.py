@@ -8,6 +8,7 @@ import numpy as np
 from .._jit.kernel import IntegersIn, Matrix, MatrixIn, Numbers, Vector, VectorIn, inline_kernel
 from .._jit.workspace import cut
 from .._linalg.dense import triangle
+from .._linalg.standardised import Features
 
 NOTHING = np.zeros((0, 0))
 CONSTANT = 1e-14  # a column whose spread is under this fraction of its mean varies by rounding alone
@@ -58,6 +59,11 @@ class Scaling(NamedTuple):
     origin: float  # a score in the user's units is origin + unit * score
     unit: float
     noise_unit: float
+
+
+@inline_kernel
+def features_of(scaling: Scaling) -> Features:
+    return Features(len(scaling.centre) - 1, scaling.centre, scaling.scale)
 
 
 class Fences(NamedTuple):

@@ -1,6 +1,8 @@
 """The ways in which an estimator learns. Each returns the model that results, and a failure changes nothing."""
 
 import contextlib
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -75,8 +77,7 @@ def partial_fit(model: MixedModel, plan: DataPlan, design: Design, decay: float,
     """One ELLA step in place, or a calibration of a copy. `plan` may have gained features, names or classes."""
     if has_new_classes := plan.classes is not model.classes:
         model = with_classes(model, model.plan.with_classes(plan.classes))
-    may_be_sorted = plan.keeping.drops_rows and plan.family.of_classes
-    run = options.exclusively(sorted_classes.watch, model, design) if may_be_sorted else None
+    run = options.exclusively(sorted_classes.watch, model, design) if _may_be_sorted(plan) else None
     same_features = plan is model.plan or plan.schema.sources() == model.schema.sources()
     if same_features and not has_new_classes:
         try:
@@ -122,14 +123,31 @@ def _step_and_refine(
     return new
 
 
-def _step(model: MixedModel, design: Design, decay: float, options: Options, run: np.ndarray | None) -> None:
+def _stepper(model: MixedModel) -> Any:
     if model.stepper is None:
         model.stepper = TimedStepper(model, model.paths) if model.paths else Stepper(model)
-    if model.tallies is None or not model.grounds.has_room(model.tallies):
-        model.stepper.step(model, design, decay, options)
+    return model.stepper
+
+
+def _notes_cases(model: MixedModel) -> bool:
+    return model.tallies is not None and model.grounds.has_room(model.tallies)
+
+
+def _may_be_sorted(plan: DataPlan) -> bool:
+    return plan.keeping.drops_rows and plan.family.of_classes
+
+
+def bare_step(model: MixedModel) -> Callable[[MixedModel, Design, float, Options], None] | None:
+    """What `partial_fit` does with a few rows inside the store's `atomically`, if it does nothing else with them."""
+    return None if _notes_cases(model) or _may_be_sorted(model.plan) else _stepper(model).step
+
+
+def _step(model: MixedModel, design: Design, decay: float, options: Options, run: np.ndarray | None) -> None:
+    if model.tallies is None or not _notes_cases(model):
+        _stepper(model).step(model, design, decay, options)
     else:  # a filter cannot look back at the rows, and a new task's rows say little before it has learned them
         cases = model.paths and cases_of(model, design, are_learned=False)
-        model.stepper.step(model, design, decay, options)
+        _stepper(model).step(model, design, decay, options)
         model.grounds.note(model.tallies, cases or cases_of(model, design, are_learned=True))
     if run is not None:
         model.views["schedule/run"][:] = run

@@ -1,5 +1,6 @@
 """Named arrays: as stretches of one flat vector, and as they come from a file."""
 
+import itertools
 import math
 from typing import Any
 
@@ -21,14 +22,11 @@ class Layout:
     """State that changes in a stream is one vector, which is quick to copy and to hand to a kernel."""
 
     def __init__(self, shapes: dict[str, tuple[int, ...]]) -> None:
-        self.shapes, self.size = shapes, sum(map(math.prod, shapes.values()))
+        edges = [0, *itertools.accumulate(map(math.prod, shapes.values()))]
+        self.shapes, self.size, self.spans = shapes, edges[-1], dict(zip(shapes, map(slice, edges, edges[1:])))
 
     def views(self, flat: np.ndarray) -> dict[str, np.ndarray]:
-        parts, at = {}, 0
-        for name, shape in self.shapes.items():
-            parts[name] = flat[at : at + math.prod(shape)].reshape(shape)
-            at += parts[name].size
-        return parts
+        return {name: flat[self.spans[name]].reshape(shape) for name, shape in self.shapes.items()}
 
 
 class SavedArrays:

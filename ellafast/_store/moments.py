@@ -9,7 +9,7 @@ from .._jit.interrupt import CHECK_EVERY, check_interrupt
 from .._jit.kernel import Vector, VectorIn, kernel
 from .._jit.simd import LANES, broadcast, load, load_first, store, store_first, where_lane
 from .._jit.workspace import flat, take, take_matrix
-from .._linalg.dense import BLOCK, add_product, fill, padded, triangle
+from .._linalg.dense import BLOCK, add_product, copy, fill, padded, triangle
 from .records import KIND, MOMENTS, ROWS, WEIGHT, fields
 
 
@@ -48,6 +48,13 @@ def add_rows(record: Vector, batch: Batch, first: int, last: int, work: Vector) 
     effort = 0.0
     for start in range(first, last, BLOCK):
         count = min(BLOCK, last - start)
+        if count == 1:
+            i = row_at(order, start)
+            copy(X[i], mean)
+            mean[p] = y[i]
+            fill(covariance, 0.0)
+            merge_moments(record, weights[i] if len(weights) else 1.0, mean, covariance, work)
+            break
         # Measured from the heaviest row, the sums barely cancel and a constant column is exactly so.
         origin, heaviest = row_at(order, start), 1.0
         if len(weights):

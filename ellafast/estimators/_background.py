@@ -53,7 +53,7 @@ class Pace(NamedTuple):
         return options._replace(auto_refine=auto_refine, may_calibrate=self.may_calibrate)
 
 
-_AS_EVER, _UNLESS_DUE, _STEP_ONLY = Pace(True, True), Pace(True, False), Pace(False, False)
+PACES = _AS_EVER, _UNLESS_DUE, _STEP_ONLY = Pace(True, True), Pace(True, False), Pace(False, False)
 
 
 class _Dropped(Exception):

@@ -44,6 +44,7 @@ from .._mixed.plan import DataPlan
 from .._mixed.predict.average import averaged
 from .._mixed.predict.rows import score_rows
 from .._mixed.stream import track_record
+from .._mixed.stream.step import CalibrationDue
 from .._mixed.terms.curves.curves import NO_CURVES
 from .._onnx.export import to_graph
 from .._runtime.errors import UnknownTaskError, warn
@@ -194,7 +195,7 @@ class SelfTuning(Persistent, FittedAttributes, Clocked, Decisions, Estimator):
                 f"monotone, group_slopes, {', '.join(others)} and {first} cannot change between calls to partial_fit: "
                 "call fit"
             )
-        events.may_learn = True
+        events.step, events.may_learn = learn.bare_step(events.model), True
 
     def _read_table(self, model: MixedModel | None, schema: Schema, X: Any, task: Any, warns: bool) -> Table:
         if is_ready(X, schema):
@@ -278,7 +279,7 @@ class SelfTuning(Persistent, FittedAttributes, Clocked, Decisions, Estimator):
         if not events.may_learn:
             self._check_unchanged(events)
         plan, design = self._read_design(events.model, X, y, task, sample_weight, classes)
-        options = pace.applied(events.options) if pace else events.options
+        options = events.paced[pace] if pace else events.options
         return self._become(learn.partial_fit(events.model, plan, design, decay, options))
 
     def _become(self, model: MixedModel) -> Self:
@@ -317,13 +318,18 @@ class SelfTuning(Persistent, FittedAttributes, Clocked, Decisions, Estimator):
         events = self._events
         if events is None or events.store.undo is not None:
             events = self._exclusively(self._find_events) if self._state is not None else None
-        if events is not None and classes is None and (design := events.design(row, y, task)):
+        if events is not None and classes is None and (design := events.design(row, y, task)) is not None:
             if not events.may_learn:
                 self._check_unchanged(events)
             decay = 1.0 if decay == 1.0 else check_number("decay", decay, 1.0)
-            options = pace.applied(events.options) if pace else events.options
-            model = learn.partial_fit(events.model, events.model.plan, design, decay, options)
-            return self if model is events.model else self._become(model)
+            model, options = events.model, events.options if pace is None else events.paced[pace]
+            try:
+                if events.step is not None:
+                    with self._lock: events.store.atomically(events.step, model, design, decay, options)  # noqa: E701 # fmt: skip
+                    return self
+            except CalibrationDue:
+                pass
+            return self._become(learn.partial_fit(model, model.plan, design, decay, options))
         if np.ndim(y):
             raise ValueError(f"y must be one value, but has shape {np.shape(y)}: for several rows call partial_fit")
         return self._learn(

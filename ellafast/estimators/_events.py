@@ -14,6 +14,10 @@ from .._mixed.model import MixedModel
 from .._mixed.options import Options
 from .._mixed.predict.one_row import predictor_of
 from .._mixed.stream.track_record import widening
+from ._background import PACES
+
+_NUMBERS = frozenset({float, int, bool})
+_PLAIN_Y = _NUMBERS | {str}
 
 
 class _Readers(dict[Any, Any]):
@@ -45,6 +49,8 @@ class Events:
 
     def __init__(self, model: MixedModel, options: Options, unknown_task: str) -> None:
         self.model, self.options, self.may_learn = model, options, False
+        self.paced = {pace: pace.applied(options) for pace in PACES}
+        self.step: Any = None  # once it may learn, as `learn.bare_step` has it
         self.lifts_unseen = unknown_task == "average" and isinstance(model.family, LogLink)
         self.is_quiet = unknown_task in ("population", "average")
         self.accepts_unseen = self.is_quiet and not self.lifts_unseen
@@ -54,6 +60,7 @@ class Events:
         self.sampler: Any = None
         self.levels = model.level_stores[: None if self.lifts_unseen else len(model.schema.groups)]
         self.store, self.slots, self.family, schema = model.store, model.store.index.slots, model.family, model.schema
+        self.takes_one = model.family.takes_one if model.family.takes_exposure else None
         self.labels = labels = [] if model.classes is None else model.classes.tolist()
         self.codes = {(type(label), label): float(code) for code, label in enumerate(labels)}
         self.task, y, exposures = [None], np.zeros(1), np.zeros(1)
@@ -107,15 +114,16 @@ class Events:
         if reader is None or (task := reader.read(row, task)) is None:
             return None
         if type(y) is not float or self.codes:
-            y = y.item() if isinstance(y, np.number | np.bool_) and not isinstance(y, np.timedelta64) else y
-            if self.codes:
-                y = self.codes.get((type(y), y)) if type(y) in (bool, int, float, str) else None
-            if type(y) not in (float, int, bool):
+            if type(y) not in _PLAIN_Y:
+                if not isinstance(y, np.number | np.bool_) or isinstance(y, np.timedelta64):
+                    return None
+                y = y.item()
+            if type(y := self.codes.get((type(y), y)) if self.codes else y) not in _NUMBERS:
                 return None
         if not -1e300 < y < 1e300:
             return None
-        if self.family.takes_exposure:
-            if not self.family.takes_one(y, reader.exposure):
+        if self.takes_one is not None:
+            if not self.takes_one(y, reader.exposure):
                 return None
             self.exposure[0] = reader.exposure
         self.y[0], self.task[0] = y, task

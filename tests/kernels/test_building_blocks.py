@@ -15,6 +15,7 @@ from ellafast._linalg import block_product, cg, columns, dense, factor, glm
 from ellafast._linalg.block_product import lay_out, multiply_product
 from ellafast._linalg.lasso import encode
 from ellafast._linalg.solvers import find_solver, task_work_size
+from ellafast._linalg.standardised import Features
 from ellafast._linalg.sums import accumulate
 from ellafast._mixed.families import FAMILIES
 from ellafast._mixed.tasks.kernels.laplace import derive_block
@@ -72,7 +73,7 @@ def test_expansion_of_the_loss(seed, p, n, counts, size):
     f = Z @ theta
     loss, fitted, curvature = (np.exp(f),) * 3 if counts else (np.logaddexp(0, f), expit(f), expit(f) * expit(-f))
     gradient, hessian = np.empty(p + 1), np.empty((p + 1) * (p + 2) // 2)
-    reading = glm.RowReading(p, -1, 1.0, 1.0, centre, scale, NONE, NONE, FAMILIES["poisson"].traits.position)
+    reading = glm.RowReading(Features(p, centre, scale), -1, 1.0, 1.0, NONE, NONE, FAMILIES["poisson"].traits.position)
     expand = glm.expansion(derive_block) if counts else glm.expand_logistic
     total = expand(np.c_[X, y, w], reading, theta, gradient, hessian, work(p + 1))
     assert total == pytest.approx(w @ (loss - y * f), rel=1e-11, abs=1e-12)
@@ -211,7 +212,7 @@ def times_a(lay_out, multiply_product):
     def run(
         terms: block_product.OwnTasks, blocks: MatrixIn, ridge: MatrixIn, x: Matrix, y: Matrix, work: Vector
     ) -> None:
-        product, work = lay_out(terms, blocks, ridge, work)
+        product, work = lay_out(terms, blocks, ridge, True, work)
         multiply_product(product, ridge.shape[1], x, y, len(x) & 1 == 0, False, work)
 
     return run

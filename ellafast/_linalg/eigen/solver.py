@@ -50,7 +50,7 @@ def _solve_and_probe(
     """
     k, d = b.shape
     shift = ridge[0, 0]
-    product, work = lay_out((blocks[:0], blocks[:0]), blocks, ridge, work)
+    product, work = lay_out((blocks[:0], blocks[:0]), blocks, ridge, False, work)
     x, work = take_matrix(work, k, padded(d))
     image, work = take_matrix(work, k, padded(d))
     residual, work = take(work, k * d)

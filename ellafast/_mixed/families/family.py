@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from ..._input.checks import NO_INTEGERS, NO_NUMBERS
-from ..._jit.kernel import VectorIn, inline_kernel
+from ..._jit.kernel import Number, VectorIn, inline_kernel
 from ..layout import Prior, Scaling, Traits, flattening
 
 _flattening = flattening.py_func  # type: ignore[attr-defined]
@@ -66,12 +66,12 @@ class Setting(NamedTuple):
 
 # A row's expected curvature; what turns its slope into its residual; and a factor on its squared Pearson residual, for
 # a family whose noise is better measured in another way.
-Spread = tuple[float, float, float]
+Spread = tuple[Number, Number, Number]
 
 
 @inline_kernel
 def _canonical_spread(
-    setting: Setting, score: float, exposure: float, weight: float, bend: float, noise: float
+    setting: Setting, score: Number, exposure: Number, weight: Number, bend: Number, noise: float
 ) -> Spread:
     return bend, 1.0, 1.0
 

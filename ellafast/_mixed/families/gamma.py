@@ -7,8 +7,9 @@ import numpy as np
 from scipy.special import betaln, digamma, fdtr, fdtri
 
 from ..._jit.elementary import exp
-from ..._jit.kernel import Vector, VectorIn, inline_kernel, kernel
-from ..._jit.simd import LANES, load_first, splat, store_first, total
+from ..._jit.kernel import Number, Vector, VectorIn, inline_kernel, kernel
+from ..._jit.simd import LANES, load_first, splat, store_first, total, where_less
+from ..._linalg import lanes
 from ..layout import Prior, Scaling, Traits
 from .family import Posteriors, Setting, Spread, Target
 from .log_link import LogLink, rates
@@ -32,7 +33,7 @@ def gamma_link(setting: Setting, scores: Vector, targets: VectorIn, exposures: V
 
 @inline_kernel
 def _row_spread(
-    setting: Setting, score: float, exposure: float, weight: float, curvature: float, noise: float
+    setting: Setting, score: Number, exposure: Number, weight: Number, curvature: Number, noise: float
 ) -> Spread:
     """The dispersion comes from the deviance, as a fit hides most of the few large residuals that Pearson's rests on.
 
@@ -40,8 +41,8 @@ def _row_spread(
     """
     ratio = max(curvature / weight, 1e-100)
     miss = ratio - 1.0
-    over_pearson = 2.0 * (miss - math.log(ratio)) / (miss * miss) if abs(miss) > 1e-5 else 1.0
-    return weight, exposure * math.exp(min(score, 300.0)), over_pearson * (6.0 + noise) / (6.0 + 2.0 * noise)
+    over_pearson = where_less(1e-10, miss * miss, 2.0 * (miss - lanes.log(ratio)) / (miss * miss), 1.0)
+    return weight, exposure * lanes.exp(min(score, 300.0)), over_pearson * (6.0 + noise) / (6.0 + 2.0 * noise)
 
 
 class Gamma(LogLink):

@@ -50,7 +50,7 @@ class LogLink(Family):
         return self.expected_one(mean + variance**0.5 * rng.standard_normal(), 0.0, exposure)
 
     def expected_one(self, mean: float, variance: float, exposure: float) -> float:
-        return exposure * math.exp(min(max(mean, -230.0), 100.0))
+        return exposure * math.exp(100.0 if mean > 100.0 else -230.0 if mean < -230.0 else mean)
 
     @abc.abstractmethod
     def surprises(self, y: np.ndarray, means: np.ndarray) -> np.ndarray:

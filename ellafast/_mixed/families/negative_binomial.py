@@ -7,8 +7,9 @@ import numpy as np
 from scipy.special import betainc, betaln, xlogy
 
 from ..._jit.elementary import exp, log, log1p
-from ..._jit.kernel import Vector, VectorIn, inline_kernel, kernel
+from ..._jit.kernel import Number, Vector, VectorIn, inline_kernel, kernel
 from ..._jit.simd import LANES, load_first, splat, store_first, total, where_less
+from ..._linalg import lanes
 from ..layout import Prior, Scaling, Traits
 from .dispersed import Dispersed
 from .family import Setting, Spread, Target
@@ -34,8 +35,10 @@ def negative_binomial_link(
 
 
 @inline_kernel
-def _row_spread(setting: Setting, score: float, exposure: float, weight: float, bend: float, noise: float) -> Spread:
-    mean = exposure * math.exp(min(max(score, -200.0), 300.0))
+def _row_spread(
+    setting: Setting, score: Number, exposure: Number, weight: Number, bend: Number, noise: float
+) -> Spread:
+    mean = exposure * lanes.exp(min(max(score, -200.0), 300.0))
     gain = 1.0 + setting.parameters[0] * mean
     return weight * mean / gain, gain, 1.0
 

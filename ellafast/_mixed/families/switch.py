@@ -7,7 +7,7 @@ import functools
 import math
 from collections.abc import Callable, Iterable
 
-from ..._jit.kernel import Vector, VectorIn, inline_kernel
+from ..._jit.kernel import Number, Vector, VectorIn, inline_kernel
 from .family import Family, Setting, Spread
 
 Switches = tuple[Callable[..., float], Callable[..., float], Callable[..., Spread]]
@@ -25,7 +25,7 @@ def _no_level(at: int, slope: float, curvature: float) -> float:
 
 @inline_kernel
 def _no_spread(
-    at: int, setting: Setting, score: float, exposure: float, weight: float, bend: float, noise: float
+    at: int, setting: Setting, score: Number, exposure: Number, weight: Number, bend: Number, noise: float
 ) -> Spread:
     return math.nan, math.nan, math.nan
 
@@ -50,7 +50,7 @@ def _before(later: Switches, family: Family) -> Switches:
 
     @inline_kernel
     def any_spread(
-        at: int, setting: Setting, score: float, exposure: float, weight: float, bend: float, noise: float
+        at: int, setting: Setting, score: Number, exposure: Number, weight: Number, bend: Number, noise: float
     ) -> Spread:
         if at:
             return spreads(at - 1, setting, score, exposure, weight, bend, noise)

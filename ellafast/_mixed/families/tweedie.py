@@ -11,8 +11,9 @@ import numpy as np
 from scipy.special import expit, gammainc, gammaln, logit
 
 from ..._jit.elementary import exp, log
-from ..._jit.kernel import Vector, VectorIn, inline_kernel, kernel
+from ..._jit.kernel import Number, Vector, VectorIn, inline_kernel, kernel
 from ..._jit.simd import LANES, load_first, splat, store_first, total
+from ..._linalg import lanes
 from ..layout import Prior, Scaling, Traits
 from .dispersed import Dispersed
 from .family import Setting, Spread, Target
@@ -41,9 +42,11 @@ def tweedie_link(setting: Setting, scores: Vector, targets: VectorIn, exposures:
 
 
 @inline_kernel
-def _row_spread(setting: Setting, score: float, exposure: float, weight: float, bend: float, noise: float) -> Spread:
-    mean, own = max(exposure * math.exp(min(score, 300.0)), 1e-200), setting.parameters
-    firmness = (mean / own[UNIT]) ** (2.0 - own[POWER]) / own[SPREAD]
+def _row_spread(
+    setting: Setting, score: Number, exposure: Number, weight: Number, bend: Number, noise: float
+) -> Spread:
+    mean, own = max(exposure * lanes.exp(min(score, 300.0)), 1e-200), setting.parameters
+    firmness = lanes.exp((2.0 - own[POWER]) * lanes.log(mean / own[UNIT])) / own[SPREAD]
     return weight * firmness, mean / firmness, 1.0
 
 

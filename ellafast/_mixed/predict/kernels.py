@@ -1,60 +1,63 @@
-"""The score of one row, from coefficients that are kept until the model next changes."""
+"""The score of one row. What its linear model is made of waits on a shelf."""
 
 import math
 
 from ..._jit.kernel import Matrix, MatrixIn, Vector, kernel
+from ..._jit.shelf import shelving
 from ..._jit.workspace import take
-from ..._linalg.dense import copy, pack
-from ..layout import Prior
+from ..._linalg.dense import copy, dot, multiply_packed, pack
+from ..layout import Fences, Prior
 from ..tasks.kernels.posterior import add_covariance, take_posterior
-from ..tasks.kernels.read import find_task
+from ..tasks.kernels.read import RowGroups, RowScores, find_task, predict_scores
+from ..tasks.kernels.rows import standardise
 
-KEPT_FROM = 4  # the rows after these number a power of two
-
-
-@kernel
-def score_kept(X: MatrixIn, slot: int, stamp: int, kept: Matrix) -> float:
-    """One row's score in the user's units; NaN if it leaves the fences, or infinity if the task's θ is not kept.
-
-    The first rows of `kept` are the features' centre, scale and fences, and end in the score's origin and unit.
-    Each other one is a task's θ, and then the slot and the `stamp` that it holds for.
-    """
-    p, own = kept.shape[1] - 3, kept[KEPT_FROM + (slot & (len(kept) - KEPT_FROM - 1))]
-    if own[p + 1] != slot or own[p + 2] != stamp:
-        return math.inf
-    score, within = own[p], True
-    for a in range(p):
-        score += own[a] * ((X[0, a] - kept[0, a]) * kept[1, a])
-        within &= (X[0, a] >= kept[2, a]) & (X[0, a] <= kept[3, a])
-    return kept[0, p + 1] + kept[0, p + 2] * score if within else math.nan
+Scoring = tuple[RowGroups, Prior, Fences, RowScores]
+_put_scoring, scoring_on = shelving(Scoring)
+# A task that is kept has its slot and the stamp that it holds for, and then θ and perhaps its packed covariance.
+SLOT, STAMP, KEPT = range(3)
 
 
 @kernel
-def doubt_kept(X: MatrixIn, slot: int, stamp: int, kept: Matrix, doubts: Matrix) -> tuple[float, float]:
-    """`score_kept`, and its variance."""
-    p, own = kept.shape[1] - 3, doubts[slot & (len(doubts) - 1)]
-    variance, at = 0.0, 0
-    for a in range(p + 1):
-        along = 0.0
-        for b in range(a):
-            along += own[at + b] * ((X[0, b] - kept[0, b]) * kept[1, b])
-        z = (X[0, a] - kept[0, a]) * kept[1, a] if a < p else 1.0
-        variance, at = variance + z * (2.0 * along + z * own[at + a]), at + a + 1
-    return score_kept(X, slot, stamp, kept), max(variance, 0.0)
+def shelve_scoring(shelf: Vector, scoring: Scoring) -> None:
+    _put_scoring(shelf, scoring)
 
 
 @kernel
-def keep_task(
-    slot: int, stamp: int, kept: Matrix, doubts: Matrix, summaries: Matrix, prior: Prior, work: Vector
-) -> None:
-    """Its θ; and unless `doubts` is empty, that θ's packed covariance too."""
-    d, own = len(prior.psi), kept[KEPT_FROM + (slot & (len(kept) - KEPT_FROM - 1))]
-    post, work = take_posterior(work, d, len(prior.basis) - 1)
+def score_row(X: MatrixIn, summaries: Matrix, shelf: Vector, work: Vector) -> bool:
+    groups, prior, fences, out = scoring_on(shelf)
+    return predict_scores(X, groups, summaries, prior, fences, out, work)
+
+
+@kernel
+def _keep_task(slot: int, summaries: Matrix, prior: Prior, theta: Vector, doubt: Vector, work: Vector) -> None:
+    post, work = take_posterior(work, len(theta), len(prior.basis) - 1)
     unseen, work = take(work, summaries.shape[1])
     summary = summaries[slot] if find_task(slot, summaries, unseen, prior, post, work) else unseen
-    copy(post.theta, own)
-    own[d], own[d + 1] = slot, stamp
-    if len(doubts):
-        doubt = doubts[slot & (len(doubts) - 1)]
+    copy(post.theta, theta)
+    if len(doubt):
         add_covariance(summary, prior, post, work)
         pack(post.covariance, prior.scaling.unit**2, doubt)
+
+
+@kernel
+def score_kept(
+    X: MatrixIn, slot: int, stamp: int, kept: Matrix, summaries: Matrix, shelf: Vector, work: Vector
+) -> float:
+    """In the user's units, or NaN if the row leaves the fences. Any variance goes where the shelf says.
+
+    The task takes a row of `kept`, whose rows number a power of two, unless it is there under this stamp.
+    """
+    (_, prior, fences, out), own = scoring_on(shelf), kept[slot & (len(kept) - 1)]
+    d, within = len(prior.psi), True
+    theta, doubt = own[KEPT : KEPT + d], own[KEPT + d :]
+    if own[SLOT] != slot or own[STAMP] != stamp:
+        _keep_task(slot, summaries, prior, theta, doubt, work)
+        own[SLOT], own[STAMP] = slot, stamp
+    z, work = take(work, d)
+    standardise(X, 0, prior.scaling, z)
+    for a in range(d - 1):
+        within &= (X[0, a] >= fences.low[a]) & (X[0, a] <= fences.high[a])
+    if len(doubt):
+        multiply_packed(doubt, z, work[:d])
+        out.variances[0] = max(dot(z, work), 0.0)
+    return prior.scaling.origin + prior.scaling.unit * dot(z, theta) if within else math.nan

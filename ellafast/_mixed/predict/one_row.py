@@ -1,28 +1,36 @@
 """What `predict` expects of one row, with as little Python as can be."""
 
-import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._input.checks import NO_INTEGERS
 from ..._input.one_row import ONE_ROW, RowReader
 from ..._jit.kernel import unchecked
-from ..layout import NOTHING
+from ..._jit.shelf import SHELF
+from ..layout import NOTHING, Prior
 from ..model import MixedModel
 from ..monotone.kernels import Bound
-from ..tasks.kernels.read import RowGroups, RowScores, predict_scores
+from ..tasks.kernels.read import RowGroups, RowScores
 from ..terms.levels.table_kernels import add_levels
-from ..terms.paths.kernels.read import score_in_time
-from ..terms.paths.kernels.state import STEP
 from ..terms.term import Part
-from . import kernels
+from . import kernels, time_kernels
+from .kernels import KEPT, SLOT, STAMP
 from .rows import pooled_freedom
 
 _KEPT_NUMBERS = 1 << 15  # of tasks' θ, between changes of the model
-_NOT_KEPT = math.inf
 
 Score = tuple[float, float, float, bool]  # as `Family.draw_mean` takes it
+
+
+class _Head(NamedTuple):
+    """One linear model."""
+
+    h: int
+    summaries: str  # the name of its table
+    prior: Prior
+    out: RowScores
+    shelf: np.ndarray
 
 
 class SinglePredictor:
@@ -36,25 +44,30 @@ class SinglePredictor:
         self.freedom = pooled_freedom(model)
         self.terms, self.slots = list(model.terms.values()), np.zeros(1, np.int64)
         self.groups, self.heads = RowGroups(self.slots, ONE_ROW, NO_INTEGERS), []
-        for h, effects in enumerate(model.effects):
-            out = RowScores(np.zeros(1), np.zeros(1), np.zeros(int(model.needs_follows)), NOTHING)
-            self.heads.append((h, effects.name, effects.prior, out))
+        scores = np.zeros((len(model.effects), 2))
+        for h, (effects, own) in enumerate(zip(model.effects, scores)):
+            out, shelf = RowScores(own[:1], own[1:], np.zeros(int(model.needs_follows)), NOTHING), np.empty(SHELF)
+            unchecked(kernels.shelve_scoring)(shelf, (self.groups, effects.prior, self.fences, out))
+            self.heads.append(_Head(h, effects.name, effects.prior, out, shelf))
+        # A memoryview gives or takes a number in a third of the time.
+        self.slot: Any = self.slots.data
+        self.scores: list[Any] = [own.data for own in scores]  # each linear model's mean and variance
 
-    def _score(self, X: np.ndarray, parts: list[Part], h: int, given: tuple[Any, ...], out: RowScores) -> bool:
-        return unchecked(predict_scores)(X, *given, out, self.work)
+    def _score(self, X: np.ndarray, parts: list[Part], head: _Head) -> bool:
+        return unchecked(kernels.score_row)(X, self.store.tables[head.summaries].array, head.shelf, self.work)
 
     def _score_all(self, row: RowReader, slot: int) -> list[Part] | None:
         """None if the row leaves the fences, or needs the smoother."""
         return self._score_at(row, self.plan.features(row.X), slot)
 
     def _score_at(self, row: RowReader, X: np.ndarray, slot: int) -> list[Part] | None:
-        store, self.slots[0] = self.store, slot
-        parts = [term.read(row.X, row.groupings, self.slots, store) for term in self.terms]
-        for h, summaries, prior, out in self.heads:
-            if not self._score(X, parts, h, (self.groups, store.tables[summaries].array, prior, self.fences), out):
+        self.slot[0] = slot
+        parts = [term.read(row.X, row.groupings, self.slots, self.store) for term in self.terms]
+        for head in self.heads:
+            if not self._score(X, parts, head):
                 return None
             for part in parts:
-                part.add_to(out, (X, prior), h)
+                part.add_to(head.out, (X, head.prior), head.h)
         return parts
 
     def _has_unseen(self, parts: list[Part]) -> bool:
@@ -66,17 +79,16 @@ class SinglePredictor:
             return None
         is_unseen, origin, unit = slot < 0 or self._has_unseen(parts), self.origin, self.unit
         return [
-            (origin + unit * means.item(), unit * unit * variances.item(), self.freedom, is_unseen)
-            for *_, (means, variances, _, _) in self.heads
+            (origin + unit * mean, unit * unit * variance, self.freedom, is_unseen) for mean, variance in self.scores
         ]
 
     def expected(self, row: RowReader, slot: int) -> Any:
         if self._score_all(row, slot) is None:
             return None
-        if len(self.heads) == 1:
-            score = self.origin + self.unit * (out := self.heads[0][-1]).means.item()
-            return self.family.expected_one(score, out.variances.item(), row.exposure)
-        return self.family.chances_of_one([(out.means.item(), out.variances.item()) for *_, out in self.heads])
+        if len(self.scores) == 1:
+            own = self.scores[0]
+            return self.family.expected_one(self.origin + self.unit * own[0], own[1], row.exposure)
+        return self.family.chances_of_one([(own[0], own[1]) for own in self.scores])
 
 
 class _DirectPredictor(SinglePredictor):
@@ -85,10 +97,10 @@ class _DirectPredictor(SinglePredictor):
     def __init__(self, model: MixedModel) -> None:
         super().__init__(model, False)
         self.levels: Any = model.terms.get("levels")
-        self.columns, self.indexes = np.zeros((1, self.plan.groupings)), [own.index.slots for own in model.level_stores]
-        self.slot: Any = self.slots.data
+        self.columns = np.zeros((1, self.plan.groupings))
+        self.indexes = list(enumerate(own.index.slots for own in model.level_stores))
         self.cells: Any = self.columns[0].data
-        self.score = unchecked(predict_scores)
+        self.score = unchecked(kernels.score_row)
         self.add_levels: Any = unchecked(add_levels) if self.levels else None
 
     def _has_unseen(self, parts: list[Part]) -> bool:
@@ -96,12 +108,12 @@ class _DirectPredictor(SinglePredictor):
 
     def _score_all(self, row: RowReader, slot: int) -> Any:
         tables, levels, self.slot[0] = self.store.tables, self.levels, slot
-        for g, slots in enumerate(self.indexes):
+        for g, slots in self.indexes:
             self.cells[g] = slots.get(row.groupings[g].keys[0], -1)
-        for h, summaries, prior, out in self.heads:
-            if not self.score(row.X, self.groups, tables[summaries].array, prior, self.fences, out, self.work):
+        for h, summaries, _, out, shelf in self.heads:
+            if not self.score(row.X, tables[summaries].array, shelf, self.work):
                 return None
-            if levels:
+            if levels is not None:
                 homes, precisions = tables["homes"].array, levels.flat_precisions[h]
                 self.add_levels(levels.table, self.columns, self.slots, homes, h, precisions, self.unit, out)
         return ()
@@ -112,45 +124,53 @@ class _PlainPredictor(SinglePredictor):
 
     def __init__(self, model: MixedModel, draws: bool) -> None:
         super().__init__(model, draws)
-        d, scaling, self.prior = self.plan.d, model.scaling, model.priors[0]
+        d, self.shelf, self.score = self.plan.d, self.heads[0].shelf, unchecked(kernels.score_kept)
         tasks = 2 ** (_KEPT_NUMBERS // (d + 2 + draws * d * d // 16) or 1).bit_length()
-        self.kept = np.zeros((kernels.KEPT_FROM + tasks, d + 2))
-        self.doubts = np.zeros((tasks * draws, d * (d + 1) // 2))
-        self.kept[: kernels.KEPT_FROM, :d] = scaling.centre, scaling.scale, self.fences.low, self.fences.high
-        self.kept[0, d:] = self.origin, self.unit
-        self.as_kept, self.keep = (
-            unchecked(kernels.doubt_kept if draws else kernels.score_kept),
-            unchecked(kernels.keep_task),
+        self.kept, self.expected_one = np.zeros((tasks, KEPT + d + draws * d * (d + 1) // 2)), self.family.expected_one
+
+    def _kept_score(self, X: np.ndarray, slot: int) -> float:
+        store = self.store
+        return self.score(
+            X, slot, store.changes + 1, self.kept, store.tables["summaries0"].array, self.shelf, self.work
         )
 
     def posterior(self, row: RowReader, slot: int) -> list[Score] | None:
-        stamp = self.store.changes + 1
-        score, variance = self.as_kept(row.X, slot, stamp, self.kept, self.doubts)
-        if score == _NOT_KEPT:
-            self.keep(slot, stamp, self.kept, self.doubts, self.store.tables["summaries0"].array, self.prior, self.work)
-            score, variance = self.as_kept(row.X, slot, stamp, self.kept, self.doubts)
-        return [(score, variance, self.freedom, slot < 0)] if score == score else None
+        score = self._kept_score(row.X, slot)
+        return [(score, self.scores[0][1], self.freedom, slot < 0)] if score == score else None
 
     def expected(self, row: RowReader, slot: int) -> Any:
-        stamp = self.store.changes + 1
-        if (score := self.as_kept(row.X, slot, stamp, self.kept)) == _NOT_KEPT:
-            self.keep(slot, stamp, self.kept, self.doubts, self.store.tables["summaries0"].array, self.prior, self.work)
-            score = self.as_kept(row.X, slot, stamp, self.kept)
-        return self.family.expected_one(score, 0.0, row.exposure) if score == score else None
+        score = self._kept_score(row.X, slot)
+        return self.expected_one(score, 0.0, row.exposure) if score == score else None
 
 
 class _TimedPredictor(SinglePredictor):
     def __init__(self, model: MixedModel, draws: bool) -> None:
         super().__init__(model, draws)
-        self.paths, self.no_levels = model.paths, np.zeros((1, 0))
-        self.terms = [term for term in self.terms if term is not model.paths]
+        self.terms, self.no_levels = [term for term in self.terms if term is not model.paths], np.zeros((1, 0))
+        self.is_alone = not self.terms and self.plan.curves is None and len(self.heads) == 1
+        self.score_ahead, self.timed = unchecked(time_kernels.score_ahead), []
+        for head, lines in zip(self.heads, model.paths.lines):
+            self.timed.append((f"filters{head.h}", lines, shelves := np.array([head.shelf, head.shelf])))
+            unchecked(time_kernels.shelve_lines)(shelves[1], model.paths.timelines(head.h, self.store))
 
-    def _score(self, X: np.ndarray, parts: list[Part], h: int, given: tuple[Any, ...], out: RowScores) -> bool:
-        lines, slot = self.paths.timelines(h, self.store), self.slots.item()
-        if slot >= 0 and self.paths.clock.steps(X, self.plan.schema.shown).item() < lines.own.table.item(slot, STEP):
-            return False
-        rows = X, parts[0].columns if self.plan.groupings else self.no_levels, NOTHING
-        return unchecked(score_in_time)(rows, *given, lines, out, NOTHING, self.work)
+    def _score(self, X: np.ndarray, parts: list[Part], head: _Head) -> bool:
+        (filters, lines, shelves), own = self.timed[head.h], self.store.tables
+        tables = (
+            own[head.summaries].array,
+            own[filters].array,
+            lines.everyone.array,
+            lines.levels.array,
+            lines.log.array,
+        )
+        return self.score_ahead(
+            X, parts[0].columns if self.plan.groupings else self.no_levels, tables, shelves, self.work
+        )
+
+    def _score_all(self, row: RowReader, slot: int) -> list[Part] | None:
+        if not self.is_alone:
+            return super()._score_all(row, slot)
+        self.slot[0] = slot
+        return [] if self._score(row.X, [], self.heads[0]) else None
 
 
 class _BoundPredictor(SinglePredictor):
@@ -163,7 +183,7 @@ class _BoundPredictor(SinglePredictor):
         self.bound: dict[int, Bound] = {}
 
     def _score_all(self, row: RowReader, slot: int) -> list[Part] | None:
-        self.slots[0], out = slot, self.heads[0][-1]
+        self.slots[0], out = slot, self.heads[0].out
         anchored, within = self.constraint.anchored(row.X, self.slots)
         if not within or (self.draws and super()._score_all(row, slot) is None):
             return None
@@ -188,15 +208,16 @@ class _BoundPlainPredictor(_PlainPredictor):
     def __init__(self, model: MixedModel, draws: bool) -> None:
         super().__init__(model, draws)
         assert model.constraint
-        keep, bind = self.keep, model.constraint.bind
+        self.bind = model.constraint.bind
 
-        def keep_bound(slot: int, stamp: int, kept: np.ndarray, *others: Any) -> None:
-            (theta,) = bind(np.array([slot], np.int64)).thetas
-            keep(slot, -1, kept, *others)  # under no stamp, lest an interrupt leave the free θ in use
-            own = kept[kernels.KEPT_FROM + (slot & (len(kept) - kernels.KEPT_FROM - 1))]
-            own[: len(theta)], own[-1] = theta, stamp
-
-        self.keep = keep_bound
+    def _kept_score(self, X: np.ndarray, slot: int) -> float:
+        own, stamp = self.kept[slot & (len(self.kept) - 1)], self.store.changes + 1
+        if own.item(SLOT) != slot or own.item(STAMP) != stamp:
+            (theta,), own[STAMP] = self.bind(np.array([slot], np.int64)).thetas, 0
+            # Under no stamp, lest an interrupt leave the free θ in use.
+            self.score(X, slot, -1, self.kept, self.store.tables["summaries0"].array, self.shelf, self.work)
+            own[KEPT : KEPT + len(theta)], own[STAMP] = theta, stamp
+        return super()._kept_score(X, slot)
 
 
 def predictor_of(model: MixedModel, draws: bool = False) -> SinglePredictor:

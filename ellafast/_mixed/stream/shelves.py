@@ -1,6 +1,5 @@
-"""Keeping the shelves of `whole_step` true to a model, and undoing a step from their journal."""
+"""Keeping the shelves of `whole_step` true to a model."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,13 +8,13 @@ import numpy as np
 from ..._input.checks import FLOAT
 from ..._jit.kernel import unchecked
 from ..._jit.shelf import SHELF
-from ..._store.table import Table
 from ..._store.tasks import TaskStore
 from ..layout import NOTHING
 from ..model import MixedModel
 from ..terms.levels.row_kernels import LevelView
+from .journal import new_journal
 from .kernels.forecasts import Forecasts
-from .kernels.frames import KEYS, Journal, shelve_call, shelve_frame, shelve_table
+from .kernels.frames import shelve_call, shelve_frame, shelve_table
 
 _NO_LEVELS = LevelView(NOTHING, NOTHING, NOTHING, NOTHING, NOTHING, 0, 0)
 
@@ -29,31 +28,13 @@ def heads_of(model: MixedModel, digests: Sequence[np.ndarray]) -> list[Any]:
     ]
 
 
-def _restore(journal: Journal, levels: Table | None, store: TaskStore, change: int) -> None:
-    """Tables that the change added come last, so they are not missed."""
-    (made_for, slot, *keys), at = journal.marks.tolist(), len(store.shared)
-    if made_for != change:  # the kernel never began
-        return
-    store.shared[...] = journal.backup[:at]
-    for table in map(store.table, store.tables) if slot < len(store) else ():
-        table[slot], at = journal.backup[at : at + table.shape[1]].view(table.dtype), at + table.shape[1]
-    if levels is not None:
-        rows = journal.backup[len(journal.backup) - len(keys) * levels.array.shape[1] :]
-        levels.array[keys] = rows.reshape(len(keys), -1)
-
-
 class Shelves:
     def __init__(self, model: MixedModel, ledger: np.ndarray) -> None:
         store, plan, self.ledger = model.store, model.plan, ledger
         levels: Any = model.terms.get("levels")
         self.levels = levels
-        passing = [name for name in plan.keeping.passing if name not in store.tables]
-        self.size = len(store.shared) + sum(table.array.shape[1] for table in store.tables.values())
-        self.size += len(passing) * (plan.keeping.width + 1)
-        self.size += plan.groupings * self.levels.table.shape[1] if self.levels else 0
-        self.journal = Journal(store.shared, np.empty(self.size), np.zeros(KEYS + plan.groupings, np.int64))
-        self.restore = functools.partial(_restore, self.journal, self.levels.storage if self.levels else None)
-        self.all = np.empty((1 + len(model.effects) + len(store.tables) + len(passing), SHELF))
+        self.journal, self.restore = new_journal(model, levels.storage if levels else None)
+        self.all = np.empty((1 + len(model.effects) + len({*store.tables, *plan.keeping.passing}), SHELF))
         self.array, self.for_call = self.all[:0], self.all[0]
         self.lease: list[bool] = []
         self.tables: Any = None

@@ -63,7 +63,8 @@ class Stepper:
         self.whole_step: Any = None  # its entry, once there has been an event
         # What `whole_step` takes. Classes that each stand against the rest go in stages.
         self.takes_several, self.takes_single = heads == 1 and not model.learners, heads == 1 or family.couples_classes
-        self.least_work = len(model.work) + 2 * self.shelves.size + 3 * _FORECAST_INSIDE + 64 * heads * (plan.d + 8)
+        held = len(model.store.shared) + self.shelves.journal.entries.shape[1]
+        self.least_work = len(model.work) + 2 * held + 3 * _FORECAST_INSIDE + 64 * heads * (plan.d + 8)
         self.work_a_row = 2 * heads + 1 if heads > 1 else int(bool(model.terms))
         self.work, self.most_rows = scratch(self.least_work), 0 if self.work_a_row else math.inf
         self.least_rows, self.drops_rows = plan.keeping.least_rows or math.inf, plan.keeping.drops_rows

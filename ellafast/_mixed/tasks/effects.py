@@ -90,6 +90,7 @@ class TaskEffects:
             self.sum_afresh(store)
 
     def sum_afresh(self, store: TaskStore) -> None:
+        store.changes += 1  # no journal can lead up to these sums
         self.memory[:], summaries = 0.0, store.filled(self.name)
         edges = [-1, *store.filled("wild").nonzero()[0].tolist(), len(summaries)]
         for part in self.sums:

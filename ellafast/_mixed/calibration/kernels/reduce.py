@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from ...._jit.elementary import log
 from ...._jit.kernel import Matrix, MatrixIn, Vector, VectorIn, kernel
-from ...._jit.simd import LANES, gather, load_first, splat, total, where_less
+from ...._jit.shuffles import gather
+from ...._jit.simd import LANES, load_first, splat, total, where_less
 from ...._jit.workspace import flat, take, take_lanes, take_matrix
 from ...._linalg.dense import add_scaled, combine_rows, dot, fill, multiply_packed, triangle, unpack
 from ...._linalg.factor import invert

@@ -11,7 +11,7 @@ from ...._store.records import WEIGHT
 from ...families import Family, LogLink, Setting
 from ...layout import BLUR, THETA, Prior, Scaling
 from ...plan import DataPlan
-from ...tasks.kernels.rows import add_scores
+from ...tasks.kernels.rows import set_scores
 from ...tasks.prior import as_certain
 from ...tasks.shards import LocalShards, Offsets, Shard, log_totals
 from ...terms.curves.kernels import find_gains, follow_offsets
@@ -168,10 +168,10 @@ class Trial:
 
     def scores_of(self, shard: Shard, trees: np.ndarray) -> np.ndarray:
         """Of rows of these tasks, which are attached and have these scores from the trees. Not yet stretched."""
-        scores = trees.copy()
+        scores = np.empty(trees.shape)
         for h, loss in enumerate(self.losses):
-            scores[h] += self.other_terms(shard, h)
-            add_scores(shard.data.rows, shard.data.starts, self.scaling, loss.thetas, scores[h])
+            set_scores(shard.data.rows, shard.data.starts, self.scaling, loss.thetas, scores[h])
+            scores[h] += trees[h] + self.other_terms(shard, h)
         return scores
 
     def held_scores(self) -> tuple[np.ndarray, np.ndarray]:

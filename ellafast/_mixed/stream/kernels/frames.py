@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ...._jit.kernel import Integers, Matrix, Vector, inline_kernel, kernel
+from ...._jit.kernel import IntegerMatrix, Integers, Matrix, Vector, inline_kernel, kernel
 from ...._jit.shelf import shelving
 from ...._linalg.dense import copy
 from ...layout import Fences
@@ -11,17 +11,22 @@ from ...terms.levels.row_kernels import LevelView, key_of
 from .forecasts import Forecasts, Record
 from .step import Head, Step
 
-CHANGE, SLOT, KEYS = range(3)  # a journal's marks
+CHANGE, LAG, KEYS = range(3)  # a journal's marks
 # What differs from event to event: the decay, the model's tasks, `auto_refine`, and the change to back up or zero.
 Now = tuple[float, int, bool, int]
 
 
 class Journal(NamedTuple):
-    """Where a step of one task backs up what it changes, in far less time than the store would."""
+    """Where a step of one task backs up what it changes, in far less time than the store would.
+
+    A is copied only now and then. While such steps follow each other, it is that copy after their tasks' exchanges.
+    """
 
     shared: Vector
-    backup: Vector  # of that, then of the task's rows in the tables, and at the end of its row's levels
-    marks: Integers  # which change of the store this is for, the task's slot, and the levels' keys
+    backup: Vector  # of that
+    stretches: IntegerMatrix  # where it starts and stops having no A
+    entries: Matrix  # for each step since the copy: its slot, its task's rows in the tables, and at the end its levels'
+    marks: Integers  # which change of the store this is for, its entry, and the levels' keys
 
 
 class Frame(NamedTuple):
@@ -70,15 +75,19 @@ def as_of(now: Now, put: Call, tables: Tables, ledger: Matrix, fences: Fences, c
 @inline_kernel
 def back_up(shelves: Matrix, call: Call, change: int) -> None:
     frame = frame_on(shelves[1])
-    (shared, backup, marks), levels = frame.journal, frame.levels
-    slot, at = call.slots[0], len(shared)
-    copy(shared, backup)
+    (shared, backup, stretches, entries, marks), levels, slot = frame.journal, frame.levels, call.slots[0]
+    lag = marks[LAG] + 1 if marks[CHANGE] == change - 1 and marks[LAG] + 1 < len(entries) else 0
+    if not lag:
+        copy(shared, backup)
+    for i in range(len(stretches) if lag else 0):
+        copy(shared[stretches[i, 0] : stretches[i, 1]], backup[stretches[i, 0] :])
+    entry, at, entries[lag, 0] = entries[lag], 1, slot
     for i in range(1 + frame.heads, len(shelves)):
         own = _table_on(shelves[i])[slot]
-        copy(own, backup[at:])
+        copy(own, entry[at:])
         at += len(own)
-    at = len(backup) - len(levels.precisions) * levels.table.shape[1]
+    at = len(entry) - len(levels.precisions) * levels.table.shape[1]
     for g in range(len(levels.precisions)):
         marks[KEYS + g] = key_of(levels, call.stored, g)
-        copy(levels.table[marks[KEYS + g]], backup[at + g * levels.table.shape[1] :])
-    marks[SLOT], marks[CHANGE] = slot, change
+        copy(levels.table[marks[KEYS + g]], entry[at + g * levels.table.shape[1] :])
+    marks[LAG], marks[CHANGE] = lag, change

@@ -2,9 +2,11 @@
 
 import math
 
+from ...._jit.elementary import exp
 from ...._jit.kernel import Vector, VectorIn, inline_kernel, kernel
+from ...._jit.simd import LANES, load_first, splat, total, where_less
 from ...._jit.workspace import take, take_matrix
-from ...._linalg.dense import BLOCK, add_scaled, copy, dot, multiply_packed, triangle
+from ...._linalg.dense import BLOCK, add_scaled, copy, dot, multiply_packed, sum_of, triangle
 from ...._linalg.glm import Block, RowReading, expansion, score_block, take_block
 from ...._store.records import WEIGHT
 from ...families import Setting, any_level, any_link, any_spread
@@ -20,6 +22,7 @@ from ...layout import (
     THETA,
     Prior,
     TaskData,
+    features_of,
     flattening,
     open_stand_in,
 )
@@ -38,11 +41,9 @@ def read_task(data: TaskData, t: int, prior: Prior, theta: VectorIn, blur: float
         raw[a] = scaling.unit * theta[a]
     raw[p] += scaling.origin
     offsets = data.offsets[data.starts[t] : data.starts[t + 1]]
-    stretch, link, (centre, scale) = flattening(prior.traits, blur), prior.traits.position, scaling[:2]
+    stretch, link, features = flattening(prior.traits, blur), prior.traits.position, features_of(scaling)
     exposure = stretch if prior.traits.of_classes else 1.0
-    return RowReading(
-        p, data.exposure_at, prior.label, stretch, centre, scale, offsets, prior.parameters, link, exposure
-    )
+    return RowReading(features, data.exposure_at, prior.label, stretch, offsets, prior.parameters, link, exposure)
 
 
 @kernel
@@ -98,23 +99,32 @@ def _sum_rows(
     rows, unit = data.rows[data.starts[t] : data.starts[t + 1]], prior.scaling.noise_unit * prior.typical_noise
     raw, work = take(work, len(state) - THETA)
     scores, work = take(work, BLOCK)
+    weights, work = take(work, BLOCK)
     reading = read_task(data, t, prior, state[THETA:], state[BLUR], raw)
-    block, work = take_block(work, reading.features)
-    setting, noise = Setting(prior.label, prior.parameters), prior.typical_noise
-    slope = curvature = gained = missed = pearson = 0.0
+    block, work = take_block(work)
+    setting, noise, least = Setting(prior.label, prior.parameters), prior.typical_noise, prior.traits.least_variance
+    slopes = variances = gains = misses = squares = splat(0.0)
     for start in range(0, len(rows), BLOCK):
         count = score_block(rows, start, reading, raw, block)
         copy(block.slopes[:count], scores)
+        copy(block.curvatures[:count], weights)
         derive_block(reading, block, count)
-        for r in range(count):
-            weight, own_slope = rows[start + r, rows.shape[1] - 1], block.slopes[r]
-            exposure, bend = block.exposures[r], block.curvatures[r]
-            variance, gain, factor = any_spread(reading.link, setting, scores[r], exposure, weight, bend, noise)
-            slope, curvature = slope + own_slope, curvature + variance
-            missed, gained = missed - gain * own_slope, gained + gain * variance
-            variance *= math.exp(min(max(sway * own_slope / weight, -2.0), 2.0)) if sway else 1.0
-            least = max(prior.traits.least_variance * unit * weight, 1e-300)
-            pearson += factor * own_slope * (own_slope / max(variance, least))
+        for r in range(0, count, LANES):
+            score, exposure = load_first(scores, r, count - r), load_first(block.exposures, r, count - r)
+            weight, own = load_first(weights, r, count - r), load_first(block.slopes, r, count - r)
+            bend = load_first(block.curvatures, r, count - r)
+            variance, gain, factor = any_spread(reading.link, setting, score, exposure, weight, bend, noise)
+            slopes, variances = slopes + own, variances + variance
+            misses, gains = misses - gain * own, gains + gain * variance
+            unswayed = variance * exp(min(max(sway * own / weight, -2.0), 2.0)) if sway else variance
+            squares += where_less(0.0, weight, factor * own * (own / max(unswayed, least * unit * weight, 1e-300)), 0.0)
+    slope, curvature, gained, missed, pearson = (
+        total(slopes),
+        total(variances),
+        total(gains),
+        total(misses),
+        total(squares),
+    )
     state[GAIN] = gained / curvature if curvature else state[GAIN]
     state[MORE] = (missed + state[GAIN] * slope) / prior.scaling.noise_unit
     return slope / unit, curvature / unit, pearson / prior.scaling.noise_unit
@@ -141,15 +151,14 @@ def firmness_of(data: TaskData, prior: Prior, state: VectorIn, work: Vector) -> 
     """The curvature in the intercept of the data's only task, at far less cost than its whole expansion."""
     raw, work = take(work, len(state) - THETA)
     reading = read_task(data, 0, prior, state[THETA:], state[BLUR], raw)
-    block, work = take_block(work, reading.features)
+    block, work = take_block(work)
     firmness = 0.0
     for start in range(0, len(data.rows), BLOCK):
         count = score_block(data.rows, start, reading, raw, block)
         derive_block(reading, block, count)
-        for r in range(count):
-            firmness += reading.stretch * block.curvatures[r]
+        firmness += reading.stretch * sum_of(block.curvatures[:count])
     if len(data.stand_ins):
-        firmness += open_stand_in(data.stand_ins[0], reading.features).H[triangle(len(raw)) - 1]
+        firmness += open_stand_in(data.stand_ins[0], len(raw) - 1).H[triangle(len(raw)) - 1]
     return firmness * prior.scaling.unit**2 / prior.scaling.noise_unit
 
 

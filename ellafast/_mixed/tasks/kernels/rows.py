@@ -6,11 +6,12 @@ from typing import NamedTuple
 from ...._jit.elementary import exp, log
 from ...._jit.interrupt import check_interrupt
 from ...._jit.kernel import IntegersIn, Matrix, MatrixIn, Vector, VectorIn, inline_kernel, kernel
-from ...._jit.simd import LANES, Lanes, load_first, splat, store_first, total, where_lane
+from ...._jit.simd import LANES, load_first, splat, store_first, where_lane
 from ...._jit.workspace import cut_matrix, flat, take
-from ...._linalg.dense import BLOCK, add_scaled, copy, dot, fill, multiply_vector
+from ...._linalg.dense import BLOCK, add_scaled, copy, dot, multiply_vector
 from ...._linalg.glm import score_block, take_block
-from ...layout import BLUR, NOISE, SIZE, THETA, Prior, Scaling, TaskData, Traits, flattening
+from ...._linalg.standardised import score_rows
+from ...layout import BLUR, NOISE, SIZE, THETA, Prior, Scaling, TaskData, Traits, features_of, flattening
 from .laplace import derive_block, read_task
 from .posterior import find_posterior, follow_intercept, take_posterior
 from .skew import tilted_by
@@ -29,37 +30,27 @@ class Linearised(NamedTuple):
 
 
 @inline_kernel
-def _standardised(rows: MatrixIn, r: int, scaling: Scaling, b: int, p: int) -> Lanes:
-    """From the b-th on, of the p features and the one that follows them."""
-    centred = load_first(rows, (r, b), p - b) - load_first(scaling.centre, b, p - b)
-    return where_lane(p - b, 1.0, centred * load_first(scaling.scale, b, p - b))
-
-
-@inline_kernel
 def standardise(rows: MatrixIn, r: int, scaling: Scaling, z: Vector) -> None:
+    """A row's features, and then a one."""
+    p = len(z) - 1
     for b in range(0, len(z), LANES):
-        store_first(z, b, _standardised(rows, r, scaling, b, len(z) - 1), len(z) - b)
+        centred = load_first(rows, (r, b), p - b) - load_first(scaling.centre, b, p - b)
+        store_first(z, b, where_lane(p - b, 1.0, centred * load_first(scaling.scale, b, p - b)), len(z) - b)
 
 
 @kernel
-def add_scores(rows: MatrixIn, starts: IntegersIn, scaling: Scaling, thetas: MatrixIn, out: Vector) -> None:
-    """Add z·θ to each row's entry of `out`. A row of `thetas` ends in θ."""
-    d = len(scaling.centre)
+def set_scores(rows: MatrixIn, starts: IntegersIn, scaling: Scaling, thetas: MatrixIn, out: Vector) -> None:
+    """Each row's z·θ. A row of `thetas` ends in θ."""
+    first = thetas.shape[1] - len(scaling.centre)
     for t in range(len(thetas)):
-        theta = thetas[t, thetas.shape[1] - d :]
-        for r in range(starts[t], starts[t + 1]):
-            score = splat(0.0)
-            for b in range(0, d, LANES):
-                score += _standardised(rows, r, scaling, b, d - 1) * load_first(theta, b, d - b)
-            out[r] += total(score)
+        score_rows(rows[starts[t] : starts[t + 1]], features_of(scaling), thetas[t, first:], out[starts[t] :])
 
 
 @kernel
 def score_class(data: TaskData, traits: Traits, scaling: Scaling, states: MatrixIn, out: Vector) -> None:
     """One class's scores in a softmax, flattened by each task's blur."""
-    fill(out, 0.0)
-    copy(data.offsets, out)
-    add_scores(data.rows, data.starts, scaling, states, out)
+    set_scores(data.rows, data.starts, scaling, states, out)
+    add_scaled(1.0, data.offsets, out)
     for t in range(len(states)):
         stretch = flattening(traits, states[t, BLUR])
         for r in range(data.starts[t], data.starts[t + 1]):
@@ -112,7 +103,7 @@ def differentiate(
     """Of each row's loss over its task's noise, against its standardised score. Returns the summed loss."""
     scaling, loss = prior.scaling, 0.0
     raw, work = take(work, len(prior.psi))
-    block, work = take_block(work, len(raw) - 1)
+    block, work = take_block(work)
     for t in range(len(states)):
         rows, first = data.rows[data.starts[t] : data.starts[t + 1]], data.starts[t]
         reading = read_task(data, t, prior, states[t, THETA:], states[t, BLUR], raw)
@@ -133,8 +124,8 @@ def linearise(
     """From slopes at the states, which the summaries were made at. Adds the tasks' precision of m to `precision`."""
     d = len(prior.psi)
     post, work = take_posterior(work, d, len(prior.basis) - 1)
-    z, work = take(work, d)
     move, work = take(work, d)
+    rises, work = take(work, BLOCK)
     for t in range(len(states)):
         find_posterior(summaries[t], prior, post, True, work)
         follow_intercept(summaries[t], prior, post, out.follows[t], work)
@@ -144,9 +135,11 @@ def linearise(
         copy(post.theta, move)
         add_scaled(-1.0, states[t, THETA:], move)
         move[d - 1] -= prior.skew.tilt * tilted_by(states[t, SIZE], summaries[t, NOISE], prior)
-        for r in range(out.starts[t], out.starts[t + 1]):
-            standardise(out.rows, r, prior.scaling, z)
-            out.slopes[r] += out.curvatures[r] * dot(z, move)
+        for first in range(out.starts[t], out.starts[t + 1], BLOCK):
+            last = min(first + BLOCK, out.starts[t + 1])
+            score_rows(out.rows[first:last], features_of(prior.scaling), move, rises)
+            for r in range(first, last):
+                out.slopes[r] += out.curvatures[r] * rises[r - first]
         if t & 255 == 255:
             check_interrupt()
 

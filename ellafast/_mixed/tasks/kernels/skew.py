@@ -13,7 +13,8 @@ import math
 
 from ...._jit.elementary import log
 from ...._jit.kernel import MatrixIn, Number, Numbers, Vector, VectorIn, inline_kernel, kernel
-from ...._jit.simd import LANES, Lanes, gather, load_first, root, total, where_less
+from ...._jit.shuffles import gather
+from ...._jit.simd import LANES, Lanes, load_first, root, total, where_less
 from ...._jit.workspace import take_lanes, take_registers
 from ...._linalg.lanes import read_row
 from ...layout import DOF, GAIN, LEFT, LEVER, MEAN, MORE, RSS, SHRINK, SIZE, STUCK, TELLING, THETA, Prior

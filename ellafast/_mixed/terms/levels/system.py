@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...._jit.kernel import unchecked
+from ...._linalg.dense import BLOCK
 from ...._linalg.solvers import task_work_size
 from ...._runtime.memory import scratch
 from ...layout import NOTHING, THETA, Prior, Scaling
@@ -62,7 +63,7 @@ def _linearise(shard: Shard, h: int, prior: Prior, loadings: np.ndarray) -> tupl
 def _multiply(shard: Shard, means: np.ndarray, effects: np.ndarray, scaling: Scaling) -> np.ndarray:
     (codes, places), loss, loadings = (shard.notes[name] for name in ("levels", "loss", "loadings"))
     vectors = np.hstack([means, effects.take(places, axis=1).reshape(len(means), -1)])
-    images, moves, work = np.zeros_like(vectors), np.empty_like(loss.thetas), scratch(2 * means.shape[1] + 16)
+    images, moves, work = np.zeros_like(vectors), np.empty_like(loss.thetas), scratch(BLOCK + means.shape[1] + 16)
     for vector, image in zip(vectors, images):
         multiply_levels(loss, codes, loadings, scaling, vector, image, moves, work)
     shard.notes = shard.notes | {"moves": moves}

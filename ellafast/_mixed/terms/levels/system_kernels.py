@@ -19,8 +19,9 @@ from ...._jit.kernel import (
     kernel,
 )
 from ...._jit.workspace import cut_matrix, flat, take, take_integers, take_matrix
-from ...._linalg.dense import add_scaled, dot, fill, multiply_vector
-from ...layout import THETA, Scaling, TaskData
+from ...._linalg.dense import BLOCK, add_scaled, dot, fill, multiply_vector
+from ...._linalg.standardised import add_weighted_rows, score_rows
+from ...layout import THETA, Scaling, TaskData, features_of
 from ...tasks.kernels.rows import Linearised, standardise
 from .table_kernels import ROWS, WEIGHT, effects_at, home_of, invert_block
 
@@ -91,10 +92,10 @@ def sum_levels(
     z, work = take(work, d)
     pull, work = take(work, d)
     for t in range(len(loss.thetas)):
-        found = 0
-        for r in range(loss.starts[t], loss.starts[t + 1]):
+        found, first, last = 0, loss.starts[t], loss.starts[t + 1]
+        add_weighted_rows(loss.slopes[first:last], loss.rows[first:], features_of(scaling), out.mean_gradient)
+        for r in range(first, last):
             standardise(loss.rows, r, scaling, z)
-            add_scaled(loss.slopes[r], z, out.mean_gradient)
             for g in range(codes.shape[1]):
                 level = codes[r, g]
                 if level < 0:
@@ -123,15 +124,31 @@ def sum_levels(
 
 
 @inline_kernel
-def _sum_of(codes: IntegerMatrix, r: int, places: IntegersIn, z: VectorIn, effects: VectorIn) -> float:
-    summed = 0.0
-    for g in range(codes.shape[1]):
-        if codes[r, g] >= 0:
-            first = codes[r, g] * len(places)
-            summed += effects[first]
-            for q in range(1, len(places)):
-                summed += effects[first + q] * z[places[q]]
-    return summed
+def _loading(rows: MatrixIn, r: int, scaling: Scaling, a: int) -> float:
+    return (rows[r, a] - scaling.centre[a]) * scaling.scale[a]
+
+
+@kernel
+def _find_pulls(
+    loss: Linearised,
+    span: tuple[int, int],
+    levels: tuple[IntegerMatrix, IntegersIn, VectorIn],
+    scaling: Scaling,
+    move: VectorIn,
+    out: Vector,
+) -> None:
+    """How these rows' slopes rise if θ moves, and the levels do. Those are the codes, the places and the moves."""
+    (first, last), (codes, places, effects) = span, levels
+    score_rows(loss.rows[first:last], features_of(scaling), move, out)
+    for r in range(first, last):
+        rise = out[r - first]
+        for g in range(codes.shape[1]):
+            if codes[r, g] >= 0:
+                at = codes[r, g] * len(places)
+                rise += effects[at]
+                for q in range(1, len(places)):
+                    rise += effects[at + q] * _loading(loss.rows, r, scaling, places[q])
+        out[r - first] = loss.curvatures[r] * rise
 
 
 @kernel
@@ -146,28 +163,31 @@ def multiply_levels(
     work: Vector,
 ) -> None:
     """Add the product with `vector`, which is a change of m and then of the levels. Sets each task's change of θ."""
-    d = len(scaling.centre)
-    z, work = take(work, d)
+    d, features = len(scaling.centre), features_of(scaling)
+    pulls, work = take(work, BLOCK)
     pull, work = take(work, d)
+    levels = codes, places, vector[d:]
     for t in range(len(moves)):
         fill(pull, 0.0)
-        for r in range(loss.starts[t], loss.starts[t + 1]):
-            standardise(loss.rows, r, scaling, z)
-            add_scaled(loss.curvatures[r] * (dot(z, vector) + _sum_of(codes, r, places, z, vector[d:])), z, pull)
+        for first in range(loss.starts[t], loss.starts[t + 1], BLOCK):
+            last = min(first + BLOCK, loss.starts[t + 1])
+            _find_pulls(loss, (first, last), levels, scaling, vector[:d], pulls)
+            add_weighted_rows(pulls[: last - first], loss.rows[first:], features, pull)
         move = moves[t]
         multiply_vector(cut_matrix(loss.covariances[t], d, d)[0], pull, move)
         for a in range(d):
             move[a] = vector[a] - move[a]
-        for r in range(loss.starts[t], loss.starts[t + 1]):
-            standardise(loss.rows, r, scaling, z)
-            left = loss.curvatures[r] * (dot(z, move) + _sum_of(codes, r, places, z, vector[d:]))
-            add_scaled(left, z, image)
-            for g in range(codes.shape[1]):
-                if codes[r, g] >= 0:
-                    first = d + codes[r, g] * len(places)
-                    image[first] += left
-                    for q in range(1, len(places)):
-                        image[first + q] += left * z[places[q]]
+        for first in range(loss.starts[t], loss.starts[t + 1], BLOCK):
+            last = min(first + BLOCK, loss.starts[t + 1])
+            _find_pulls(loss, (first, last), levels, scaling, move, pulls)
+            add_weighted_rows(pulls[: last - first], loss.rows[first:], features, image[:d])
+            for r in range(first, last):
+                for g in range(codes.shape[1]):
+                    if codes[r, g] >= 0:
+                        at = d + codes[r, g] * len(places)
+                        image[at] += pulls[r - first]
+                        for q in range(1, len(places)):
+                            image[at + q] += pulls[r - first] * _loading(loss.rows, r, scaling, places[q])
 
 
 @kernel
@@ -276,7 +296,7 @@ def number_levels(rising: Integers, codes: IntegerMatrix) -> int:
 
 
 def work_size(d: int, tasks: int, levels: int, width: int) -> int:
-    return (tasks + width * levels + 16) * (d + 1) + (levels + 1) * (3 * width + 9) * width + 256
+    return (tasks + width * levels + 16) * (d + 1) + (levels + 1) * (3 * width + 9) * width + BLOCK + 256
 
 
 @kernel
