@@ -20,7 +20,7 @@ from tests.test_package import PACKAGE, python
 SOLVE = """
 import numpy as np
 from ellafast._linalg.sums import accumulate
-accumulate(np.ones((1, 1)), b := np.full((1, 1), 2.0), *[np.ones(1)] * 4, 1.0)
+accumulate(np.ones((1, 1)), b := np.full((1, 1), 2.0), *[np.ones(1)] * 3, 1.0)
 print(b.item(), sum(accumulate.stats.cache_hits.values()))
 """
 

@@ -65,7 +65,7 @@ def test_lasso(benchmark, case):
 
 def test_accumulate(benchmark, case):
     benchmark(
-        sums.accumulate, case.state.sums.blocks.copy(), case.state.sums.b.copy(), case.s, NONE, case.packed, case.g, 1.0
+        sums.accumulate, case.state.sums.blocks.copy(), case.state.sums.b.copy(), case.s, case.packed, case.g, 1.0
     )
 
 

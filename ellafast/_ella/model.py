@@ -13,10 +13,11 @@ from .._input.ids import PLAIN_IDS, key_of
 from .._input.labels import encode_by_pair, encode_labels, numeric_pair
 from .._input.schema import Schema
 from .._jit.kernel import unchecked
+from .._jit.shelf import SHELF
 from .._linalg.scores import pad_basis, score_codes
 from .._linalg.solvers import fastest_solver
 from .._runtime.status import NOT_A_LABEL
-from .._store.tasks import NO_EXTENTS, TaskStore
+from .._store.tasks import TaskStore
 from .basis import Basis
 from .kernels import journal, step
 from .kernels.state import PENDING, UPDATES
@@ -50,14 +51,25 @@ class EllaModel:
         self._pair = numeric_pair(classes)
         self._takes_y = classes is None or self._pair == [0.0, 1.0]  # as it is; the kernel checks labels
         self._plain_width = schema.count if self.summarizer.built_in and schema.is_plain else -1
-        self._step: Callable[..., int] | None = None
+        self._shelf, self._lease = np.empty(SHELF), list[bool]()
+        self._step: Any = None  # this, and whose tables are on the shelf
+        self._tables: Any = None
+        self._arena: Any = None
         self._learn_tasks = step.learning_stage(self.basis.learn)
         self._read: tuple[float, np.ndarray | None] = (-1.0, None)
         self.look_at = 16.0  # after how many steps `crushed.diagnose` is next due
 
-    def _find_step(self) -> Callable[..., int]:
-        self._step = unchecked(step.fused_step(self.summarizer.kernel, self.basis.learn))
-        return self._step
+    def _shelve(self) -> None:
+        store, basis, lease = self.store, self.basis, self._lease
+        lease.clear()
+        lent = {name: table.lend(lease) for name, table in store.tables.items()}
+        tables = lent["records"], lent["codes"], store.arena.lend(lease), store.extents
+        unchecked(step.shelve)(
+            self._shelf, (store.shared, basis.numbers, *tables, store.backup, self._marks, basis.work)
+        )
+        self._step = self._step or unchecked(step.fused_step(self.summarizer.kernel, basis.learn))
+        self._tables, self._arena = store.tables, store.arena
+        lease.append(True)
 
     def _open(self, ids: list[Any], keys: list[Any]) -> np.ndarray:
         """These tasks' slots. The change that it begins also covers the tasks that their steps will encode again."""
@@ -97,16 +109,12 @@ class EllaModel:
         self, X: np.ndarray, y: np.ndarray, weights: np.ndarray, task: Any, key: Any, decay: float, clock: np.ndarray
     ) -> None:
         """The hot path: one task of a built-in learner, in one call into compiled code."""
-        store, basis, place, extents = self.store, self.basis, 0, NO_EXTENTS
+        store = self.store
         slot = self._open([task], [key]).item() if self._recodes else store.open_one(task, key, self._restore)
-        tables = store.tables
-        if store.has_rows:
-            place, extents = store.place_one(slot, len(y), decay), tables["extents"].array
-        code = (self._step or self._find_step())(
-            X, y, weights, decay, slot, store.shared, basis.numbers, tables["records"].array, tables["codes"].array,
-            store.arena.array, extents, place, store.backup, self._marks, store.changes, clock, basis.work,
-        )  # fmt: skip
-        if code:
+        place = store.place_one(slot, len(y), decay) if store.has_rows else 0
+        if not (self._lease and self._tables is store.tables and self._arena is store.arena):
+            self._shelve()
+        if code := self._step(X, y, weights, decay, slot, place, store.changes, clock, self._shelf):
             if code == NOT_A_LABEL and self.classes is not None:
                 encode_labels(y, self.classes, len(y), weights)  # raises, with the row
             raise_for(code, task, {"X": X, "y": y}, self.schema.names)

@@ -16,7 +16,6 @@ from .schema import Schema
 from .stamps import stamp_of
 
 _NUMBERS = {float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_}
-_NUMBERS_AT = id(_NUMBERS)
 ONE_ROW = np.array([0, 1], np.int64)
 
 
@@ -72,14 +71,17 @@ def row_cells(row: Any, schema: Schema | None = None) -> RowCells:
 class RowReader:
     """Reads ordinary rows into `X`, `exposure` and `groupings`, quickly. It declines any other, and judges none."""
 
-    def __init__(self, schema: Schema, kind: type, has_id: bool, X: np.ndarray) -> None:
-        """For rows of this `kind`. `has_id`: whether the task's column is in the row."""
-        by_name, self._is_array = kind is dict, kind is np.ndarray
+    def __init__(self, schema: Schema, like: Any, has_id: bool, X: np.ndarray) -> None:
+        """For rows of this one's type. `has_id`: whether the task's column is in the row."""
+        by_name, self._is_array = type(like) is dict, type(like) is np.ndarray
         columns = [c for c in range(schema.count) if has_id or c != schema.task]
         keys = {c: schema.name(c) if by_name else position for position, c in enumerate(columns)}
         plan, self.count, self.X, self.exposure = schema.encoding, len(columns), X, 1.0
         packed = {at: keys[c] for c, at in plan.numbers.items() if c not in schema.fills}  # the rest go one by one
-        self._keys, self._places = tuple(packed.values()), np.array(list(packed), np.int64)
+        # The kernel knows keys by their address, so they stay here. A dict's own come first, for later ones share them.
+        self._places = dict.fromkeys(like if by_name and len(like) == self.count else (), -1)
+        self._places |= {key: at for at, key in packed.items()}
+        self._cells = np.array([(id(_NUMBERS), by_name), *zip(map(id, self._places), self._places.values())], np.int64)
         self._read_numbers = unchecked(read_numbers)
         self._flat: Any = X.reshape(-1)
         self._features = self._flat.data  # a memoryview takes a number in a third of the time
@@ -91,6 +93,7 @@ class RowReader:
         self._gaps = _gaps(schema) if by_name else {}
         self._time = [(keys[c], schema.time_kind, schema.time_zone) for c in [schema.time] if c is not None]
         self._has_more = bool(self._measures or self._levels or self._groups or self._exposure or self._time)
+        self._is_plain = not (self._has_more or self._id)
 
     @staticmethod
     def suits(schema: Schema) -> bool:
@@ -104,8 +107,10 @@ class RowReader:
             row = row.tolist()
         if len(row) != self.count and not (self._gaps and len(row := self._gaps | row) == self.count):
             return None
-        if not self._read_numbers(id(row), id(self._keys), _NUMBERS_AT, self._places, self._flat):
+        if not self._read_numbers(id(row), self._cells, self._flat):
             return None
+        if self._is_plain and type(task) in PLAIN_IDS:
+            return task
         try:
             if self._has_more and not self._read_more(row):
                 return None

@@ -2,17 +2,28 @@
 
 import math
 
-from .._jit.kernel import IntegersIn, Vector, holding_kernel
-from .._jit.objects import number_at
+from .._jit.kernel import IntegerMatrix, Vector, holding_kernel
+from .._jit.objects import float_of, next_item, number_at
 from .._linalg.dense import fill
+
+KEY, PLACE = range(2)
 
 
 @holding_kernel
-def read_numbers(row: int, keys: int, kinds: int, places: IntegersIn, features: Vector) -> bool:
-    """Each key's goes to its place, and the other features become zero. False unless all are there, and finite."""
+def read_numbers(row: int, cells: IntegerMatrix, features: Vector) -> bool:
+    """Each goes to its place, and the other features become zero. False unless all are there, and finite.
+
+    `cells` starts with the set of types that are numbers, and whether rows are dicts. Then it has each key and its
+    place, or -1. A dict that has those very keys in that order needs no look-up.
+    """
+    kinds, is_dict, position, key, item = cells[0, 0], cells[0, 1], 0, 0, 0
     fill(features, 0.0)
-    for j in range(len(places)):
-        features[places[j]] = number_at(row, keys, j, kinds)
-        if not math.isfinite(features[places[j]]):
-            return False
+    for j in range(1, len(cells)):
+        if is_dict:
+            position, key, item = next_item(row, position)
+        if cells[j, PLACE] >= 0:
+            number = float_of(item) if key == cells[j, KEY] else math.nan
+            features[cells[j, PLACE]] = number if number == number else number_at(row, cells[j, KEY], kinds)
+            if not math.isfinite(features[cells[j, PLACE]]):
+                return False
     return True

@@ -9,30 +9,59 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 
+def _call(builder: Any, name: str, returns: Any, *given: Any) -> Any:
+    kind = ir.FunctionType(returns, [value.type for value in given])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), given)
+
+
 @intrinsic
-def number_at(typing_context: Any, container: Any, keys: Any, position: Any, kinds: Any) -> Any:
-    """`float(container[keys[position]])` for a tuple of keys, or NaN unless that works on a type in the set `kinds`."""
+def next_item(typing_context: Any, container: Any, position: Any) -> Any:
+    """Of a dict, from position 0 on: the next position, a key and its value. The key is 0 past the end."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         python = context.get_python_api(builder)
-        container, keys, kinds = (builder.inttoptr(args[at], python.pyobj) for at in (0, 1, 3))
+        position = cgutils.alloca_once_value(builder, args[1])
+        key, value = (cgutils.alloca_once_value(builder, python.get_null_object()) for _ in range(2))
+        _call(builder, "PyDict_Next", cgutils.int32_t, builder.inttoptr(args[0], python.pyobj), position, key, value)
+        found = [builder.ptrtoint(builder.load(own), cgutils.intp_t) for own in (key, value)]
+        return context.make_tuple(builder, signature.return_type, [builder.load(position), *found])
 
-        def call(name: str, returns: Any, *given: Any) -> Any:
-            kind = ir.FunctionType(returns, [value.type for value in given])
-            return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), given)
+    return types.UniTuple(types.intp, 3)(types.intp, types.intp), generate
 
+
+@intrinsic
+def float_of(typing_context: Any, item: Any) -> Any:
+    """NaN for any other type."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        python = context.get_python_api(builder)
+        number, item = (
+            cgutils.alloca_once_value(builder, python.double(math.nan)),
+            builder.inttoptr(args[0], python.pyobj),
+        )
+        with builder.if_then(builder.icmp_unsigned("==", python.get_type(item), python.get_c_object("PyFloat_Type"))):
+            builder.store(python.float_as_double(item), number)
+        return builder.load(number)
+
+    return types.float64(types.intp), generate
+
+
+@intrinsic
+def number_at(typing_context: Any, container: Any, key: Any, kinds: Any) -> Any:
+    """`float(container[key])`, or NaN unless that works, and on a type in the set `kinds`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        python = context.get_python_api(builder)
+        container, key, kinds = (builder.inttoptr(own, python.pyobj) for own in args)
         number = cgutils.alloca_once_value(builder, nothing := python.double(math.nan))
-        item = call("PyObject_GetItem", python.pyobj, container, call("PyTuple_GetItem", python.pyobj, keys, args[2]))
-        with builder.if_then(cgutils.is_not_null(builder, item), likely=True):
-            found = call("PySet_Contains", ir.IntType(32), kinds, kind := call("PyObject_Type", python.pyobj, item))
-            with builder.if_then(builder.icmp_signed(">", found, found.type(0)), likely=True):
+        with builder.if_then(cgutils.is_not_null(builder, item := python.object_getitem(container, key))):
+            found = _call(builder, "PySet_Contains", cgutils.int32_t, kinds, python.get_type(item))
+            with builder.if_then(builder.icmp_signed(">", found, found.type(0))):
                 builder.store(python.float_as_double(item), number)
-            python.decref(kind)
             python.decref(item)
-        may_have_failed = builder.fcmp_unordered("==", builder.load(number), python.double(-1))  # also for NaN
-        with cgutils.if_unlikely(builder, may_have_failed), builder.if_then(python.c_api_error()):
+        with builder.if_then(python.c_api_error(), likely=False):
             python.err_clear()
             builder.store(nothing, number)
         return builder.load(number)
 
-    return types.float64(*[types.intp] * 4), generate
+    return types.float64(*[types.intp] * 3), generate

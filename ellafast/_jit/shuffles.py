@@ -9,6 +9,7 @@ from numba.extending import intrinsic
 
 from .simd import DOUBLES, I32, I64, LANES, LANES_TYPE, address_of
 
+_BITS = (1, 2, 4)[: LANES.bit_length() - 1]  # of a lane's number
 _SINGLES, _PAIRS = (ir.VectorType(ir.FloatType(), count) for count in (LANES, 2 * LANES))
 
 
@@ -26,7 +27,7 @@ def _swapped(builder: Any, left: Any, right: Any, bit: int) -> list[Any]:
 
 def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
     rows = list(rows)
-    for bit in (1, 2, 4)[: LANES.bit_length() - 1]:
+    for bit in _BITS:
         for r in (r for r in range(LANES) if not r & bit):
             rows[r], rows[r | bit] = _swapped(builder, rows[r], rows[r | bit], bit)
     return rows
@@ -68,6 +69,20 @@ def totals(typing_context: Any, first: Any, second: Any, third: Any, fourth: Any
         return sums if LANES == 4 else builder.fadd(sums, _pick(builder, sums, sums, (n ^ 4 for n in range(LANES))))
 
     return LANES_TYPE(*[LANES_TYPE] * 4), generate
+
+
+@intrinsic
+def peak(typing_context: Any, value: Any) -> Any:
+    """The largest of the lanes, none of which may be NaN."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        (top,) = args
+        for bit in _BITS:
+            other = _pick(builder, top, top, (lane ^ bit for lane in range(LANES)))
+            top = builder.select(builder.fcmp_ordered(">", other, top), other, top)
+        return builder.extract_element(top, I32(0))
+
+    return types.float64(LANES_TYPE), generate
 
 
 @intrinsic

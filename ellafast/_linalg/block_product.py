@@ -10,13 +10,13 @@ import math
 from typing import NamedTuple
 
 from .._jit.kernel import IntegersIn, Matrix, MatrixIn, Vector, VectorIn, inline_kernel, kernel
-from .._jit.simd import LANES, broadcast, load, store
+from .._jit.simd import LANES, broadcast, load, load_first, splat, store
 from .._jit.workspace import flat, take, take_integers, take_matrix
-from .dense import add_scaled, copy, fill, multiply, multiply_packed, padded, triangle
+from .dense import copy, fill, multiply, multiply_packed, padded, triangle
 from .stack import GROUP, interleave, multiply_stack, pair_up
 
 _STACK_FROM = 6  # terms; fewer leave too many lanes idle
-_STRETCH = 128  # entries of each matrix that go into the stack at a time, through the first-level cache
+_STRETCH = 64  # entries of each matrix that go into the stack at a time, through the first-level cache
 
 # The codes and packed curvatures of all the tasks that A is the sum of, or two empty matrices.
 OwnTasks = tuple[MatrixIn, MatrixIn]
@@ -33,7 +33,9 @@ class Product(NamedTuple):
 
 def product_size(d: int, k: int) -> int:
     terms = k * (k + 1) // 2 + 16
-    return (terms // 2 + k) * (d * (d + 1) // 2 + 8) + terms * (d + 9) + k * k + k + 24 * d + 8 * _STRETCH + 512
+    return (
+        (terms // 2 + k) * (d * (d + 1) // 2 + _STRETCH + 8) + terms * (d + 9) + k * k + k + 24 * d + 8 * _STRETCH + 512
+    )
 
 
 @kernel
@@ -52,24 +54,26 @@ def _find_ratios(blocks: MatrixIn, ridge: MatrixIn, ratios: Matrix, work: Vector
 
 
 @kernel
-def _take_back(blocks: MatrixIn, ratios: MatrixIn, i: int, left: Vector) -> None:
-    """Diagonal block i, less what the other blocks add too much."""
-    size, own = blocks.shape[1], blocks[triangle(i) + i]
-    whole = size & -4 * LANES
-    for at in range(0, whole, 4 * LANES):
-        p0, p1, p2, p3 = load(own, at), load(own, at + LANES), load(own, at + 2 * LANES), load(own, at + 3 * LANES)
-        for j in range(len(ratios)):
-            ratio, row = broadcast(ratios, (i, j)), triangle(max(i, j)) + min(i, j)
-            p0, p1 = p0 - ratio * load(blocks, (row, at)), p1 - ratio * load(blocks, (row, at + LANES))
-            p2 -= ratio * load(blocks, (row, at + 2 * LANES))
-            p3 -= ratio * load(blocks, (row, at + 3 * LANES))
-        store(left, at, p0)
-        store(left, at + LANES, p1)
-        store(left, at + 2 * LANES, p2)
-        store(left, at + 3 * LANES, p3)
-    copy(own[whole:], left[whole:])
-    for j in range(len(ratios)):
-        add_scaled(-ratios[i, j], blocks[triangle(max(i, j)) + min(i, j), whole:], left[whole:])
+def _take_back(blocks: MatrixIn, ratios: MatrixIn, first: int, diagonal: Matrix) -> None:
+    """A stretch of each diagonal block, less what the other blocks add too much."""
+    for a in range(first, min(first + _STRETCH, blocks.shape[1]), 4 * LANES):
+        b, c, e, n = a + LANES, a + 2 * LANES, a + 3 * LANES, blocks.shape[1]
+        for i in range(len(diagonal)):
+            p0 = p1 = p2 = p3 = splat(0.0)
+            for j in range(len(diagonal)):
+                ratio, row = -1.0 if i == j else ratios[i, j], triangle(max(i, j)) + min(i, j)
+                p0, p1 = (
+                    p0 - ratio * load_first(blocks, (row, a), n - a),
+                    p1 - ratio * load_first(blocks, (row, b), n - b),
+                )
+                p2, p3 = (
+                    p2 - ratio * load_first(blocks, (row, c), n - c),
+                    p3 - ratio * load_first(blocks, (row, e), n - e),
+                )
+            store(diagonal, (i, a), p0)
+            store(diagonal, (i, b), p1)
+            store(diagonal, (i, c), p2)
+            store(diagonal, (i, e), p3)
 
 
 @inline_kernel
@@ -84,7 +88,7 @@ def lay_out(tasks: OwnTasks, blocks: MatrixIn, ridge: MatrixIn, stacks: bool, wo
     (codes, curvatures), k, size = tasks, len(ridge), blocks.shape[1]
     matrices = curvatures if len(codes) else blocks
     count = len(matrices)
-    diagonal, work = take_matrix(work, 0 if len(codes) else k, padded(size))
+    diagonal, work = take_matrix(work, 0 if len(codes) else k, size + -size % _STRETCH + 8)
     places, work = take_integers(work, count)
     ratios, work = take_matrix(work, k, k)
     stack, work = take_matrix(work, -(-count // GROUP) if stacks and count >= _STACK_FROM else 0, padded(size) * LANES)
@@ -93,11 +97,11 @@ def lay_out(tasks: OwnTasks, blocks: MatrixIn, ridge: MatrixIn, stacks: bool, wo
     if len(diagonal):
         _find_ratios(blocks, ridge, ratios, work)
     for i in range(len(diagonal)):
-        _take_back(blocks, ratios, i, diagonal[i])
         places[triangle(i) + i] = i
     product, pairs = Product(matrices, diagonal, places, stack, codes, ratios), take_matrix(work, LANES, _STRETCH)[0]
-    for group in range(len(stack)):
-        for first in range(0, size, _STRETCH):
+    for first in range(0, size, _STRETCH):
+        _take_back(blocks, ratios, first, diagonal)
+        for group in range(len(stack)):
             for lane in range(LANES):  # past the last term, it is repeated
                 t, last = group * GROUP + 2 * lane, first + _STRETCH
                 (one,), (other,) = _term(product, min(t, count - 1)), _term(product, min(t + 1, count - 1))

@@ -5,9 +5,8 @@ A symmetric matrix is *packed* as the rows of its lower triangle: (a, b) with b 
 """
 
 from .._jit.kernel import Matrix, MatrixIn, Vector, VectorIn, Window, WindowIn, inline_kernel, kernel
-from .._jit.shuffles import totals
-from .._jit.simd import LANES, Lanes, broadcast, load, load_first, splat, store, store_first, total
-from .._jit.workspace import flat
+from .._jit.shuffles import peak, totals
+from .._jit.simd import LANES, Lanes, broadcast, load, load_first, prefetch, splat, store, store_first, total
 
 BLOCK = 128  # rows of data that are handled at a time
 _DEPTH_BLOCK = 128  # rows of B that stay in the first-level cache under a strip of C
@@ -98,15 +97,11 @@ def combine_rows(weights: VectorIn, M: MatrixIn, out: Vector) -> None:
 
 
 @kernel
-def add_product(C: Window, scale: float, A: WindowIn, B: WindowIn, lower: bool) -> None:
-    """C += scale * A @ B. The rows of B and C must be contiguous; A may have any strides.
-
-    With `lower`, tiles wholly above the diagonal are skipped. Each tile of 4 rows by 2 registers is
-    summed in registers.
-    """
+def _product(C: Window, adds: bool, scale: float, A: WindowIn, B: WindowIn, lower: bool) -> None:
+    """Each tile of 4 rows by 2 registers is summed in registers."""
     rows, columns = C.shape
     depth = A.shape[1]
-    for first in range(0, depth, _DEPTH_BLOCK):
+    for first in range(0, max(depth, 1), _DEPTH_BLOCK):
         last = min(first + _DEPTH_BLOCK, depth)
         for j in range(0, columns, 2 * LANES):
             left, right = columns - j, columns - j - LANES
@@ -121,16 +116,27 @@ def add_product(C: Window, scale: float, A: WindowIn, B: WindowIn, lower: bool) 
                     p0, p1, p2, p3 = p0 + a0 * u, p1 + a1 * u, p2 + a2 * u, p3 + a3 * u
                     q0, q1, q2, q3 = q0 + a0 * v, q1 + a1 * v, q2 + a2 * v, q3 + a3 * v
                 for i in range(i0, i3 + 1):
-                    store_first(C, (i, j), load_first(C, (i, j), left) + scale * p0, left)
-                    store_first(C, (i, j + LANES), load_first(C, (i, j + LANES), right) + scale * q0, right)
+                    if adds or first:
+                        p0 = load_first(C, (i, j), left) + scale * p0
+                        q0 = load_first(C, (i, j + LANES), right) + scale * q0
+                    store_first(C, (i, j), p0, left)
+                    store_first(C, (i, j + LANES), q0, right)
                     p0, p1, p2, q0, q1, q2 = p1, p2, p3, q1, q2, q3
+
+
+@kernel
+def add_product(C: Window, scale: float, A: WindowIn, B: WindowIn, lower: bool) -> None:
+    """C += scale * A @ B. The rows of B and C must be contiguous; A may have any strides.
+
+    With `lower`, tiles wholly above the diagonal are skipped.
+    """
+    _product(C, True, scale, A, B, lower)
 
 
 @kernel
 def multiply(A: WindowIn, B: WindowIn, C: Matrix) -> None:
     """C = A @ B."""
-    fill(flat(C), 0.0)
-    add_product(C, 1.0, A, B, False)
+    _product(C, False, 1.0, A, B, False)
 
 
 @kernel
@@ -171,23 +177,30 @@ def multiply_packed(packed: VectorIn, x: VectorIn, out: Vector) -> None:
             p2, p3 = p2 + u * load(packed, r2 + b), p3 + u * load(packed, r3 + b)
         store_first(out, a0, totals(p0, p1, p2, p3), a3 + 1 - a0)
     for b in range(0, n - 1, LANES):
-        p0 = p1 = splat(0.0)
-        at = triangle(b + 1) + b
-        for a in range(b + 1, n, 2):
-            other = min(a + 1, n - 1)
-            p0 += broadcast(x, a) * load_first(packed, at, a - b)
-            p1 += broadcast(x, other) * load_first(packed, at + a + 1, (other - a) * (other - b))
-            at += 2 * a + 3
-        store_first(out, b, load_first(out, b, n - b) + (p0 + p1), n - b)
+        one = other = splat(0.0)  # they take turns, so that no sum waits for the one before
+        at, full = triangle(b + 1) + b, min(b + LANES, n)
+        for a in range(b + 1, full):
+            one, other, at = other, one + broadcast(x, a) * load_first(packed, at, a - b), at + a + 1
+        for a in range(full, n):
+            one, other, at = other, one + broadcast(x, a) * load(packed, at), at + a + 1
+        store_first(out, b, load_first(out, b, n - b) + (one + other), n - b)
 
 
 @inline_kernel
 def largest(x: VectorIn) -> float:
     """The largest magnitude, or NaN if there is one."""
-    top = summed = 0.0
-    for i in range(len(x)):
-        top, summed = max(top, abs(x[i])), summed + abs(x[i])
-    return top if summed == summed else summed
+    top = summed = splat(0.0)
+    for i in range(0, len(x), LANES):
+        size = max(load_first(x, i, len(x) - i), 0.0 - load_first(x, i, len(x) - i))
+        top, summed = max(top, size), summed + size
+    return peak(top) if total(summed) == total(summed) else total(summed)
+
+
+@inline_kernel
+def fetch(x: VectorIn) -> None:
+    """Start bringing it into the cache."""
+    for i in range(0, len(x), 8):
+        prefetch(x, i)
 
 
 @inline_kernel

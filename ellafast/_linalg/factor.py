@@ -12,9 +12,11 @@ JITTERS = (0.0, 1e-14, 1e-12, 1e-10, 1e-8, 1e-5, 1e-2)
 _SMALL_ORDER = 20
 SINGULAR_PIVOT = 1e-13  # a pivot under this fraction of its diagonal entry is rounding error
 
+Four = tuple[Lanes, Lanes, Lanes, Lanes]
+
 
 @inline_kernel
-def _store_rows(M: Matrix, rows: tuple[int, int, int, int], b: int, values: tuple[Lanes, Lanes, Lanes, Lanes]) -> None:
+def _store_rows(M: Matrix, rows: tuple[int, int, int, int], b: int, values: Four) -> None:
     """The last goes first, so that a repeated row gets its own value."""
     store(M, (rows[3], b), values[3])
     store(M, (rows[2], b), values[2])
@@ -22,11 +24,24 @@ def _store_rows(M: Matrix, rows: tuple[int, int, int, int], b: int, values: tupl
     store(M, (rows[0], b), values[0])
 
 
+@inline_kernel
+def _take_off(rows: Four, M: MatrixIn, r: int, i0: int, b: int) -> Four:
+    """From a register of the four rows from i0 on, what the finished row r explains."""
+    u = load(M, (r, b))
+    a0, a1, a2, a3 = (
+        broadcast(M, (r, i0)),
+        broadcast(M, (r, i0 + 1)),
+        broadcast(M, (r, i0 + 2)),
+        broadcast(M, (r, i0 + 3)),
+    )
+    return rows[0] - a0 * u, rows[1] - a1 * u, rows[2] - a2 * u, rows[3] - a3 * u
+
+
 @kernel
 def _factor(M: Matrix, n: int, reach: int, slope: int) -> bool:
     """`cholesky`, where row a is zero from column `reach + slope * (a + 1)` on.
 
-    Four rows are finished at a time, two registers wide. Past the last row or register, it is repeated.
+    Four rows are finished at a time, two registers wide. Past the last row, it is repeated.
     """
     for i0 in range(0, n, 4):
         i1, i2, i3 = min(i0 + 1, n - 1), min(i0 + 2, n - 1), min(i0 + 3, n - 1)
@@ -38,12 +53,15 @@ def _factor(M: Matrix, n: int, reach: int, slope: int) -> bool:
             p1, q1 = load_first(M, (i1, b), width - b), load_first(M, (i1, c), width - c)
             p2, q2 = load_first(M, (i2, b), width - b), load_first(M, (i2, c), width - c)
             p3, q3 = load_first(M, (i3, b), width - b), load_first(M, (i3, c), width - c)
-            for r in range(i0):
-                u, v = load(M, (r, b)), load(M, (r, c))
-                a0, a1 = broadcast(M, (r, i0)), broadcast(M, (r, i0 + 1))
-                a2, a3 = broadcast(M, (r, i0 + 2)), broadcast(M, (r, i0 + 3))
-                p0, p1, p2, p3 = p0 - a0 * u, p1 - a1 * u, p2 - a2 * u, p3 - a3 * u
-                q0, q1, q2, q3 = q0 - a0 * v, q1 - a1 * v, q2 - a2 * v, q3 - a3 * v
+            if c == b:  # a lone register takes the rows in pairs, of which the second half goes to q
+                q0 = q1 = q2 = q3 = splat(0.0)
+                for r in range(0, i0, 2):
+                    p0, p1, p2, p3 = _take_off((p0, p1, p2, p3), M, r, i0, b)
+                    q0, q1, q2, q3 = _take_off((q0, q1, q2, q3), M, r + 1, i0, b)
+                p0, p1, p2, p3 = p0 + q0, p1 + q1, p2 + q2, p3 + q3
+            for r in range(i0 if c > b else 0):
+                p0, p1, p2, p3 = _take_off((p0, p1, p2, p3), M, r, i0, b)
+                q0, q1, q2, q3 = _take_off((q0, q1, q2, q3), M, r, i0, c)
             if b <= i0:  # the block on the diagonal, as LDLᵀ, so that no division waits for a square root
                 _store_rows(M, (i0, i1, i2, i3), b, (p0, p1, p2, p3))
                 d0, m1, m2, m3 = M[i0, i0], M[i0, i1], M[i0, i2], M[i0, i3]

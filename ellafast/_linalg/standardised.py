@@ -27,20 +27,23 @@ def units_from(features: Features, b: int) -> tuple[Lanes, Lanes]:
 
 @kernel
 def score_rows(rows: MatrixIn, features: Features, theta: VectorIn, out: Vector) -> None:
-    """out = Zθ. Four rows go at a time; past the last, it is repeated."""
+    """out = Zθ, in tiles of 4 rows by 2 registers. Past the last row, it is repeated."""
     p, last = features.number, len(rows) - 1
-    intercept = theta[p] if len(theta) > p else 0.0
-    for r0 in range(0, len(rows), 4):
-        r1, r2, r3 = min(r0 + 1, last), min(r0 + 2, last), min(r0 + 3, last)
-        p0 = p1 = p2 = p3 = splat(0.0)
-        for b in range(0, p, LANES):
-            centre, scale = units_from(features, b)
-            u = scale * load_first(theta, b, p - b)
-            p0 += (load_first(rows, (r0, b), p - b) - centre) * u
-            p1 += (load_first(rows, (r1, b), p - b) - centre) * u
-            p2 += (load_first(rows, (r2, b), p - b) - centre) * u
-            p3 += (load_first(rows, (r3, b), p - b) - centre) * u
-        store_first(out, r0, totals(p0, p1, p2, p3) + intercept, r3 + 1 - r0)
+    intercept = splat(theta[p] if len(theta) > p else 0.0)
+    for b in range(0, max(p, 1), 2 * LANES):
+        c, left, right = b + LANES, p - b, p - b - LANES
+        (one, u), (other, v) = units_from(features, b), units_from(features, c)
+        u, v = u * load_first(theta, b, left), v * load_first(theta, c, right)
+        for r0 in range(0, len(rows), 4):
+            r1, r2, r3 = min(r0 + 1, last), min(r0 + 2, last), min(r0 + 3, last)
+            scores = totals(
+                (load_first(rows, (r0, b), left) - one) * u + (load_first(rows, (r0, c), right) - other) * v,
+                (load_first(rows, (r1, b), left) - one) * u + (load_first(rows, (r1, c), right) - other) * v,
+                (load_first(rows, (r2, b), left) - one) * u + (load_first(rows, (r2, c), right) - other) * v,
+                (load_first(rows, (r3, b), left) - one) * u + (load_first(rows, (r3, c), right) - other) * v,
+            )
+            count = r3 + 1 - r0
+            store_first(out, r0, scores + (load_first(out, r0, count) if b else intercept), count)
 
 
 @kernel

@@ -8,6 +8,7 @@ import math
 from typing import NamedTuple
 
 from .._jit.kernel import Matrix, MatrixIn, Vector, VectorIn, inline_kernel, kernel
+from .._jit.simd import LANES, Lanes, load_first, store_first
 from .._jit.workspace import cut, cut_matrix, flat
 from .dense import add_scaled, fill, largest, triangle
 
@@ -36,22 +37,35 @@ def cut_sums(stored: Vector, d: int, k: int) -> tuple[Sums, Vector]:
     return Sums(blocks, b, peaks, subtractions), stored
 
 
+@inline_kernel
+def _add_to(blocks: Matrix, pair: int, a: int, share: float, entries: Lanes) -> None:
+    count = blocks.shape[1] - a
+    store_first(blocks, (pair, a), load_first(blocks, (pair, a), count) + share * entries, count)
+
+
 @kernel
-def accumulate(blocks: Matrix, b: Matrix, s: VectorIn, spread: VectorIn, D: VectorIn, g: VectorIn, sign: float) -> None:
-    """Add one task, or with sign -1 remove it. `spread` is the packed covariance of s, or empty."""
+def accumulate(blocks: Matrix, b: Matrix, s: VectorIn, D: VectorIn, g: VectorIn, sign: float) -> None:
+    """Add one task, or with sign -1 remove it."""
+    n = blocks.shape[1]
     for i in range(len(s)):
-        if s[i] != 0.0:
-            add_scaled(sign * s[i], g, b[i])
-        for j in range(i + 1):
-            pair = triangle(i) + j
-            moment = s[i] * s[j] + (spread[pair] if len(spread) else 0.0)
-            if moment != 0.0:
-                add_scaled(sign * moment, D, blocks[pair])
+        if s[i] == 0.0:
+            continue
+        add_scaled(sign * s[i], g, b[i])
+        for a in range(0, n, 4 * LANES):  # so much of D stays in registers
+            u0, u1 = load_first(D, a, n - a), load_first(D, a + LANES, n - a - LANES)
+            u2, u3 = load_first(D, a + 2 * LANES, n - a - 2 * LANES), load_first(D, a + 3 * LANES, n - a - 3 * LANES)
+            for j in range(i + 1):
+                pair, share = triangle(i) + j, sign * (s[i] * s[j])
+                if share != 0.0:
+                    _add_to(blocks, pair, a, share, u0)
+                    _add_to(blocks, pair, a + LANES, share, u1)
+                    _add_to(blocks, pair, a + 2 * LANES, share, u2)
+                    _add_to(blocks, pair, a + 3 * LANES, share, u3)
 
 
 @inline_kernel
-def add_task(sums: Sums, s: VectorIn, spread: VectorIn, D: VectorIn, g: VectorIn) -> None:
-    accumulate(sums.blocks, sums.b, s, spread, D, g, 1.0)
+def add_task(sums: Sums, s: VectorIn, D: VectorIn, g: VectorIn) -> None:
+    accumulate(sums.blocks, sums.b, s, D, g, 1.0)
 
 
 @kernel
@@ -66,9 +80,9 @@ def note_subtraction(sums: Sums) -> None:
 
 
 @inline_kernel
-def withdraw_task(sums: Sums, s: VectorIn, spread: VectorIn, D: VectorIn, g: VectorIn) -> None:
+def withdraw_task(sums: Sums, s: VectorIn, D: VectorIn, g: VectorIn) -> None:
     note_subtraction(sums)
-    accumulate(sums.blocks, sums.b, s, spread, D, g, -1.0)
+    accumulate(sums.blocks, sums.b, s, D, g, -1.0)
 
 
 @inline_kernel

@@ -13,7 +13,7 @@ from .._input.ids import key_of
 from .._input.schema import Schema, Source, Table
 from .._jit.clock import CHECKS, python_lap
 from .._linalg.solvers import task_work_size
-from .._runtime.memory import own_scratch, scratch, zeros
+from .._runtime.memory import own_scratch, zeros
 from .._runtime.status import NOT_FINITE
 from .._runtime.threads import CHUNK_EFFORT, chunks, run_all
 from .._store.merge import merge_records
@@ -237,7 +237,7 @@ class DataPlan:
     def merge(self, store: TaskStore, ids: list[Any], tables: dict[str, np.ndarray]) -> None:
         """Take in the tables of other rows, of tasks that may be known. None may have stored rows or stand-ins."""
         earlier, slots = len(store), store.admit(ids, list(map(key_of, ids)))
-        merge_records(store.table("records"), slots, np.array(tables["records"]), scratch(self.d + 8))
+        merge_records(store.table("records"), slots, np.array(tables["records"]), own_scratch(self.d * self.d + 32))
         known, ranges = slots[slots < earlier], store.table("ranges")
         lows, highs = np.hsplit(ranges[known], 2)
         ranges[slots] = tables["ranges"]

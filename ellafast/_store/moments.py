@@ -7,7 +7,7 @@ import numpy as np
 from .._input.batch import Batch, row_at
 from .._jit.interrupt import CHECK_EVERY, check_interrupt
 from .._jit.kernel import Vector, VectorIn, kernel
-from .._jit.simd import LANES, broadcast, load, load_first, store, store_first, where_lane
+from .._jit.simd import LANES, load, load_first, store, store_first, where_lane
 from .._jit.workspace import flat, take, take_matrix
 from .._linalg.dense import BLOCK, add_product, copy, fill, padded, triangle
 from .records import KIND, MOMENTS, ROWS, WEIGHT, fields
@@ -15,7 +15,7 @@ from .records import KIND, MOMENTS, ROWS, WEIGHT, fields
 
 @kernel
 def merge_moments(record: Vector, weight: float, mean: VectorIn, covariance: VectorIn, work: Vector) -> None:
-    """Take rows with this total weight, mean and packed covariance into a record."""
+    """Take rows with this total weight, mean and packed covariance into a record. One row has no covariance."""
     size = len(mean)
     own_mean, own_covariance = fields(record, size - 1, size)
     earlier = record[WEIGHT]
@@ -26,12 +26,16 @@ def merge_moments(record: Vector, weight: float, mean: VectorIn, covariance: Vec
         gap[a] = mean[a] - own_mean[a]
         # Move from the heavier side, whose digits count.
         own_mean[a] = own_mean[a] + new * gap[a] if old > new else mean[a] - old * gap[a]
-    for a in range(size):
-        at, spread = triangle(a), old * new * gap[a]
+    between, work = take(work, triangle(size) + LANES)
+    for a in range(size):  # whole registers, whose ends the next row overwrites
         for b in range(0, a + 1, LANES):
-            count = a + 1 - b
-            within = old * load_first(own_covariance, at + b, count) + new * load_first(covariance, at + b, count)
-            store_first(own_covariance, at + b, within + spread * load_first(gap, b, count), count)
+            store(between, triangle(a) + b, old * new * gap[a] * load_first(gap, b, size - b))
+    for at in range(0, triangle(size), LANES):
+        count = triangle(size) - at
+        within = old * load_first(own_covariance, at, count) + new * load_first(
+            covariance, at, min(count, len(covariance))
+        )
+        store_first(own_covariance, at, within + load_first(between, at, count), count)
 
 
 @kernel
@@ -42,7 +46,6 @@ def add_rows(record: Vector, batch: Batch, first: int, last: int, work: Vector) 
     width = padded(p + 2)
     Z, work = take_matrix(work, BLOCK, width)
     sums, work = take_matrix(work, p + 2, width)
-    roots, work = take(work, BLOCK)
     mean, work = take(work, p + 1)
     covariance, work = take(work, triangle(p + 1))
     effort = 0.0
@@ -52,8 +55,7 @@ def add_rows(record: Vector, batch: Batch, first: int, last: int, work: Vector) 
             i = row_at(order, start)
             copy(X[i], mean)
             mean[p] = y[i]
-            fill(covariance, 0.0)
-            merge_moments(record, weights[i] if len(weights) else 1.0, mean, covariance, work)
+            merge_moments(record, weights[i] if len(weights) else 1.0, mean, covariance[:0], work)
             break
         # Measured from the heaviest row, the sums barely cancel and a constant column is exactly so.
         origin, heaviest = row_at(order, start), 1.0
@@ -62,16 +64,20 @@ def add_rows(record: Vector, batch: Batch, first: int, last: int, work: Vector) 
                 if weights[row_at(order, start + r)] > weights[origin]:
                     origin = row_at(order, start + r)
             heaviest = weights[origin]
-        for r in range(count):
-            roots[r] = math.sqrt(weights[row_at(order, start + r)] / heaviest) if len(weights) else 1.0
         for b in range(0, width, LANES):
-            base, y_at = load_first(X, (origin, b), p - b), p - b
+            # In the register that has them, y and the one come as multiples of these.
+            base, of_y, one = (
+                load_first(X, (origin, b), p - b),
+                where_lane(p - b, 1.0, 0.0),
+                where_lane(p + 1 - b, 1.0, 0.0),
+            )
             for r in range(count):
                 i = row_at(order, start + r)
-                gap = load_first(X, (i, b), p - b) - base
-                if y_at < LANES:
-                    gap = where_lane(y_at, y[np.uint64(i)] - y[origin], where_lane(y_at + 1, 1.0, gap))
-                store(Z, (r, b), broadcast(roots, r) * gap)
+                store(Z, (r, b), (load_first(X, (i, b), p - b) - base + one) + (y[np.uint64(i)] - y[origin]) * of_y)
+        for r in range(count if len(weights) else 0):
+            root = math.sqrt(weights[row_at(order, start + r)] / heaviest)
+            for b in range(0, width, LANES):
+                store(Z, (r, b), root * load(Z, (r, b)))
         fill(flat(sums), 0.0)
         add_product(sums, 1.0, Z[:count, : p + 2].T, Z[:count], True)
         share = 1.0 / sums[p + 1, p + 1]

@@ -24,6 +24,7 @@ NO_EXTENTS = np.zeros((0, 2), np.int64)
 _LONG_CALL = 10_000  # rows
 _LONG, _FEW = 256, 8  # a task gets room to spare from so many rows, or from so many times those of the call
 _LEAST_OWED = 1e-60
+_NO_ROOM = -1, -1
 
 Result = TypeVar("Result")
 Restore = Callable[["TaskStore", int], None]  # is told the number of the change
@@ -176,20 +177,37 @@ class TaskStore:
                 raise RuntimeError("the model was used from inside its own update, by a signal handler or a learner")
         self._roll_back()
 
-    def _begin(self, known: Any, restore: Restore | None = None) -> None:
-        self.changes += 1
+    def open_slots(self, known: Any, restore: Restore | None = None, saves_rows: bool = True) -> None:
+        """Begin a change to one known task, to an array of them, or to None.
+
+        With a way to `restore` the shared state, the caller backs it up itself, and may see to the tasks' rows too.
+        """
+        self.changes = change = self.changes + 1
         self._closed_up = None
-        if (tell := self.before_opening) and known is not None:
-            tell(known)
+        if self.before_opening is not None and known is not None:
+            self.before_opening(known)
         if self.garbage > self.least_garbage and 2 * self.garbage > self.used:
             self.compact()
         if restore is None:
             if len(self.backup) != len(self.shared):
                 self.backup = np.empty_like(self.shared)
             self.backup[...] = self.shared
-        tasks, tables = len(self.index.ids), self.tables
-        saved = () if known is None else [table.array[known].copy() for table in tables.values()]
-        self.undo = tasks, self.used, self.garbage, tables, self.arena, known, saved, self.changes, restore, []
+        saved = self._copy_rows(known) if saves_rows else ()
+        self.undo = (
+            len(self.index.ids),
+            self.used,
+            self.garbage,
+            self.tables,
+            self.arena,
+            known,
+            saved,
+            change,
+            restore,
+            [],
+        )
+
+    def _copy_rows(self, known: Any) -> list[np.ndarray]:
+        return [table.array[known].copy() for table in self.tables.values()]
 
     def _roll_back(self) -> None:
         """Each step may be repeated, so this may itself be interrupted."""
@@ -219,18 +237,13 @@ class TaskStore:
         self.undo = None
 
     def open_one(self, given: Any, key: Any, restore: Restore | None = None, saves_rows: bool = True) -> int:
-        """Begin a change to one task, known or new, and return its slot.
-
-        With a way to `restore` the shared state, the caller backs it up itself, and may see to the task's rows too.
-        """
-        ids, slots = self.index.ids, self.index.slots
-        if (slot := slots.get(key)) is not None:
-            if tell := self.before_opening:
-                tell(slot)
-            self._begin(slot if saves_rows else None, restore)
+        """`open_slots` for one task, known or new. Returns its slot."""
+        slots = self.index.slots
+        slot = slots.get(key)
+        self.open_slots(slot, restore, saves_rows and slot is not None)
+        if slot is not None:
             return slot
-        self._begin(None, restore)
-        if (slot := len(ids)) >= self._capacity or self._measured is not self.tables:
+        if (slot := len(ids := self.index.ids)) >= self._capacity or self._measured is not self.tables:
             for table in self.tables.values():
                 table.reserve(slot + 1)
             self._capacity, self._measured = min(len(table.array) for table in self.tables.values()), self.tables
@@ -243,12 +256,8 @@ class TaskStore:
         if len(keys) == 1:
             return np.array([self.open_one(ids[0], keys[0])], np.int64)
         slots = self.index.find_keys(keys)
-        self._begin(known := slots[slots >= 0])
+        self.open_slots(known := slots[slots >= 0])
         return slots if len(known) == len(slots) else self.admit(ids, keys, slots)
-
-    def open_slots(self, slots: np.ndarray) -> None:
-        """Begin a change to known tasks."""
-        self._begin(slots)
 
     def enlist(self, index: TaskIndex, ids: list[Any], keys: list[Any]) -> np.ndarray:
         """The slots of distinct ids in another index. New ones enter it as part of this store's change, if any."""
@@ -275,6 +284,12 @@ class TaskStore:
         """Swap in whole tables, leaving the old ones to `_roll_back`."""
         self.tables = self.tables | {name: Table(array) for name, array in arrays.items()}
 
+    def spare_place(self, slot: int, below: float) -> int:
+        """`place_one` of a row with no decay, if its task has room to spare and stays below so many rows. Else -1."""
+        (start, end), extents = self._room.get(slot, _NO_ROOM), self.tables["extents"].array
+        rows = extents.item(slot, COUNT) + 1
+        return start if start + rows <= end and rows < below and start == extents.item(slot, START) else -1
+
     def place_one(self, slot: int, rows: int, decay: float, may_wait: bool = False) -> int:
         """Make room for a task's earlier rows and new ones: at the end of the arena, or in its spare room.
 
@@ -286,7 +301,7 @@ class TaskStore:
             return self._place_fading(slot, rows, decay, may_wait)
         size = earlier + rows
         if (earlier >= _LONG or earlier >= _FEW * rows) and decay == 1.0:
-            start, end = self._room.get(slot, (-1, -1))
+            start, end = self._room.get(slot, _NO_ROOM)
             if start == extents.item(slot, START) and start + size <= end:
                 return start
             size += size // 4
@@ -301,7 +316,7 @@ class TaskStore:
         table, fading, arena = self.tables["extents"], self.fading, self.arena
         start, earlier = table.array[slot].tolist()
         owed, least = fading.get(start, 1.0), NEGLIGIBLE * arena.array.item(start + earlier - 1, -1)
-        factor, (first, end) = owed * decay, self._room.get(slot, (-1, -1))
+        factor, (first, end) = owed * decay, self._room.get(slot, _NO_ROOM)
         # Until a quarter of the rows can be dropped, and no longer than leaves the new weights in range.
         waits = may_wait and factor > _LEAST_OWED and arena.array.item(start + earlier // 4, -1) > least
         place = start if waits and first == start and start + earlier + rows <= end else self.used

@@ -17,22 +17,27 @@ from .._mixed.stream.track_record import widening
 from ._background import PACES
 
 _NUMBERS = frozenset({float, int, bool})
-_PLAIN_Y = _NUMBERS | {str}
 
 
-class _Readers(dict[Any, Any]):
-    """By the type of a row, and whether `task` is left out. None where the long way must read it."""
+def _plain(y: Any) -> Any:
+    return y.item() if isinstance(y, np.number | np.bool_) and not isinstance(y, np.timedelta64) else y
+
+
+class _Readers:
+    """One for each type of row, with its task's column or without."""
 
     def __init__(self, model: MixedModel) -> None:
         self.schema, self.X = model.schema, np.zeros((1, model.schema.features))
-        self.serves = RowReader.suits(model.schema)
+        self.known: dict[tuple[type, bool], RowReader | None] = {}
 
-    def __missing__(self, key: tuple[type, bool]) -> RowReader | None:
-        (kind, has_id), schema = key, self.schema
-        is_readable = kind in (list, tuple, np.ndarray) or (kind is dict and schema.names is not None)
-        suits = self.serves and is_readable and (schema.task is not None or not has_id)
-        self[key] = RowReader(schema, kind, has_id, self.X) if suits else None
-        return self[key]
+    def find(self, row: Any, has_id: bool) -> RowReader | None:
+        """None where the long way must read it."""
+        kind, schema = type(row), self.schema
+        if (kind, has_id) not in self.known:
+            is_readable = kind in (list, tuple, np.ndarray) or (kind is dict and schema.names is not None)
+            suits = RowReader.suits(schema) and is_readable and (schema.task is not None or not has_id)
+            self.known[kind, has_id] = RowReader(schema, row, has_id, self.X) if suits else None
+        return self.known[kind, has_id]
 
 
 def near_misses(model: MixedModel, groupings: list[Groups]) -> Iterator[str]:
@@ -63,6 +68,7 @@ class Events:
         self.takes_one = model.family.takes_one if model.family.takes_exposure else None
         self.labels = labels = [] if model.classes is None else model.classes.tolist()
         self.codes = {(type(label), label): float(code) for code, label in enumerate(labels)}
+        self.kinds = _NUMBERS | {str} if labels else _NUMBERS
         self.task, y, exposures = [None], np.zeros(1), np.zeros(1)
         self.y: Any = y.data  # a memoryview takes a number in a third of the time
         self.exposure: Any = exposures.data
@@ -80,7 +86,7 @@ class Events:
         return False
 
     def drawn(self, row: Any, task: Any, rng: np.random.Generator) -> Any:
-        reader = self.readers[type(row), task is None]
+        reader = self.readers.known.get((type(row), task is None)) or self.readers.find(row, task is None)
         if reader is None or (task := reader.read(row, task)) is None:
             return None
         slot = self.slots.get(task, -1)
@@ -97,7 +103,7 @@ class Events:
         return self.family.draw_mean(rng, (mean, factor * variance, freedom, is_unseen), reader.exposure)
 
     def expected(self, row: Any, task: Any) -> Any:
-        reader = self.readers[type(row), task is None]
+        reader = self.readers.known.get((type(row), task is None)) or self.readers.find(row, task is None)
         if reader is None or (task := reader.read(row, task)) is None:
             return None
         if (slot := self.slots.get(task, -1)) < 0 and not self.accepts_unseen:
@@ -110,17 +116,12 @@ class Events:
 
     def design(self, row: Any, y: Any, task: Any) -> Design | None:
         """It holds until the next call."""
-        reader = self.writer[type(row), task is None]
+        reader = self.writer.known.get((type(row), task is None)) or self.writer.find(row, task is None)
         if reader is None or (task := reader.read(row, task)) is None:
             return None
-        if type(y) is not float or self.codes:
-            if type(y) not in _PLAIN_Y:
-                if not isinstance(y, np.number | np.bool_) or isinstance(y, np.timedelta64):
-                    return None
-                y = y.item()
-            if type(y := self.codes.get((type(y), y)) if self.codes else y) not in _NUMBERS:
-                return None
-        if not -1e300 < y < 1e300:
+        if type(y) not in _NUMBERS and type(y := _plain(y)) not in self.kinds:
+            return None
+        if (y := self.codes.get((type(y), y)) if self.codes else y) is None or not -1e300 < y < 1e300:
             return None
         if self.takes_one is not None:
             if not self.takes_one(y, reader.exposure):

@@ -136,11 +136,10 @@ def test_codes_agree_with_the_oracle(seed, mu):
 def random_system(rng, d, k, tasks):
     blocks, b, A = np.zeros((k * (k + 1) // 2, d * (d + 1) // 2)), np.zeros((k, d)), np.zeros((d * k, d * k))
     expected_b = np.zeros(d * k)
-    for t in range(tasks):
+    for _ in range(tasks):
         s, D, g = rng.normal(size=k) * (rng.random(k) < 0.7), random_curvature(rng, d), rng.normal(size=d)
-        spread = 0.1 * random_curvature(rng, k) * (t % 2)
-        accumulate(blocks, b, s, packed(spread) if t % 2 else NONE, packed(D), g, 1.0)
-        A += np.kron(np.outer(s, s) + spread, D)
+        accumulate(blocks, b, s, packed(D), g, 1.0)
+        A += np.kron(np.outer(s, s), D)
         expected_b += np.kron(s, g)
     np.testing.assert_allclose(b.ravel(), expected_b, atol=1e-12)
     return blocks, b, A
@@ -191,7 +190,7 @@ def test_the_block_product_keeps_each_components_digits(seed, d, k, tasks, by_te
     codes, curvatures = rng.normal(size=(tasks, k)) * scales, [random_curvature(rng, d) for _ in range(tasks)]
     blocks = np.zeros((k * (k + 1) // 2, d * (d + 1) // 2))
     for s, D in zip(codes, curvatures):
-        accumulate(blocks, np.zeros((k, d)), s, NONE, packed(D), np.zeros(d), 1.0)
+        accumulate(blocks, np.zeros((k, d)), s, packed(D), np.zeros(d), 1.0)
     x, y = np.zeros((k, d + -d % LANES)), np.full((k, d + -d % LANES), np.nan)
     x[:, :d] = rng.normal(size=(k, d)) * 10.0 ** rng.uniform(-8, 8, (k, 1))
     terms = (codes, np.array([*map(packed, curvatures)])) if by_terms else (blocks[:0], blocks[:0])

@@ -46,5 +46,5 @@ def restore(
     copy(backup, shared)
     for t in range(marks[TASKS_IN_A], int(shared[TASKS])):
         quadratic(records[t], settings, D, g)
-        add_task(state.sums, codes[t], g[:0], D, g)
+        add_task(state.sums, codes[t], D, g)
     _copy_around_a(backup, settings, shared)

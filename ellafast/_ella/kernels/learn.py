@@ -74,7 +74,7 @@ def sum_afresh(shared: Vector, settings: VectorIn, records: Matrix, codes: Matri
     for t in range(len(records)):
         if records[t, KIND] != EMPTY:
             quadratic(records[t], settings, D, g)
-            add_task(state.sums, codes[t], g[:0], D, g)
+            add_task(state.sums, codes[t], D, g)
             _count_users(state, codes[t], 1.0)
         if (t + 1) % between_checks == 0:
             check_interrupt()
@@ -84,7 +84,7 @@ def sum_afresh(shared: Vector, settings: VectorIn, records: Matrix, codes: Matri
 def _withdraw(state: SharedState, s: VectorIn, D: VectorIn, g: VectorIn) -> None:
     """A component that loses its last user is cleared exactly."""
     k = len(s)
-    withdraw_task(state.sums, s, s[:0], D, g)
+    withdraw_task(state.sums, s, D, g)
     _count_users(state, s, -1.0)
     for i in range(k):
         if s[i] != 0.0 and state.users[i] == 0.0:
@@ -132,7 +132,7 @@ def learning(solve_basis: Callable[..., int], track: Callable[..., None]) -> Cal
                 quadratic(records[t], settings, D, g)
                 encode(state.L, D, g, settings[MU], s, work)
                 # The new terms go in first, so that a component is cleared only if the task has really left it.
-                add_task(state.sums, s, s[:0], D, g)
+                add_task(state.sums, s, D, g)
                 _count_users(state, s, 1.0)
                 track(state.memory, s, D, d, 1.0, work)
                 _withdraw(state, codes[t], D, g)
@@ -174,7 +174,7 @@ def learning(solve_basis: Callable[..., int], track: Callable[..., None]) -> Cal
         quadratic(record, settings, D, g)
         _choose_code(state, settings, record, D, g, s, work)
         lap(clock, CODE)
-        add_task(state.sums, s, s[:0], D, g)
+        add_task(state.sums, s, D, g)
         _count_users(state, s, 1.0)
         if not is_finite(state.sums.blocks, flat(state.sums.b), k, d):
             return NOT_FINITE

@@ -5,11 +5,13 @@
 
 import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 from ..._input.batch import Batch
 from ..._jit.clock import CHECKS, FIT, lap
 from ..._jit.interrupt import CHECK_EVERY, check_interrupt
 from ..._jit.kernel import Integers, IntegersIn, Matrix, MatrixIn, Vector, VectorIn, kernel
+from ..._jit.shelf import shelving
 from ..._jit.workspace import take
 from ..._linalg.dense import copy
 from ..._runtime.status import NOT_A_LABEL, OK, SUMMARY_ONLY
@@ -17,6 +19,28 @@ from ..._store.records import EMPTY, GIVEN, KIND
 from ..._store.rows import Extents
 from .journal import back_up
 from .state import D_SIZE, K_SIZE, PENDING, RECODE
+
+
+class Lasting(NamedTuple):
+    """What stays the same from step to step, until a table moves. `journal` explains the backup and the marks."""
+
+    shared: Vector
+    settings: VectorIn
+    records: Matrix
+    codes: Matrix
+    arena: Matrix
+    extents: Extents
+    backup: Vector
+    marks: Integers
+    work: Vector
+
+
+_put_lasting, _lasting_on = shelving(Lasting)
+
+
+@kernel
+def shelve(shelf: Vector, lasting: Lasting) -> None:
+    _put_lasting(shelf, lasting)
 
 
 @functools.cache
@@ -28,20 +52,13 @@ def fused_step(summarize: Callable[..., int], learn: Callable[..., int]) -> Call
         weights: VectorIn,
         decay: float,
         slot: int,
-        shared: Vector,
-        settings: VectorIn,
-        records: Matrix,
-        codes: Matrix,
-        arena: Matrix,
-        extents: Extents,
         place: int,
-        backup: Vector,
-        marks: Integers,
         change: int,
         clock: Integers,
-        work: Vector,
+        shelf: Vector,
     ) -> int:
-        """Summarise one task and learn it. `journal` explains the backup."""
+        """Summarise one task and learn it."""
+        shared, settings, records, codes, arena, extents, backup, marks, work = _lasting_on(shelf)
         lap(clock, CHECKS)
         if records[slot, KIND] == GIVEN:
             return SUMMARY_ONLY

@@ -4,7 +4,7 @@ import math
 
 from ..._jit.interrupt import CHECK_EVERY, check_interrupt
 from ..._jit.kernel import Matrix, MatrixIn, Vector, VectorIn, kernel
-from ..._jit.simd import LANES, load_first, store_first
+from ..._jit.simd import LANES, load, load_first, store, store_first
 from ..._jit.workspace import flat, take, take_matrix
 from ..._linalg.dense import add_scaled, copy, dot, largest, multiply_packed, padded, triangle
 from ..._linalg.factor import SINGULAR_PIVOT, factor_packed, solve_factored
@@ -24,11 +24,11 @@ def quadratic(record: Vector, settings: VectorIn, D: Vector, g: Vector) -> None:
         return
     mean, covariance = fields(record, p, p + 1)
     for a in range(p):
-        at = triangle(a)
-        for b in range(0, a + 1, LANES):
-            count = a + 1 - b
-            moment = load_first(covariance, at + b, count) + mean[a] * load_first(mean, b, count)
-            store_first(D, at + b, 0.5 * moment, count)
+        at, whole = triangle(a), a & -LANES
+        for b in range(0, whole, LANES):
+            store(D, at + b, 0.5 * (load(covariance, at + b) + mean[a] * load(mean, b)))
+        moment = load_first(covariance, at + whole, a + 1 - whole) + mean[a] * load_first(mean, whole, a + 1 - whole)
+        store_first(D, at + whole, 0.5 * moment, a + 1 - whole)
         g[a] = 0.5 * (covariance[triangle(p) + a] + mean[a] * mean[p])
     if d > p:
         for a in range(p):

@@ -14,6 +14,7 @@ from ..plan import DataPlan
 class Event:
     def __init__(self, plan: DataPlan) -> None:
         self.design: Any = None  # the one that is on a shelf, if any
+        self.keys: list[Any] = []  # its one task
         self.slots, self.places = np.zeros(1, np.int64), np.zeros(1, np.int64)
         self.stored = np.zeros((1, plan.row_width - 2))
         # A memoryview takes a number in a third of the time.
@@ -27,6 +28,7 @@ class Event:
     def call_for(self, model: MixedModel, design: Design) -> Any:
         """The fields of `Call`. Set `design` once they are on the shelf."""
         self.design, (X, y, weights, groups, groupings, exposures), plan = None, design, model.plan
+        self.keys = groups.keys
         self.copies = [(slice(0, X.size), X[0].data)] if self.stored.size > X.size else []
         self.copies += [(slice(plan.exposure_at, plan.exposure_at + 1), exposures.data)] * len(exposures)
         indexes = [store.index.slots for store in model.level_stores]

@@ -31,7 +31,7 @@ def _exchange_again(entries: np.ndarray, effects: Sequence[TaskEffects], store: 
             after = _rows_in(entries[slots.index(slot, at + 1)], store)
         for own in effects:
             earlier = np.zeros_like(before[own.name]) if before["wild"][0] else before[own.name]
-            exchange(own.sums, earlier, after[own.name], not after["wild"][0], 0.0)
+            exchange(own.sums, earlier, after[own.name], not after["wild"][0], 0.0, own.work)
 
 
 def _restore(

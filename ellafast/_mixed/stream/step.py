@@ -59,6 +59,7 @@ class Stepper:
         family, plan, heads = model.family, model.plan, len(model.effects)
         self.counters, self.ledger = model.schedule.counters, np.zeros((_FEW, kernels.FACTS))
         self.shelves, self.event = Shelves(model, self.ledger), Event(plan)
+        self.slots, self.vacant = model.store.index.slots, model.store.index.vacant
         self.kernel = whole.step_on_rows if plan.keeping.has_rows else whole.step_on_moments
         self.whole_step: Any = None  # its entry, once there has been an event
         # What `whole_step` takes. Classes that each stand against the rest go in stages.
@@ -68,6 +69,7 @@ class Stepper:
         self.work_a_row = 2 * heads + 1 if heads > 1 else int(bool(model.terms))
         self.work, self.most_rows = scratch(self.least_work), 0 if self.work_a_row else math.inf
         self.least_rows, self.drops_rows = plan.keeping.least_rows or math.inf, plan.keeping.drops_rows
+        self.plain_rows = min(self.most_rows, self.least_rows)  # a task with fewer needs no more scratch, and no digest
         # While every y is zero a rate has no unit, and a stand-in for the first event would be expanded far too low.
         self.awaits_event = family.has_amounts and not model.scaling.centre[-1]
         self.shelves_events = self.takes_single and plan.curves is None and not self.awaits_event
@@ -75,6 +77,16 @@ class Stepper:
     def _make_room(self, rows: int) -> None:
         if rows > self.most_rows:
             self.work, self.most_rows = scratch(self.least_work + self.work_a_row * (2 * rows + 256)), 2 * rows + 256
+            self.plain_rows = min(self.most_rows, self.least_rows)
+
+    def _place(self, model: MixedModel, design: Design, slot: int, decay: float) -> int:
+        """Of an event's row."""
+        store, slots = model.store, self.event.slots
+        self._make_room(rows := store.tables["extents"].array.item(slot, COUNT) + 1)
+        is_unread = rows >= self.least_rows and any(
+            _unread(store, design, slots, model.plan.keeping.digests(store, slots, ONE_ROW), decay)
+        )
+        return store.place_one(slot, 1, decay, is_unread)
 
     def step(self, model: MixedModel, design: Design, decay: float, options: Options) -> None:
         """Inside the store's `atomically`. An event differs from any other call only in how little it hands over."""
@@ -85,20 +97,19 @@ class Stepper:
             self.whole_step = unchecked(self.kernel)
             shelves.put_call(event.call_for(model, design), _NOT_MADE)
             event.design = design
-        task = design.groups.keys[0]
-        event.slot[0] = slot = store.open_one(task, task, shelves.restore, False)
+        if (slot := self.slots.get(task := event.keys[0])) is None:
+            slot = store.open_one(task, task, shelves.restore, False)
+        else:
+            store.open_slots(slot, shelves.restore, False)
+        event.slot[0] = slot
         if store.has_rows:
             if event.copies:
                 event.fill(model)
-            if (rows := store.tables["extents"].array.item(slot, COUNT) + 1) > self.most_rows:
-                self._make_room(rows)
-            is_unread = rows >= self.least_rows and any(
-                _unread(store, design, event.slots, model.plan.keeping.digests(store, event.slots, ONE_ROW), decay)
-            )
-            event.place[0] = store.place_one(slot, 1, decay, is_unread)
+            place = store.spare_place(slot, self.plain_rows) if decay == 1.0 and not store.fading else -1
+            event.place[0] = place if place >= 0 else self._place(model, design, slot, decay)
         if not shelves.hold_for(store):
             shelves.put_frames(model)
-        now = decay, store.count, options.auto_refine, store.changes
+        now = decay, len(self.slots) - len(self.vacant), options.auto_refine, store.changes
         if left := self.whole_step(shelves.array, True, now, options.clock, self.work):
             finish(model, left, design, event.slots, self.ledger[:1], options.clock)
         if self.drops_rows or store.fading:
@@ -173,7 +184,7 @@ def _in_stages(
     python_lap(clock, phase.FIT)
     for fits in runs:
         for head, own in zip(heads, fits):
-            left |= unchecked(kernels.commit)(step, head, first, own, 1 / len(heads))
+            left |= unchecked(kernels.commit)(step, head, first, own, 1 / len(heads), model.work)
         first += len(fits[0].states)
     python_lap(clock, phase.ACCUMULATE)
     return unchecked(kernels.close_step)(step, left)

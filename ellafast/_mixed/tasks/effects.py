@@ -86,7 +86,7 @@ class TaskEffects:
 
     def withdraw(self, summary: np.ndarray, store: TaskStore) -> None:
         """That of a task which has left the store."""
-        if exchange(self.sums, summary, summary, False, self.prior.traits.intercept_ridge):
+        if exchange(self.sums, summary, summary, False, self.prior.traits.intercept_ridge, self.work):
             self.sum_afresh(store)
 
     def sum_afresh(self, store: TaskStore) -> None:

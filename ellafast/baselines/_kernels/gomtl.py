@@ -96,7 +96,7 @@ def add_newton_system(
         own = rows[starts[t] : starts[t + 1]]
         combine_rows(codes[t], L, theta)
         _quadratic_at(own, theta, H, gradient, pull, work)
-        accumulate(blocks, b, codes[t], theta[:0], H, pull, 0.5)  # D is half the Hessian
+        accumulate(blocks, b, codes[t], H, pull, 0.5)  # D is half the Hessian
         effort += len(own) * d * (d + 20) + blocks.size
         if effort > CHECK_EVERY:
             effort = 0.0

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ...._jit.kernel import IntegerMatrix, Integers, Matrix, Vector, inline_kernel, kernel
 from ...._jit.shelf import shelving
-from ...._linalg.dense import copy
+from ...._linalg.dense import copy, fetch
 from ...layout import Fences
 from ...tasks.kernels.intake import Call, Tables
 from ...terms.levels.row_kernels import LevelView, key_of
@@ -76,6 +76,8 @@ def as_of(now: Now, put: Call, tables: Tables, ledger: Matrix, fences: Fences, c
 def back_up(shelves: Matrix, call: Call, change: int) -> None:
     frame = frame_on(shelves[1])
     (shared, backup, stretches, entries, marks), levels, slot = frame.journal, frame.levels, call.slots[0]
+    for i in range(1 + frame.heads, len(shelves)):
+        fetch(_table_on(shelves[i])[slot])
     lag = marks[LAG] + 1 if marks[CHANGE] == change - 1 and marks[LAG] + 1 < len(entries) else 0
     if not lag:
         copy(shared, backup)

@@ -58,7 +58,7 @@ def _refit(step: Step, head: Head, whitened: Matrix, share: float, clock: Intege
             step.ledger[t, FAILED] = 1.0
             return OVERFLOW
         lap(clock, FIT)
-        left |= commit(step, head, t, fits, share)
+        left |= commit(step, head, t, fits, share, work)
         lap(clock, ACCUMULATE)
     return left
 

@@ -246,7 +246,7 @@ def refit_on_rows(step: Step, shelves: Matrix, t: int, leads: Matrix, clock: Int
             _rescore(shelves, h, bench)
             lap(clock, FIT)
             if turn == turns - 1:
-                left |= commit(step, head, t, fits, 1.0 / heads)
+                left |= commit(step, head, t, fits, 1.0 / heads, spare)
                 lap(clock, ACCUMULATE)
     if has_levels:
         note_homes(first.levels, rows, bounds, slot, first.head.least_rows > 0 and not facts[SKIPPED])

@@ -130,14 +130,14 @@ def recall(step: Step, head: Head) -> None:
 
 
 @kernel
-def commit(step: Step, head: Head, first: int, fits: TaskFits, share: float) -> int:
+def commit(step: Step, head: Head, first: int, fits: TaskFits, share: float, work: Vector) -> int:
     """Keep the fits of the call's tasks from the `first` on. This linear model has that share of their signs."""
     prior, left = head.prior, 0
     for t in range(len(fits.states)):
         facts, slot, new = step.ledger[first + t], step.call.slots[first + t], fits.summaries[t]
         if facts[WAS_WILD]:
             fill(head.summaries[slot], 0.0)
-        if exchange(head.sums, head.summaries[slot], new, not facts[IS_WILD], prior.traits.intercept_ridge):
+        if exchange(head.sums, head.summaries[slot], new, not facts[IS_WILD], prior.traits.intercept_ridge, work):
             left = SUM_AFRESH
         copy(new, head.summaries[slot])
         if facts[DIGESTS]:

@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 from ...._jit.clock import ACCUMULATE, CHECKS, FIT, lap
 from ...._jit.kernel import Integers, Matrix, Vector, inline_kernel, kernel
-from ...._jit.workspace import take_matrix
-from ...._linalg.dense import add_scaled, dot
+from ...._jit.workspace import flat, take_matrix
+from ...._linalg.dense import add_scaled, dot, fetch
 from ...._store.records import WEIGHT
+from ...._store.rows import COUNT, START
 from ...layout import DOF, THETA, TaskData, TaskFits
 from ...tasks.kernels.intake import Call
 from ...tasks.kernels.likelihood import Expansion, Task, clear_state
@@ -19,6 +20,8 @@ from .frames import Now, as_of, back_up, call_on, frame_on
 from .leads import ITS_NOISE, TAKEN, VARIANCE, find_lead, open_lead, share_taken, take_leads
 from .on_rows import complete_forecast, refit_on_rows
 from .step import ADDED, FAILED, IS_WILD, OVERFLOW, WAS_WILD, Step, close_step, commit, open_step, recall
+
+_FETCHED = 2048  # numbers
 
 
 @inline_kernel
@@ -47,7 +50,7 @@ def _refit_on_moments(step: Step, shelves: Matrix, t: int, leads: Matrix, clock:
         facts[FAILED] = 1.0
         return OVERFLOW
     lap(clock, FIT)
-    left = commit(step, head, t, fits, 1.0)
+    left = commit(step, head, t, fits, 1.0, work)
     lap(clock, ACCUMULATE)
     return left
 
@@ -61,6 +64,9 @@ def _stepping(complete: Callable[..., None], refit: Callable[..., int]) -> Calla
         call, prior, change = step.call, frame.head.prior, now[3]
         if change:
             back_up(shelves, call, change)
+        if is_single and len(step.tables.extents):  # its latest rows arrive while the lead is found
+            start, count = step.tables.extents[call.slots[0], START], step.tables.extents[call.slots[0], COUNT]
+            fetch(flat(step.tables.arena[start : start + count + 1])[-_FETCHED:])
         lap(clock, CHECKS)
         is_made, X = len(made.scores.means) > 0, call.batch.X
         leads, work = take_leads(work, frame.heads if is_single else 0, len(prior.psi))

@@ -1,7 +1,7 @@
 """Moving tasks' summaries in and out of A and b."""
 
-from ...._jit.kernel import Matrix, Vector, VectorIn, inline_kernel, kernel
-from ...._jit.simd import LANES, load, load_first, store, store_first
+from ...._jit.kernel import Matrix, MatrixIn, Vector, VectorIn, inline_kernel, kernel
+from ...._jit.simd import LANES, Lanes, load_first, store_first
 from ...._jit.workspace import take_matrix
 from ...._linalg.dense import add_product, triangle
 from ...._linalg.sums import Sums, has_lost_digits, note_subtraction
@@ -30,29 +30,48 @@ def add_tasks(summaries: Matrix, blocks: Matrix, b: Matrix, moments: Vector, wor
 
 
 @inline_kernel
-def _exchange(total: Vector, old_share: float, old: VectorIn, new_share: float, new: VectorIn) -> None:
-    whole = len(total) & -LANES
-    for a in range(0, whole, LANES):
-        store(total, a, load(total, a) - old_share * load(old, a) + new_share * load(new, a))
-    left = len(total) - whole
-    rest = load_first(total, whole, left) - old_share * load_first(old, whole, left)
-    store_first(total, whole, rest + new_share * load_first(new, whole, left), left)
+def _swap(totals: Matrix, row: int, a: int, shares: MatrixIn, old: Lanes, new: Lanes) -> None:
+    count = totals.shape[1] - a
+    summed = load_first(totals, (row, a), count) - shares[0, row] * old + shares[1, row] * new
+    store_first(totals, (row, a), summed, count)
 
 
 @kernel
-def exchange(sums: Sums, earlier: Vector, later: Vector, counts: bool, ridge: float) -> bool:
+def _exchange(totals: Matrix, shares: MatrixIn, old: VectorIn, new: VectorIn) -> None:
+    """Each row loses its first share of `old`, and gains its second of `new`. Those stay in registers, in turns."""
+    n = totals.shape[1]
+    for a in range(0, n, 4 * LANES):
+        b, c, e = a + LANES, a + 2 * LANES, a + 3 * LANES
+        u0, v0 = load_first(old, a, n - a), load_first(new, a, n - a)
+        u1, v1 = load_first(old, b, n - b), load_first(new, b, n - b)
+        u2, v2 = load_first(old, c, n - c), load_first(new, c, n - c)
+        u3, v3 = load_first(old, e, n - e), load_first(new, e, n - e)
+        for row in range(len(totals)):
+            _swap(totals, row, a, shares, u0, v0)
+            _swap(totals, row, b, shares, u1, v1)
+            if c < n:
+                _swap(totals, row, c, shares, u2, v2)
+                _swap(totals, row, e, shares, u3, v3)
+
+
+@kernel
+def exchange(sums: Sums, earlier: Vector, later: Vector, counts: bool, ridge: float, work: Vector) -> bool:
     """Put a task's later summary, if it `counts`, in place of its earlier one, which is zeros if that did not.
 
     Returns whether the sums have lost digits beside this ridge, and so must be taken afresh.
     """
     rows, d = sums.b.shape
     old, new = open_summary(earlier, d, rows - 1), open_summary(later, d, rows - 1)
+    moments, work = take_matrix(work, 2, len(sums.blocks))
+    codes, work = take_matrix(work, 2, rows)
     if old.code[0]:
         note_subtraction(sums)
     for i in range(rows):
-        _exchange(sums.b[i], old.code[i], old.g, new.code[i] if counts else 0.0, new.g)
+        codes[0, i], codes[1, i] = old.code[i], new.code[i] if counts else 0.0
         for j in range(i + 1):
             pair = triangle(i) + j
-            moment = new.code[i] * new.code[j] + new.spread[pair] if counts else 0.0
-            _exchange(sums.blocks[pair], old.code[i] * old.code[j] + old.spread[pair], old.D, moment, new.D)
+            moments[0, pair] = old.code[i] * old.code[j] + old.spread[pair]
+            moments[1, pair] = new.code[i] * new.code[j] + new.spread[pair] if counts else 0.0
+    _exchange(sums.b, codes, old.g, new.g)
+    _exchange(sums.blocks, moments, old.D, new.D)
     return old.code[0] != 0.0 and has_lost_digits(sums, ridge)
