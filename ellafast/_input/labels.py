@@ -13,6 +13,7 @@ from .times import TIMES, time_key
 
 _NUMERIC = "d?fe" + np.typecodes["AllInteger"]
 _EXACT = 2**53  # under this, distinct integers are distinct doubles
+_FEW_LABELS = 200  # up to here, a dict is quicker than a search
 
 
 def distinct_labels(labels: np.ndarray, name: str) -> np.ndarray:
@@ -79,6 +80,10 @@ def _comparable(labels: np.ndarray, are_times: bool) -> list[Any]:
 
 
 def _positions(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    if labels.dtype == classes.dtype and labels.dtype.char in _NUMERIC and len(labels) > _FEW_LABELS:
+        order = np.argsort(classes)
+        nearest = order.take(np.searchsorted(classes[order], labels), mode="clip")
+        return np.where(classes[nearest] == labels, nearest, -1).astype(np.int64, copy=False)
     are_times = isinstance(classes[0], TIMES)
     position = {label: c for c, label in enumerate(_comparable(classes, are_times))}
     try:

@@ -12,7 +12,7 @@ from scipy.special import expit, gammainc, gammaln, logit
 
 from ..._jit.elementary import exp, log
 from ..._jit.kernel import Number, Vector, VectorIn, inline_kernel, kernel
-from ..._jit.simd import LANES, load_first, splat, store_first, total
+from ..._jit.simd import LANES, load, load_first, splat, store, store_first, total
 from ..._linalg import lanes
 from ..layout import Prior, Scaling, Traits
 from .dispersed import Dispersed
@@ -23,7 +23,7 @@ _POWERS = 1.03, 1.99  # that may be learned; nearer to one, the density is a com
 _FIRST_POWER, _FIRST_SPREAD = 1.5, (1e-3, 1e4)
 _UNKNOWN = 1e12  # the spread while every y is zero, so that rows which show no unit leave no trace of one
 _MANY_CLAIMS = 40.0  # from here on, a gamma with three of the sum's moments stands for it
-_TABLED = 256
+_TABLED, _MOST_TERMS = 256, 256  # a series has some twenty that count
 
 
 @kernel
@@ -51,26 +51,31 @@ def _row_spread(
 
 
 @kernel
-def _sum_series(claims: VectorIn, shape: float, table: VectorIn, out: Vector) -> None:
+def _sum_series(claims: VectorIn, shape: float, table: VectorIn, out: Vector, terms: Vector) -> None:
     """Dunn and Smyth's: the log density of log y at its mean, for so many expected claims of this shape.
 
     The terms are a bell in the number of claims, which a stride under its width sums as well as every term would.
     """
+    of_shape = shape * math.log(shape)
     for r in range(len(claims)):
         rate = claims[r]
         if rate * min(shape, 1.0) > 1e5:
             out[r] = -0.5 * math.log(2.0 * math.pi * (1.0 + 1.0 / shape) / rate)
             continue
-        growth, peak = math.log(rate) + shape * math.log(rate * shape), max(math.floor(rate + 0.5), 1.0)
-        stride, top, summed = max(math.floor(0.8 * math.sqrt(rate / (1.0 + shape))), 1.0), 0.0, 0.0
+        growth, peak = (1.0 + shape) * math.log(rate) + of_shape, max(math.floor(rate + 0.5), 1.0)
+        stride, top, count = max(math.floor(0.8 * math.sqrt(rate / (1.0 + shape))), 1.0), 0.0, 0
         for side in range(2):
             j, term = peak - side * stride, 0.0
-            while j >= 1.0 and term > -23.0:
+            while j >= 1.0 and term > -23.0 and count + LANES < len(terms):
                 term = j * growth - (table[int(j)] if j < len(table) else math.lgamma(j + 1.0) + math.lgamma(j * shape))
                 top = term if j == peak else top
                 term, j = term - top, j + (1 - 2 * side) * stride
-                summed += math.exp(min(term, 700.0))
-        out[r] = top + math.log(stride * summed) - rate * (1.0 + shape)
+                terms[count], count = term, count + 1
+        summed = splat(0.0)
+        store(terms, count, splat(-math.inf))
+        for at in range(0, count, LANES):
+            summed += exp(load(terms, at))
+        out[r] = top + math.log(stride * total(summed)) - rate * (1.0 + shape)
 
 
 class Tweedie(Dispersed):
@@ -146,9 +151,9 @@ class Tweedie(Dispersed):
         return self._claims(means) * (1 + self._shape * y / means) - (1 + self._shape) * self._claims(y)
 
     def saturated(self, y: np.ndarray) -> np.ndarray:
-        out, rows, counts = np.zeros(len(y)), np.flatnonzero(y), np.arange(_TABLED)
+        out, rows, counts = np.zeros(len(y)), np.flatnonzero(y > 0), np.arange(_TABLED)
         table, found = gammaln(counts + 1) + gammaln(counts * self._shape), np.empty(len(rows))
-        _sum_series(np.maximum(self._claims(y[rows]), 1e-300), self._shape, table, found)
+        _sum_series(np.maximum(self._claims(y[rows]), 1e-300), self._shape, table, found, np.empty(_MOST_TERMS))
         out[rows] = found - np.log(y[rows])
         return out
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import logit
 
 from ..._input.checks import NO_INTEGERS
 from ..._input.design import Design
+from ..._runtime.memory import own_scratch
 from ..._store.records import ROWS, WEIGHT
 from ..families import Posteriors
 from ..layout import COUNTED, ERROR, EXCESS, EXCESS_VARIANCE, NOTHING
@@ -17,7 +17,7 @@ from ..predict.rows import score_groups
 from ..tasks.kernels.intake import Call
 from ..tasks.kernels.read import RowGroups
 from ..terms.term import Part
-from .kernels.forecasts import CERTAIN, CHANCE, JUDGED, LEAST_CHANCE, WIDENING, Forecasts, Record, judge
+from .kernels.forecasts import CERTAIN, CHANCE, JUDGED, WIDENING, Forecasts, Record, judge, sum_up_rows
 
 USUAL_COVERAGE = 0.9
 _ERRORS, _MARGIN = 2.5, 7.0  # a drifting task's excess is this many standard errors, and this much for their skew
@@ -29,12 +29,10 @@ def foresee(model: MixedModel, design: Design, slots: np.ndarray, parts: Sequenc
     outs, _ = score_groups(model, model.plan.features(design.X), groups, parts, True)
     if len(outs) == 1:
         return Forecasts(outs[0], NOTHING)
-    with np.errstate(all="ignore"):  # values that are not finite are refused as the rows are taken in
-        chances = np.clip(model.family.expected([Posteriors(*out[:2]) for out in outs]), LEAST_CHANCE, 1 - LEAST_CHANCE)
-        # What can drift is whether the likeliest class comes true.
-        own = outs[0]._replace(means=logit(chances.max(axis=1)), variances=np.zeros(len(chances)))
-        losses = -np.log(chances[np.arange(len(chances)), design.y.astype(np.intp)])
-    return Forecasts(own, np.array([chances.argmax(axis=1) == design.y, losses]))
+    scores, verdicts = np.array([part for out in outs for part in out[:2]]), np.zeros((2, len(design.y)))
+    classes = model.family.traits, model.family.couples_classes
+    sum_up_rows(groups, design.y, classes, scores, verdicts, own_scratch(len(scores) + 8))
+    return Forecasts(outs[0]._replace(means=scores[0], variances=scores[1]), verdicts)
 
 
 def record(old: MixedModel, forecasts: Forecasts, design: Design, new: MixedModel) -> None:

@@ -4,18 +4,18 @@ import math
 from typing import NamedTuple
 
 from ...._input.batch import row_at
-from ...._jit.kernel import Matrix, MatrixIn, Vector, kernel
+from ...._jit.kernel import Matrix, MatrixIn, Vector, VectorIn, Window, kernel
 from ...._jit.workspace import take_matrix
 from ...families import Setting, any_link, any_spread
 from ...layout import COUNTED, ERROR, EXCESS, EXCESS_VARIANCE, Prior, Traits, flattening
 from ...tasks.kernels.intake import Call
-from ...tasks.kernels.read import IS_KNOWN, ITS_FREEDOM, ITS_NOISE, RowScores
+from ...tasks.kernels.read import IS_KNOWN, ITS_FREEDOM, ITS_NOISE, RowGroups, RowScores
 
 # The record over all tasks has COUNTED, ERROR, and the log of the factor on variances that makes 90% intervals cover.
 WIDENING = 2
 
 JUDGED = 64  # of a task's rows in one call; earlier ones would have all but faded
-LEAST_CHANCE = 1e-15
+_LEAST_CHANCE = 1e-15
 TASK_MEMORY, MEMORY = 20.0, 1000.0  # rows
 _KEPT_BY_ONE = math.exp(-1 / TASK_MEMORY)
 _MOST_SQUARE = 12.0  # that one row counts for, in variances
@@ -86,15 +86,35 @@ def judge(call: Call, forecasts: Forecasts, prior: Prior, wild: MatrixIn, record
 
 
 @kernel
-def sum_up_classes(scores: Matrix, label: float, traits: Traits, verdicts: Matrix) -> None:
-    """`track_record.foresee` for one row of a softmax, from each class's mean and variance. They become the first's."""
+def sum_up_classes(scores: Matrix, label: float, traits: Traits, are_coupled: bool, verdicts: Window) -> None:
+    """One row's forecast from each class's mean and variance. It takes the place of the first's.
+
+    What can drift is whether the likeliest class comes true.
+    """
     best, summed = 0, 0.0
     for h in range(len(scores)):
         scores[h, 0] *= flattening(traits, scores[h, 1])
+        if not are_coupled:
+            scores[h, 0] = min(scores[h, 0], 0.0) - math.log1p(math.exp(-abs(scores[h, 0])))
         best = h if scores[h, 0] > scores[best, 0] else best
     for h in range(len(scores)):
         scores[h, 1] = math.exp(scores[h, 0] - scores[best, 0])
         summed += scores[h, 1]
-    chance = min(1.0 / summed, 1.0 - LEAST_CHANCE)
-    verdicts[0, 0], verdicts[1, 0] = best == label, -math.log(max(scores[int(label), 1] / summed, LEAST_CHANCE))
+    chance = min(1.0 / summed, 1.0 - _LEAST_CHANCE)
+    verdicts[0, 0], verdicts[1, 0] = best == label, -math.log(max(scores[int(label), 1] / summed, _LEAST_CHANCE))
     scores[0, 0], scores[0, 1] = math.log(chance / (1.0 - chance)), 0.0
+
+
+@kernel
+def sum_up_rows(
+    groups: RowGroups, y: VectorIn, classes: tuple[Traits, bool], scores: Matrix, verdicts: Matrix, work: Vector
+) -> None:
+    """`sum_up_classes` for the rows that are judged. `scores` has two rows for each class."""
+    own, work = take_matrix(work, len(scores) // 2, 2)
+    for t in range(len(groups.slots)):
+        for position in range(max(groups.starts[t], groups.starts[t + 1] - groups.most), groups.starts[t + 1]):
+            i = row_at(groups.order, position)
+            for h in range(len(own)):
+                own[h, 0], own[h, 1] = scores[2 * h, i], scores[2 * h + 1, i]
+            sum_up_classes(own, y[i], classes[0], classes[1], verdicts[:, i : i + 1])
+            scores[0, i], scores[1, i] = own[0, 0], own[0, 1]

@@ -67,7 +67,7 @@ def complete_forecast(
             theta = open_lead(leads[h])[1]
             foresee_levels(frame.levels, call.stored, call.slots, head.summaries, head.prior, theta, out, work)
     if len(leads) > 1:
-        sum_up_classes(scores, call.batch.y[0], frame_on(shelves[1]).head.prior.traits, verdicts)
+        sum_up_classes(scores, call.batch.y[0], frame_on(shelves[1]).head.prior.traits, True, verdicts)
 
 
 @inline_kernel

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from ...._input.batch import row_at
 from ...._jit.interrupt import CHECK_EVERY, check_interrupt
-from ...._jit.kernel import IntegersIn, Matrix, MatrixIn, Vector, inline_kernel, kernel
-from ...._jit.simd import LANES, load_first, splat, total, where_less
+from ...._jit.kernel import IntegersIn, Matrix, MatrixIn, Vector, VectorIn, inline_kernel, kernel
+from ...._jit.simd import LANES, Lanes, load_first, splat, store, total, where_less
 from ...._jit.workspace import flat, take, take_matrix
-from ...._linalg.dense import add_scaled, copy, dot, fill, multiply_vector, padded, triangle
+from ...._linalg.dense import add_scaled, copy, dot, fill, multiply, multiply_vector, padded, triangle
 from ...._linalg.factor import factor_packed, solve_factored
 from ...._store.records import fields
 from ...layout import FREEDOM, NOISE, TAU, Fences, Prior, open_summary
@@ -20,10 +20,11 @@ from .posterior import (
     follow_intercept,
     take_posterior,
 )
-from .rows import standardise
+from .rows import standardised
 
 # What `predict_scores` tells of each task: its noise, the degrees of freedom behind that, and whether it is known.
 ITS_NOISE, ITS_FREEDOM, IS_KNOWN = range(TOLD := 3)
+_ROWS_AT_A_TIME = 32
 
 
 class RowGroups(NamedTuple):
@@ -67,6 +68,19 @@ def tell_of(own: Vector, is_known: bool, prior: Prior, told: Matrix, t: int) -> 
         told[t, ITS_FREEDOM] = freedom_of(own, prior)
 
 
+@inline_kernel
+def _score_row(X: MatrixIn, i: int, prior: Prior, fences: Fences, theta: VectorIn, z: Vector) -> tuple[float, Lanes]:
+    """Sets the padded z. Also returns a register that is zero if the row lies within the fences."""
+    p, score, strays = len(theta) - 1, splat(0.0), splat(0.0)
+    for b in range(0, p + 1, LANES):
+        x, own = load_first(X, (i, b), p - b), standardised(X, i, prior.scaling, b, p)
+        store(z, b, own)
+        score += own * load_first(theta, b, p + 1 - b)
+        strays += where_less(x, load_first(fences.low, b, p - b), 1.0, x - x)  # NaN where x is not finite
+        strays += where_less(load_first(fences.high, b, p - b), x, 1.0, 0.0)
+    return total(score), strays
+
+
 @kernel
 def predict_scores(
     X: MatrixIn, groups: RowGroups, summaries: Matrix, prior: Prior, fences: Fences, out: RowScores, work: Vector
@@ -76,34 +90,34 @@ def predict_scores(
     d = len(prior.psi)
     post, work = take_posterior(work, d, len(prior.basis) - 1)
     unseen, work = take(work, summaries.shape[1])
-    z, work = take(work, d)
-    pull, work = take(work, d)
+    Z, work = take_matrix(work, _ROWS_AT_A_TIME, padded(d))
+    pulls, work = take_matrix(work, _ROWS_AT_A_TIME, d)
     follow, work = take(work, d)
     strays, has_doubts = splat(0.0), len(out.variances) + len(out.follows) > 0
     for t in range(len(slots)):
         is_known = find_task(slots[t], summaries, unseen, prior, post, work)
-        first = max(starts[t], starts[t + 1] - most)
-        own, is_few = summaries[slots[t]] if is_known else unseen, has_doubts and 4 * (starts[t + 1] - first) <= d + 2
+        start, end = max(starts[t], starts[t + 1] - most), starts[t + 1]
+        own, is_few = summaries[slots[t]] if is_known else unseen, has_doubts and 4 * (end - start) <= d + 2
         tell_of(own, is_known, prior, out.tasks, t)
         if has_doubts and not is_few:
             add_covariance(own, prior, post, work)
         if len(out.follows) and not is_few:
             follow_intercept(own, prior, post, follow, work)
-        for position in range(first, starts[t + 1]):
-            i = row_at(order, position)
-            standardise(X, i, prior.scaling, z)
-            for b in range(0, d - 1, LANES):
-                x = load_first(X, (i, b), d - 1 - b)
-                strays += where_less(x, load_first(fences.low, b, d - 1 - b), 1.0, x - x)  # NaN where x is not finite
-                strays += where_less(load_first(fences.high, b, d - 1 - b), x, 1.0, 0.0)
-            out.means[i] = dot(z, post.theta)
-            variance, follows = find_doubt(own, prior, post, z, work) if is_few else (0.0, 0.0)
-            if len(out.follows):
-                out.follows[i] = follows if is_few else dot(z, follow)
-            if len(out.variances):
-                if not is_few:
-                    multiply_vector(post.covariance, z, pull)
-                out.variances[i] = variance if is_few else max(dot(z, pull), 0.0)
+        for first in range(start, end, _ROWS_AT_A_TIME):
+            count = min(_ROWS_AT_A_TIME, end - first)
+            for r in range(count):
+                i = row_at(order, first + r)
+                out.means[i], more = _score_row(X, i, prior, fences, post.theta, Z[r])
+                strays += more
+            if len(out.variances) and not is_few:
+                multiply(Z[:count, :d], post.covariance, pulls[:count])
+            for r in range(count if has_doubts else 0):
+                i, z = row_at(order, first + r), Z[r, :d]
+                variance, follows = find_doubt(own, prior, post, z, work) if is_few else (0.0, 0.0)
+                if len(out.follows):
+                    out.follows[i] = follows if is_few else dot(z, follow)
+                if len(out.variances):
+                    out.variances[i] = variance if is_few else max(dot(z, pulls[r]), 0.0)
     return total(strays) == 0.0
 
 

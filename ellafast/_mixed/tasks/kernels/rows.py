@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...._jit.elementary import exp, log
 from ...._jit.interrupt import check_interrupt
 from ...._jit.kernel import IntegersIn, Matrix, MatrixIn, Vector, VectorIn, inline_kernel, kernel
-from ...._jit.simd import LANES, load_first, splat, store_first, where_lane
+from ...._jit.simd import LANES, Lanes, load_first, splat, store_first, where_lane
 from ...._jit.workspace import cut_matrix, flat, take
 from ...._linalg.dense import BLOCK, add_scaled, copy, dot, multiply_vector
 from ...._linalg.glm import score_block, take_block
@@ -30,12 +30,16 @@ class Linearised(NamedTuple):
 
 
 @inline_kernel
+def standardised(rows: MatrixIn, r: int, scaling: Scaling, b: int, p: int) -> Lanes:
+    """From the b-th on, of the p features and the one that follows them."""
+    centred = load_first(rows, (r, b), p - b) - load_first(scaling.centre, b, p - b)
+    return where_lane(p - b, 1.0, centred * load_first(scaling.scale, b, p - b))
+
+
+@inline_kernel
 def standardise(rows: MatrixIn, r: int, scaling: Scaling, z: Vector) -> None:
-    """A row's features, and then a one."""
-    p = len(z) - 1
     for b in range(0, len(z), LANES):
-        centred = load_first(rows, (r, b), p - b) - load_first(scaling.centre, b, p - b)
-        store_first(z, b, where_lane(p - b, 1.0, centred * load_first(scaling.scale, b, p - b)), len(z) - b)
+        store_first(z, b, standardised(rows, r, scaling, b, len(z) - 1), len(z) - b)
 
 
 @kernel
