@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._runtime.errors import missing_extra
-from .._runtime.imports import IMPORTING
+from .._runtime.imports import of_extra
 from .forest import Forest
 from .signs import with_signs
 
@@ -20,12 +19,7 @@ _RECENT, _AHEAD = 8, 3  # a young forest may expect the gain of its recent round
 
 
 def lightgbm() -> Any:
-    try:
-        with IMPORTING:
-            import lightgbm
-    except ImportError as error:
-        raise missing_extra("nonlinear", error, "nonlinear=True") from error
-    return lightgbm
+    return of_extra("lightgbm", "nonlinear", "nonlinear=True")
 
 
 class Booster:

@@ -9,16 +9,15 @@ from .checks import NO_INTEGERS
 from .frames import Cells, FrameCells, read_cells
 from .ids import Groups, group_codes, group_rows
 from .libraries import without_columns
+from .roles import find_column
 from .schema import Schema
 
 _RESULTS = "prediction", "lower", "upper"
 
 
 def _position(cells: Cells, column: Any) -> int:
-    if cells.names is not None and type(column).__hash__ is not None and column in cells.names:
-        return cells.names.index(column)
-    if isinstance(column, int | np.integer) and not isinstance(column, bool) and -cells.count <= column < cells.count:
-        return int(column) % cells.count
+    if (position := find_column(column, cells.names, cells.count)) is not None:
+        return position
     known = "positions in X" if cells.names is None else f"some of X's columns {cells.names[:20]}"
     shown = repr(column) if np.ndim(column) == 0 else f"a {type(column).__name__}"
     raise ValueError(f"by must name {known}, not {shown}. For other labels pass a dict, as in by={{'store': ids}}")

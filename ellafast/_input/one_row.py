@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._jit.kernel import unchecked
+from .._jit.kernel import entry_of
 from .._runtime.errors import InputTypeError
 from .checks import FLOAT, NO_INTEGERS
 from .columns import days_of_cell
@@ -82,9 +82,9 @@ class RowReader:
         self._places = dict.fromkeys(like if by_name and len(like) == self.count else (), -1)
         self._places |= {key: at for at, key in packed.items()}
         self._cells = np.array([(id(_NUMBERS), by_name), *zip(map(id, self._places), self._places.values())], np.int64)
-        self._read_numbers = unchecked(read_numbers)
+        self._read_numbers = entry_of(read_numbers)
         self._flat: Any = X.reshape(-1)
-        self._features = self._flat.data  # a memoryview takes a number in a third of the time
+        self._features: Any = self._flat.data  # a memoryview takes a number in a third of the time
         self._measures = [(keys[c], *measure) for c, measure in plan.measures.items() if measure.at not in packed]
         self._levels = [(keys[c], places) for c, places in plan.categories.items()]
         self._groups: list[Any] = [(keys[c], [None], known) for c, known in plan.groupings.items()]
@@ -107,7 +107,7 @@ class RowReader:
             row = row.tolist()
         if len(row) != self.count and not (self._gaps and len(row := self._gaps | row) == self.count):
             return None
-        if not self._read_numbers(id(row), self._cells, self._flat):
+        if not self._read_numbers(row, self._cells, self._flat):
             return None
         if self._is_plain and type(task) in PLAIN_IDS:
             return task

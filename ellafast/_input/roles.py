@@ -88,11 +88,18 @@ class Roles:
 ROLES: dict[str, Role] = {field.name: field.metadata["role"] for field in dataclasses.fields(Roles) if field.metadata}
 
 
-def _position(role: Role, column: Any, names: list[Any] | None, count: int) -> int:
+def find_column(column: Any, names: list[Any] | None, count: int) -> int | None:
+    """The position of one that is given by name, or else by position."""
     if names is not None and type(column).__hash__ is not None and column in names:
         return names.index(column)
     if isinstance(column, numbers.Integral) and not isinstance(column, bool) and -count <= int(column) < count:
         return int(column) % count
+    return None
+
+
+def _position(role: Role, column: Any, names: list[Any] | None, count: int) -> int:
+    if (position := find_column(column, names, count)) is not None:
+        return position
     has = f"{count} columns without names" if names is None else f"the columns {names[:20]}"
     given = f"{role.setting}: {column!r}" if role.is_list else f"{role.setting}={column!r}"
     raise ValueError(f"{given} is not a column of X, which has {has}")

@@ -180,14 +180,20 @@ class Kernel(CPUDispatcher):
 
 
 @functools.cache
+def entry_of(function: Callable[..., Any]) -> Callable[..., Any]:
+    dispatcher = cast(Kernel, function)
+    dispatcher.ensure_compiled()
+    return next(iter(dispatcher.overloads.values())).entry_point
+
+
+@functools.cache
 def unchecked(function: Callable[..., Any]) -> Callable[..., Any]:
     """A kernel's own entry, which saves the microseconds of checking many arguments' types.
 
     Only for arrays that are known to have the declared dtype and layout. With bounds checking on, they are checked.
     """
-    dispatcher = cast(Kernel, function)
-    dispatcher.ensure_compiled()
-    return dispatcher if config.BOUNDSCHECK else next(iter(dispatcher.overloads.values())).entry_point
+    entry = entry_of(function)
+    return function if config.BOUNDSCHECK else entry
 
 
 def _make(function: Function, alone: Any = None, **extra: Any) -> Function:

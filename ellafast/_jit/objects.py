@@ -1,17 +1,32 @@
-"""Reading Python's own objects, in a `holding_kernel`. Each is given by its `id`, and the caller keeps it alive."""
+"""Reading Python's own objects, in a `holding_kernel`. It knows each by its `id`, and the caller keeps it alive."""
 
 import math
-from typing import Any
+from typing import Annotated, Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import NativeValue, intrinsic, models, register_model, unbox
+
+
+class _ObjectType(types.Opaque):
+    pass
+
+
+register_model(_ObjectType)(models.OpaqueModel)
+unbox(_ObjectType)(lambda kind, given, caller: NativeValue(given))
+# An argument as it is, which spares making a number of its `id`. Only a kernel's own `entry_of` takes one.
+Object = Annotated[Any, _ObjectType("Object")]
 
 
 def _call(builder: Any, name: str, returns: Any, *given: Any) -> Any:
     kind = ir.FunctionType(returns, [value.type for value in given])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), given)
+
+
+@intrinsic
+def id_of(typing_context: Any, given: Any) -> Any:
+    return types.intp(given), lambda context, builder, signature, args: builder.ptrtoint(args[0], cgutils.intp_t)
 
 
 @intrinsic

@@ -163,10 +163,12 @@ def _invert_small(M: Matrix, work: Vector) -> bool:
     for b in range(0, n, LANES):
         for a in range(n):
             store(A, (a, b), load_first(M, (a, b), n - b))
+    pivot = M[0, 0] if n else 0.0
     for a in range(n):
-        if not A[a, a] > 1e-6 * M[a, a]:
+        if not pivot > 1e-6 * M[a, a]:
             return False
-        scale = 1.0 / A[a, a]
+        scale, after = 1.0 / pivot, min(a + 1, n - 1)
+        pivot = A[after, after] - A[a, after] * (scale * A[a, after])  # ahead, so that the next division need not wait
         for b in range(0, width, LANES):
             store(u, b, where_lane(a - b, -1.0, load(A, (a, b))))
             store(A, (a, b), splat(0.0))

@@ -36,6 +36,7 @@ class Traits(NamedTuple):
     position: int = 0  # in the table of families
     waves: int = -1  # with a clock, so many features at the end are its seasons', and tasks' rows come whitened
     is_sparse: bool = False  # then a path could explain any count away, so dispersions are measured apart from it
+    turns_straight: bool = False  # on one side of y, where no curvature then holds a Newton step back
 
 
 @inline_kernel

@@ -73,13 +73,16 @@ def refine(model: MixedModel, options: Options) -> MixedModel:
     return refined
 
 
+def _has_same_features(model: MixedModel, plan: DataPlan) -> bool:
+    return plan is model.plan or plan.schema.sources() == model.schema.sources()
+
+
 def partial_fit(model: MixedModel, plan: DataPlan, design: Design, decay: float, options: Options) -> MixedModel:
     """One ELLA step in place, or a calibration of a copy. `plan` may have gained features, names or classes."""
     if has_new_classes := plan.classes is not model.classes:
         model = with_classes(model, model.plan.with_classes(plan.classes))
     run = options.exclusively(sorted_classes.watch, model, design) if _may_be_sorted(plan) else None
-    same_features = plan is model.plan or plan.schema.sources() == model.schema.sources()
-    if same_features and not has_new_classes:
+    if _has_same_features(model, plan) and not has_new_classes:
         try:
             if plan is model.plan and not model.store.is_small_beside(len(design.groups.ids), len(design.y)):
                 options.exclusively(model.store.atomically, _step, model, design, decay, options, run)
@@ -89,6 +92,13 @@ def partial_fit(model: MixedModel, plan: DataPlan, design: Design, decay: float,
             return copy
         except CalibrationDue:
             pass
+    return with_calibration(model, plan, design, decay, options, run)
+
+
+def with_calibration(
+    model: MixedModel, plan: DataPlan, design: Design, decay: float, options: Options, run: np.ndarray | None = None
+) -> MixedModel:
+    """`partial_fit`, where no step will do."""
     if not options.may_calibrate:
         raise CalibrationDue
     if model.paths and plan.keeping.drops_rows and len(model.store):
@@ -96,7 +106,7 @@ def partial_fit(model: MixedModel, plan: DataPlan, design: Design, decay: float,
     forecasts = options.exclusively(_foresee, model, plan, design)
     data = model.store.copy([*model.plan.widths, "errors"])
     errors = data.table("errors").copy()
-    data = data if same_features else widened(data, model.plan, plan)
+    data = data if _has_same_features(model, plan) else widened(data, model.plan, plan)
     new = _calibrate(_draft(model, plan, data), options, design, decay)
     track_record.carry_over(model, errors, new)
     track_record.record(model, forecasts, design, new)
@@ -108,7 +118,7 @@ def _step_and_refine(
     model: MixedModel, plan: DataPlan, design: Design, decay: float, options: Options, run: np.ndarray | None
 ) -> MixedModel:
     """With no rows to run filters on again, the new ones go in as a stream's do, and the calibration comes after."""
-    if plan.schema.sources() == model.schema.sources():
+    if _has_same_features(model, plan):
         new = model.on(model.store.copy(), plan)
     else:
         draft = _draft(model, plan, widened(old := model.store.copy(), model.plan, plan))

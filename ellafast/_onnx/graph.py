@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._runtime.errors import missing_extra
-from .._runtime.imports import IMPORTING
+from .._runtime.imports import of_extra
 
 ML = "ai.onnx.ml"
 _OPSETS, _IR_VERSION = {"": 18, ML: 4}, 9  # the oldest that can look up a double
@@ -16,12 +15,7 @@ _ROWS = "rows"
 
 
 def library() -> Any:
-    try:
-        with IMPORTING:
-            import onnx
-    except ImportError as error:
-        raise missing_extra("onnx", error, "to_onnx()") from error
-    return onnx
+    return of_extra("onnx", "onnx", "to_onnx()")
 
 
 def _passes_for(neutral: float, constant: Any) -> bool:

@@ -15,6 +15,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from .errors import missing_extra
+
 IMPORTING = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=IMPORTING.acquire, after_in_parent=IMPORTING.release, after_in_child=IMPORTING.release)
@@ -23,6 +25,14 @@ if hasattr(os, "register_at_fork"):
 def imported(name: str) -> ModuleType:
     with IMPORTING:
         return importlib.import_module(name)
+
+
+def of_extra(name: str, extra: str, feature: str = "") -> Any:
+    """A module that only this extra installs."""
+    try:
+        return imported(name)
+    except ImportError as error:
+        raise missing_extra(extra, error, feature) from error
 
 
 class _Watch:

@@ -312,29 +312,29 @@ class SelfTuning(Persistent, FittedAttributes, Clocked, Decisions, Estimator):
 
     def _learn_one(self, row: Any, y: Any, task: Any, classes: Any, decay: float, pace: Pace | None = None) -> Self:
         """Call with the write lock held."""
-        if self._background and not pace:
+        if self._background is not None and pace is None:
             self._background.learn(self, "_learn_one", row, y, task, classes, decay)
             return self
         events = self._events
         if events is None or events.store.undo is not None:
             events = self._exclusively(self._find_events) if self._state is not None else None
-        if events is not None and classes is None and (design := events.design(row, y, task)) is not None:
-            if not events.may_learn:
-                self._check_unchanged(events)
-            decay = 1.0 if decay == 1.0 else check_number("decay", decay, 1.0)
-            model, options = events.model, events.options if pace is None else events.paced[pace]
-            try:
-                if events.step is not None:
-                    with self._lock: events.store.atomically(events.step, model, design, decay, options)  # noqa: E701 # fmt: skip
-                    return self
-            except CalibrationDue:
-                pass
+        if events is None or classes is not None or (design := events.design(row, y, task)) is None:
+            if np.ndim(y):
+                raise ValueError(f"y must be one value, but has shape {np.shape(y)}: for several rows call partial_fit")
+            cells = row_cells(row, events.model.schema if events else None)
+            return self._learn(False, cells, [y], task, None, classes, decay, pace)
+        if not events.may_learn:
+            self._check_unchanged(events)
+        decay = 1.0 if decay == 1.0 else check_number("decay", decay, 1.0)
+        model, options = events.model, events.options if pace is None else events.paced[pace]
+        if events.step is None:
             return self._become(learn.partial_fit(model, model.plan, design, decay, options))
-        if np.ndim(y):
-            raise ValueError(f"y must be one value, but has shape {np.shape(y)}: for several rows call partial_fit")
-        return self._learn(
-            False, row_cells(row, events.model.schema if events else None), [y], task, None, classes, decay, pace
-        )
+        try:
+            with self._lock: model.store.atomically(events.step, model, design, decay, options)  # noqa: E701 # fmt: skip
+            return self
+        except CalibrationDue:
+            pass
+        return self._become(learn.with_calibration(model, model.plan, design, decay, options))
 
     def _find_events(self) -> Events:
         """Call with the lock held."""

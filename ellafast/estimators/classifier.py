@@ -77,9 +77,8 @@ class ELLAClassifier(Classifier, SelfTuning):
 
         The first call needs `classes`, unless they are ordered, False and True, or 0 and 1.
         """
-        is_open = self._state is None and classes is None and not self.ordered
-        if is_open and isinstance(y, numbers.Real | np.bool_) and y in (0, 1):
-            classes = np.array([0, 1], type(y))
+        if self._state is None and classes is None and not self.ordered:
+            classes = np.array([0, 1], type(y)) if isinstance(y, numbers.Real | np.bool_) and y in (0, 1) else None
         with self._write_lock: return self._learn_one(row, y, task, classes, decay)  # noqa: E701 # fmt: skip
 
     @locked

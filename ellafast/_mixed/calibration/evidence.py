@@ -54,8 +54,7 @@ def is_worth_shrinking(prior: Prior, found: PassTotals, weights: np.ndarray) -> 
 def _solved(prior: Prior, found: PassTotals) -> np.ndarray:
     basis, (memory_size, work_size) = prior.basis.copy(), solver_sizes(*prior.basis.shape[::-1])
     solve_basis(prior, found.blocks, found.b, basis, np.zeros(memory_size), own_scratch(work_size))
-    # The gamma, and the losses with parameters, turn straight above y. No curvature holds a Newton step back there.
-    if prior.traits.mode_bias < 0 or len(prior.parameters):
+    if prior.traits.turns_straight:
         move = basis[0] - prior.basis[0]
         if (length := np.abs(move).max() / (_REACH * prior.traits.longest_step)) > 1:
             basis[0] = prior.basis[0] + move / length

@@ -10,7 +10,7 @@ import numpy as np
 from ..._jit.kernel import unchecked
 from ..._runtime.memory import own_scratch
 from ..families import Cases, Family, Shaped
-from ..families.log_link import MOST_LIFT
+from ..families.log_link import lifts_of
 from ..grounds import Past
 from ..layout import NOTHING, Prior
 from ..tasks.kernels.rows import leave_out
@@ -33,7 +33,7 @@ def _sample(count: int, share: float) -> np.ndarray:
 
 def _cases_in_time(shard: Shard, prior: Prior, share: float) -> Cases:
     rows, (means, variances) = shard.notes["rows"], shard.notes["heads"][0].left_out
-    means = means + rows.offsets.sum(axis=0) + np.minimum(0.5 * variances, MOST_LIFT) * (prior.traits.mode_bias != 0)
+    means = means + rows.offsets.sum(axis=0) + lifts_of(variances) * (prior.traits.mode_bias != 0)
     return Cases(*np.array([means, variances, rows.y, rows.exposures, rows.weights])[:, _sample(len(means), share)])
 
 

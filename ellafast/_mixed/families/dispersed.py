@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import gammaincinv, ndtri
 
 from .family import Posteriors
-from .log_link import MOST_LIFT, LogLink, rates
+from .log_link import LogLink, lifts_of, rates
 from .mixtures import Mixture, hermite
 from .shaped import Cases, Shaped
 
@@ -40,7 +40,7 @@ class Dispersed(LogLink, Shaped):
     def _nodes(self, cases: Cases) -> tuple[np.ndarray, np.ndarray]:
         """Means of y that are likely given both a case's score and its y, and the logs of their shares."""
         variances = np.maximum(cases.variances, 1e-12)
-        centres = cases.means - np.minimum(0.5 * variances, MOST_LIFT)  # a score is the log of the mean
+        centres = cases.means - lifts_of(variances)  # a score is the log of the mean
         modes, precisions = centres.copy(), 1 / variances
         for _ in range(_ROUNDS):
             slopes, curvatures = self.derivatives(modes, cases.y, cases.exposures)

@@ -47,7 +47,7 @@ def _row_spread(
 
 class Gamma(LogLink):
     name = "gamma"
-    traits = Traits(_LEAST_DISPERSION, is_discrete=False, kurtosis=6.0, mode_bias=-1.0)
+    traits = Traits(_LEAST_DISPERSION, is_discrete=False, kurtosis=6.0, mode_bias=-1.0, turns_straight=True)
     link, row_spread = staticmethod(gamma_link), staticmethod(_row_spread)
     least_error, psi_kept, takes_zero = 0.7, 0.25, False
 

@@ -18,6 +18,10 @@ def _log_ratio(slope: float, curvature: float) -> float:
     return math.log((max(curvature - slope, 0.0) + 0.5) / (curvature + 0.5))
 
 
+def lifts_of(variances: Any) -> Any:
+    return np.clip(0.5 * variances, 0.0, MOST_LIFT)
+
+
 def rates(scores: np.ndarray) -> np.ndarray:
     return np.exp(np.clip(scores, -230, 100))
 
@@ -42,7 +46,7 @@ class LogLink(Family):
 
     def medians(self, scores: Posteriors) -> np.ndarray:
         """A score is the log of the mean, but where a task or a level is unseen, of the median."""
-        return scores.means - np.where(scores.unseen, 0.0, np.minimum(0.5 * scores.variances, MOST_LIFT))
+        return scores.means - np.where(scores.unseen, 0.0, lifts_of(scores.variances))
 
     def draw_mean(self, rng: np.random.Generator, score: tuple[float, float, float, bool], exposure: float) -> float:
         mean, variance, _, is_unseen = score

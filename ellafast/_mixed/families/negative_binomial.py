@@ -45,7 +45,7 @@ def _row_spread(
 
 class NegativeBinomial(Dispersed):
     name = "negative_binomial"
-    traits = Traits(1.0, 1.0, kurtosis=1.0, least_variance=0.03, variance_slope=1.0, mode_bias=1.0)
+    traits = Traits(1.0, 1.0, kurtosis=1.0, least_variance=0.03, variance_slope=1.0, mode_bias=1.0, turns_straight=True)
     link, row_spread = staticmethod(negative_binomial_link), staticmethod(_row_spread)
     bounds = math.log(1e-7), math.log(1e4)
 

@@ -48,7 +48,7 @@ def _first_level(slope: float, curvature: float) -> float:
 
 class Ordered(Logistic, Shaped):
     name = "ordered"
-    traits = CLASSES
+    traits = CLASSES._replace(turns_straight=True)
     link, first_level = staticmethod(ordered_link), staticmethod(_first_level)
     is_ordered, most_cases = True, math.inf
 

@@ -80,7 +80,16 @@ def _sum_series(claims: VectorIn, shape: float, table: VectorIn, out: Vector, te
 
 class Tweedie(Dispersed):
     name = "tweedie"
-    traits = Traits(1.0, 1.0, is_discrete=False, kurtosis=1.0, least_variance=1e-3, variance_slope=0.5, mode_bias=1.0)
+    traits = Traits(
+        1.0,
+        1.0,
+        is_discrete=False,
+        kurtosis=1.0,
+        least_variance=1e-3,
+        variance_slope=0.5,
+        mode_bias=1.0,
+        turns_straight=True,
+    )
     link, row_spread = staticmethod(tweedie_link), staticmethod(_row_spread)
     power: float | None = None  # if it is given
 

@@ -47,14 +47,16 @@ class SinglePredictor:
         scores = np.zeros((len(model.effects), 2))
         for h, (effects, own) in enumerate(zip(model.effects, scores)):
             out, shelf = RowScores(own[:1], own[1:], np.zeros(int(model.needs_follows)), NOTHING), np.empty(SHELF)
-            unchecked(kernels.shelve_scoring)(shelf, (self.groups, effects.prior, self.fences, out))
+            unchecked(kernels.shelve_scoring)(
+                shelf, (self.groups, effects.prior, self.fences, out, effects.memo, self.work)
+            )
             self.heads.append(_Head(h, effects.name, effects.prior, out, shelf))
         # A memoryview gives or takes a number in a third of the time.
         self.slot: Any = self.slots.data
         self.scores: list[Any] = [own.data for own in scores]  # each linear model's mean and variance
 
     def _score(self, X: np.ndarray, parts: list[Part], head: _Head) -> bool:
-        return unchecked(kernels.score_row)(X, self.store.tables[head.summaries].array, head.shelf, self.work)
+        return unchecked(kernels.score_row)(X, self.store.tables[head.summaries].array, head.shelf)
 
     def _score_all(self, row: RowReader, slot: int) -> list[Part] | None:
         """None if the row leaves the fences, or needs the smoother."""
@@ -111,7 +113,7 @@ class _DirectPredictor(SinglePredictor):
         for g, slots in self.indexes:
             self.cells[g] = slots.get(row.groupings[g].keys[0], -1)
         for h, summaries, _, out, shelf in self.heads:
-            if not self.score(row.X, tables[summaries].array, shelf, self.work):
+            if not self.score(row.X, tables[summaries].array, shelf):
                 return None
             if levels is not None:
                 homes, precisions = tables["homes"].array, levels.flat_precisions[h]
@@ -120,27 +122,24 @@ class _DirectPredictor(SinglePredictor):
 
 
 class _PlainPredictor(SinglePredictor):
-    """For a score that is linear in the row. It keeps tasks' θ until the model next changes."""
+    """For one linear model alone. Unless its mean needs a variance, it keeps tasks' θ until the model changes."""
 
     def __init__(self, model: MixedModel, draws: bool) -> None:
         super().__init__(model, draws)
         d, self.shelf, self.score = self.plan.d, self.heads[0].shelf, unchecked(kernels.score_kept)
         tasks = 2 ** (_KEPT_NUMBERS // (d + 2 + draws * d * d // 16) or 1).bit_length()
-        self.kept, self.expected_one = np.zeros((tasks, KEPT + d + draws * d * (d + 1) // 2)), self.family.expected_one
-
-    def _kept_score(self, X: np.ndarray, slot: int) -> float:
-        store = self.store
-        return self.score(
-            X, slot, store.changes + 1, self.kept, store.tables["summaries0"].array, self.shelf, self.work
-        )
+        tasks, (self.own,) = 0 if self.family.needs_variances else tasks, self.scores
+        self.kept = np.zeros((tasks, KEPT + d + draws * d * (d + 1) // 2))
 
     def posterior(self, row: RowReader, slot: int) -> list[Score] | None:
-        score = self._kept_score(row.X, slot)
-        return [(score, self.scores[0][1], self.freedom, slot < 0)] if score == score else None
+        store = self.store
+        score = self.score(row.X, slot, store.changes + 1, self.kept, store.tables["summaries0"].array, self.shelf)
+        return [(score, self.own[1], self.freedom, slot < 0)] if score == score else None
 
     def expected(self, row: RowReader, slot: int) -> Any:
-        score = self._kept_score(row.X, slot)
-        return self.expected_one(score, 0.0, row.exposure) if score == score else None
+        store = self.store
+        score = self.score(row.X, slot, store.changes + 1, self.kept, store.tables["summaries0"].array, self.shelf)
+        return self.family.expected_one(score, self.own[1], row.exposure) if score == score else None
 
 
 class _TimedPredictor(SinglePredictor):
@@ -162,9 +161,7 @@ class _TimedPredictor(SinglePredictor):
             lines.levels.array,
             lines.log.array,
         )
-        return self.score_ahead(
-            X, parts[0].columns if self.plan.groupings else self.no_levels, tables, shelves, self.work
-        )
+        return self.score_ahead(X, parts[0].columns if self.plan.groupings else self.no_levels, tables, shelves)
 
     def _score_all(self, row: RowReader, slot: int) -> list[Part] | None:
         if not self.is_alone:
@@ -208,24 +205,25 @@ class _BoundPlainPredictor(_PlainPredictor):
     def __init__(self, model: MixedModel, draws: bool) -> None:
         super().__init__(model, draws)
         assert model.constraint
-        self.bind = model.constraint.bind
+        score, bind = self.score, model.constraint.bind
 
-    def _kept_score(self, X: np.ndarray, slot: int) -> float:
-        own, stamp = self.kept[slot & (len(self.kept) - 1)], self.store.changes + 1
-        if own.item(SLOT) != slot or own.item(STAMP) != stamp:
-            (theta,), own[STAMP] = self.bind(np.array([slot], np.int64)).thetas, 0
-            # Under no stamp, lest an interrupt leave the free θ in use.
-            self.score(X, slot, -1, self.kept, self.store.tables["summaries0"].array, self.shelf, self.work)
-            own[KEPT : KEPT + len(theta)], own[STAMP] = theta, stamp
-        return super()._kept_score(X, slot)
+        def score_bound(X: np.ndarray, slot: int, stamp: int, kept: np.ndarray, *others: Any) -> float:
+            own = kept[slot & (len(kept) - 1)]
+            if own.item(SLOT) != slot or own.item(STAMP) != stamp:
+                (theta,), own[STAMP] = bind(np.array([slot], np.int64)).thetas, 0
+                score(X, slot, -1, kept, *others)  # under no stamp, lest an interrupt leave the free θ in use
+                own[KEPT : KEPT + len(theta)], own[STAMP] = theta, stamp
+            return score(X, slot, stamp, kept, *others)
+
+        self.score = score_bound
 
 
 def predictor_of(model: MixedModel, draws: bool = False) -> SinglePredictor:
     if model.paths:
         return (_BoundTimedPredictor if model.constraint else _TimedPredictor)(model, draws)
-    if not (model.terms or model.family.needs_variances):
-        return (_BoundPlainPredictor if model.constraint else _PlainPredictor)(model, draws)
     if model.constraint:
-        return _BoundPredictor(model, draws)
+        return (_BoundPredictor if model.terms or model.family.needs_variances else _BoundPlainPredictor)(model, draws)
+    if not model.terms and len(model.effects) == 1:
+        return _PlainPredictor(model, draws)
     is_direct = model.plan.curves is None and not model.schema.sloped
     return _DirectPredictor(model) if is_direct else SinglePredictor(model, draws)

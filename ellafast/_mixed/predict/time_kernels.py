@@ -20,14 +20,14 @@ def shelve_lines(shelf: Vector, lines: Timelines) -> None:
 
 @kernel
 def score_ahead(
-    X: MatrixIn, levels: MatrixIn, tables: tuple[Matrix, Matrix, Matrix, Matrix, Matrix], shelves: Matrix, work: Vector
+    X: MatrixIn, levels: MatrixIn, tables: tuple[Matrix, Matrix, Matrix, Matrix, Matrix], shelves: Matrix
 ) -> bool:
     """As `score_row`, and False too for a row behind its task. X may lack its waves.
 
     The shelves have the scoring and the lines. Their `tables` move as they grow, so they come with each call: the
     tasks' summaries and filters, and then the three of `Shared`.
     """
-    (groups, prior, fences, out), put = scoring_on(shelves[0]), _lines_on(shelves[1])
+    (groups, prior, fences, out, _, work), put = scoring_on(shelves[0]), _lines_on(shelves[1])
     (summaries, filters, of_all, of_levels, log), dial, slot = tables, put.shared.dial, groups.slots[0]
     shared = Shared(dial, Tier(put.shared.everyone.bank, of_all), Tier(put.shared.levels.bank, of_levels), log)
     lines = Timelines(Tier(put.own.bank, filters), filters[:0], shared, put.dispersion, put.tilt)

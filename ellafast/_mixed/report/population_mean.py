@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._store.records import HEADER
-from ..families.log_link import MOST_LIFT
+from ..families.log_link import lifts_of
 from ..layout import RATE, Prior
 from ..model import MixedModel
 from ..stream.settle import attached_shard, settled_shard
@@ -65,7 +65,7 @@ def _mode_biases(model: MixedModel, shard: Shard, prior: Prior) -> np.ndarray:
     score_posteriors(Z, data.starts, loss.thetas, loss.covariances, scores, np.empty(d))
     means = scaling.origin + scores[0] + (data.offsets if len(data.offsets) else 0.0)
     exposures = data.rows[:, data.exposure_at] if data.exposure_at >= 0 else 1.0
-    return model.family.mode_bias(model.family.means_at([means], exposures)) * np.minimum(scores[1] / 2, MOST_LIFT)
+    return model.family.mode_bias(model.family.means_at([means], exposures)) * lifts_of(scores[1])
 
 
 def _refitted(model: MixedModel, tame: np.ndarray, by_row: bool) -> tuple[Prior, np.ndarray]:

@@ -104,7 +104,10 @@ class TimedStepper:
         """`given` are the fields of `Call` and `Tables`."""
         store, paths, (prior, sums, name), self.event.design = model.store, self.paths, self.heads[h], None
         step = *given, ledger, model.fences, self.counters, 0, False
-        head, record = (prior, sums, store.tables[name].array, NOTHING, 0), (store.tables["errors"].array, model.errors)
+        head, record = (
+            (prior, sums, store.tables[name].array, NOTHING, 0, NO_NUMBERS),
+            (store.tables["errors"].array, model.errors),
+        )
         on_paths = paths.timelines(h, store), paths.columns[h], paths.clock.far, self.replays, 1 / len(self.heads)
         unchecked(shelve_setup)(self.shelf, (step, head, on_paths, agenda, (made, record)))
 

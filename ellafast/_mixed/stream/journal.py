@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..._jit.kernel import unchecked
 from ..._store.table import Table
 from ..._store.tasks import Restore, TaskStore
 from ..model import MixedModel, shared_layout
@@ -16,22 +17,23 @@ from .kernels.frames import CHANGE, KEYS, Journal
 _ENTRIES = 16  # steps to a copy of A
 
 
-def _rows_in(entry: np.ndarray, store: TaskStore) -> dict[str, np.ndarray]:
-    """Tables that a change added come last, so they are not missed."""
-    edges = itertools.pairwise(itertools.accumulate((own.array.shape[1] for own in store.tables.values()), initial=1))
-    return {name: entry[first:last] for name, (first, last) in zip(store.tables, edges)}
+def _spans(store: TaskStore) -> dict[str, slice]:
+    """Of the tables in an entry. Those that a change added come last, so they are not missed."""
+    edges = list(itertools.accumulate((table.array.shape[1] for table in store.tables.values()), initial=1))
+    return dict(zip(store.tables, map(slice, edges, edges[1:])))
 
 
-def _exchange_again(entries: np.ndarray, effects: Sequence[TaskEffects], store: TaskStore) -> None:
+def _exchange_again(entries: np.ndarray, effects: TaskEffects, store: TaskStore) -> None:
     """Those of the steps before the last. What one left of its task is in the task's next entry, or in the tables."""
-    slots = entries[:, 0].astype(np.int64).tolist()
+    spans, slots = _spans(store), entries[:, 0].astype(np.int64).tolist()
+    were_wild = entries[:, spans["wild"].start]
     for at, slot in enumerate(slots[:-1]):
-        before, after = _rows_in(entries[at], store), {name: own.array[slot] for name, own in store.tables.items()}
+        earlier = entries[at, spans[effects.name]]
+        later, is_wild = store.table(effects.name)[slot], store.table("wild").item(slot, 0)
         if slot in slots[at + 1 :]:
-            after = _rows_in(entries[slots.index(slot, at + 1)], store)
-        for own in effects:
-            earlier = np.zeros_like(before[own.name]) if before["wild"][0] else before[own.name]
-            exchange(own.sums, earlier, after[own.name], not after["wild"][0], 0.0, own.work)
+            later, is_wild = entries[then := slots.index(slot, at + 1), spans[effects.name]], were_wild[then]
+        earlier = np.zeros_like(earlier) if were_wild[at] else earlier
+        unchecked(exchange)(effects.sums, earlier, later, not is_wild, 0.0, effects.work)
 
 
 def _restore(
@@ -41,12 +43,13 @@ def _restore(
     if made_for != change:  # the kernel never began
         return
     entry = journal.entries[lag]
-    for name, row in _rows_in(entry, store).items() if entry[0] < len(store) else ():
-        store.table(name)[int(entry[0])] = row.view(store.table(name).dtype)
+    for name, span in _spans(store).items() if entry[0] < len(store) else ():
+        store.table(name)[int(entry[0])] = entry[span].view(store.table(name).dtype)
     if levels is not None:
         levels.array[keys] = entry[len(entry) - len(keys) * levels.array.shape[1] :].reshape(len(keys), -1)
     store.shared[...] = journal.backup
-    _exchange_again(journal.entries[: lag + 1], effects, store)
+    for own in effects:
+        _exchange_again(journal.entries[: lag + 1], own, store)
     for first, last in journal.stretches.tolist():
         store.shared[first:last] = journal.backup[first:last]
 

@@ -23,8 +23,8 @@ def heads_of(model: MixedModel, digests: Sequence[np.ndarray]) -> list[Any]:
     """The fields of each linear model's `Head`."""
     tables, least_rows = model.store.tables, model.plan.keeping.least_rows
     return [
-        (effects.prior, effects.sums, tables[effects.name].array, digests[h] if digests else NOTHING, least_rows)
-        for h, effects in enumerate(model.effects)
+        (own.prior, own.sums, tables[own.name].array, digests[h] if digests else NOTHING, least_rows, own.memo)
+        for h, own in enumerate(model.effects)
     ]
 
 

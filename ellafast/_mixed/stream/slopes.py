@@ -11,7 +11,7 @@ from ..._input.design import Design, raise_for
 from ..._jit.kernel import unchecked
 from ..._runtime.memory import own_scratch
 from ..._runtime.status import NOT_FINITE
-from ..families.log_link import MOST_LIFT
+from ..families.log_link import lifts_of
 from ..layout import NOTHING, TaskData, TaskFits
 from ..model import MixedModel
 from ..predict.rows import score_groups
@@ -92,7 +92,7 @@ class SlopeStep:
         for h, (out, prior) in enumerate(zip(outs, model.certain_priors)):
             noises, variances = noise_unit * out.tasks[self.owners, ITS_NOISE], unit**2 * out.variances[rows]
             doubts = [levels.contributions(g, h, X, placed[:, g])[1] * (placed[:, g] >= 0) for g in groupings]
-            lifts = np.clip(0.5 * (variances - sum(doubts)), 0.0, MOST_LIFT) * (prior.traits.mode_bias != 0)
+            lifts = lifts_of(variances - sum(doubts)) * (prior.traits.mode_bias != 0)
             means, sites = origin + unit * out.means[rows] - lifts, np.zeros((SITE, len(rows)))
             outcomes = design.y[rows], exposures, self.weights, rivals[h][rows] if rivals else 0.0, noises, 1.0
             renew_sites(prior, np.array(np.broadcast_arrays(*outcomes)), means, variances, sites, own_scratch(64))

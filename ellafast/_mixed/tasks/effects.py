@@ -19,7 +19,7 @@ from ..._linalg.sums import Sums, sums_shapes
 from ..._runtime.memory import own_scratch, scratch
 from ..._store.tasks import TaskStore
 from ..layout import NOTHING, Prior
-from .kernels.read import describe_tasks
+from .kernels.read import describe_tasks, memo_size
 from .kernels.sums import add_tasks, exchange
 
 
@@ -83,6 +83,8 @@ class TaskEffects:
         self.sums = Sums(*(views[name] for name in sums_shapes(self.d, self.k + 1)))
         self.prior = prior._replace(basis=self.basis)
         self.work = scratch(solver_sizes(self.d, self.k + 1)[1])
+        self.memo = scratch(memo_size(self.d, self.k))  # for `recall_task`
+        self.memo[:2] = 0.0
 
     def withdraw(self, summary: np.ndarray, store: TaskStore) -> None:
         """That of a task which has left the store."""

@@ -16,7 +16,7 @@ import numpy as np
 from ...._forest.booster import CHANCE
 from ...._forest.forest import Forest
 from ...._forest.grower import Grower
-from ...families.log_link import MOST_LIFT
+from ...families.log_link import lifts_of
 from ...options import Options
 from ...plan import DataPlan
 from ...tasks.kernels.sweep import SETTLE
@@ -103,7 +103,7 @@ class TimedTrial:
                 unit**2 * firm * np.maximum(1 - firm * variances, 1e-6) / noises,
             )
             out[:, h, self.places[~is_held]] = -pulls[~is_held], bends[~is_held]
-            lift = np.minimum(0.5 * variances * noises, MOST_LIFT) * (prior.traits.mode_bias != 0)
+            lift = lifts_of(variances * noises) * (prior.traits.mode_bias != 0)
             self.scores[h, self.places[is_held] - self.count] = (head.sites[TARGET] - residuals + lift - origin)[
                 is_held
             ] / unit

@@ -7,14 +7,15 @@ number tells about where θ will go. A sweep that starts there mostly finds that
 import math
 
 from ...._jit.kernel import Matrix, MatrixIn, Vector, VectorIn, inline_kernel, kernel
-from ...._jit.workspace import take, take_matrix
+from ...._jit.workspace import take_matrix
 from ...._linalg.dense import copy, dot
 from ...._store.records import WEIGHT
 from ...families import Setting, any_link
 from ...layout import FREEDOM, NOISE, Prior
-from ...tasks.kernels.posterior import find_doubt, find_sway, take_posterior
-from ...tasks.kernels.read import RowScores, find_task, freedom_of, tell_of
+from ...tasks.kernels.posterior import find_doubt
+from ...tasks.kernels.read import RowScores, freedom_of, recall_task, tell_of
 from ...tasks.kernels.rows import standardise
+from .step import Head
 
 # A lead has the variance of the row's score under a known basis, the task's noise and the degrees of freedom behind
 # it, and those that its fit has taken. Then come the row's standardised features, θ, and how θ follows the row's pull.
@@ -35,29 +36,18 @@ def open_lead(lead: Vector) -> tuple[Vector, Vector, Vector]:
 
 @kernel
 def find_lead(
-    X: MatrixIn,
-    slot: int,
-    records: MatrixIn,
-    summaries: Matrix,
-    prior: Prior,
-    lead: Vector,
-    out: RowScores,
-    work: Vector,
+    X: MatrixIn, slot: int, stamp: int, records: MatrixIn, head: Head, lead: Vector, out: RowScores, work: Vector
 ) -> None:
     """With the task's own part of the forecast, before the row is taken in."""
-    z, theta, sway = open_lead(lead)
-    post, work = take_posterior(work, len(z), len(prior.basis) - 1)
-    unseen, work = take(work, summaries.shape[1])
-    is_known = find_task(slot, summaries, unseen, prior, post, work)
-    own = summaries[slot] if is_known else unseen
+    (z, theta, sway), prior = open_lead(lead), head.prior
+    post, own, is_known = recall_task(slot, stamp, head.memo, head.summaries, prior, work)
     standardise(X, 0, prior.scaling, z)
     copy(post.theta, theta)
-    find_sway(own, prior, post, z, sway, work)
+    out.variances[0] = find_doubt(own, prior, post, z, sway, work)[0]
     lead[VARIANCE], lead[ITS_NOISE], lead[SURENESS] = max(dot(z, sway), 0.0), own[NOISE], freedom_of(own, prior)
     lead[TAKEN] = records[slot, WEIGHT] - own[FREEDOM]
     tell_of(own, is_known, prior, out.tasks, 0)
     out.means[0] = dot(z, theta)
-    out.variances[0] = find_doubt(own, prior, post, z, work)[0] if len(prior.basis_covariance) else lead[VARIANCE]
 
 
 @inline_kernel

@@ -48,6 +48,7 @@ class Head(NamedTuple):
     summaries: Matrix
     digests: Matrix  # as `keeping` describes them, or empty
     least_rows: int  # of a task that gets one
+    memo: Vector  # as `recall_task` has it
 
 
 @inline_kernel

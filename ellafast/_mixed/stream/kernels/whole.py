@@ -76,7 +76,7 @@ def _stepping(complete: Callable[..., None], refit: Callable[..., int]) -> Calla
             own, work = take_matrix(work, len(leads), 2)
             for h in range(len(leads) - 1, -1, -1):
                 head, out = frame_on(shelves[1 + h]).head, RowScores(own[h, :1], own[h, 1:], work[:0], told)
-                find_lead(X, call.slots[0], step.tables.records, head.summaries, head.prior, leads[h], out, work)
+                find_lead(X, call.slots[0], change, step.tables.records, head, leads[h], out, work)
             complete(shelves, call, leads, own, verdicts, work)
             scores = RowScores(own[0, :1], own[0, 1:], work[:0], told)
         else:

@@ -70,21 +70,21 @@ def integrate_private(
     roots, work = take(work, d)
     scaled, work = take(work, d)
     B, work = take_matrix(work, d, d)
-    unpack(expansion.H, B)
     copy(expansion.h, scaled)
-    add_scaled(tilt, B[d - 1], scaled)
+    add_scaled(tilt, expansion.H[triangle(d - 1) :], scaled)
     if len(mixing):
         copy(scaled, roots)
+        unpack(expansion.H, B)
         _turn(mixing, B, work)
         _lift_over_rounding(mixing, expansion.H, B)
         multiply_vector(mixing, roots, scaled)
     for a in range(d):
         roots[a] = root(own[TAU] * (prior.psi[a] or LEAST_PSI))
     for a in range(d):
-        factor = roots[a] / own[NOISE]
+        factor, row = roots[a] / own[NOISE], B[a] if len(mixing) else expansion.H[triangle(a) :]
         scaled[a] *= factor
-        for b in range(d):
-            B[a, b] *= factor * roots[b]
+        for b in range(a + 1):
+            B[a, b] = B[b, a] = row[b] * (factor * roots[b])
     if integrate_few_rows(B, scaled, roots, rows, summary, work):
         return
     for a in range(d):
@@ -171,59 +171,41 @@ def find_evidence(
 
 
 @kernel
-def find_doubt(own: Vector, prior: Prior, post: Posterior, z: VectorIn, work: Vector) -> tuple[float, float]:
+def find_doubt(
+    own: Vector, prior: Prior, post: Posterior, z: VectorIn, sway: Vector, work: Vector
+) -> tuple[float, float]:
     """After `find_mean`: the variance of z·θ, and how far it follows the population's intercept.
 
-    For a few rows, this is cheaper than θ's whole covariance.
+    For a few rows, this is cheaper than θ's whole covariance. Unless it is empty, `sway` gets that covariance times z,
+    with the basis taken as known.
     """
-    (k, d), LD, L = post.projected[1:].shape, post.projected[1:], prior.basis[1:]
+    (k, d), mixing = post.projected[1:].shape, prior.scaling.mixing
     long, work = take_matrix(work, 4, d)
     short, work = take_matrix(work, 2, k)
     v, private, follows, more, shared, spread = long[0], long[1], long[2], long[3], short[0], short[1]
     copy(z, v)
-    if len(prior.scaling.mixing):
-        multiply_vector(prior.scaling.mixing, z, v)
+    if len(mixing):
+        multiply_vector(mixing, z, v)
     for a in range(d):
         private[a] = own[TAU] * prior.psi[a] * v[a]
     multiply_vector(post.precision, private, follows)
     for a in range(d):
         follows[a] = v[a] - follows[a]
-    multiply_vector(L, follows, shared)
+    multiply_vector(prior.basis[1:], follows, shared)
     multiply_vector(post.code_covariance, shared, spread)
     variance = dot(private, follows) + dot(shared, spread)
-    combine_rows(spread, LD, more)
+    combine_rows(spread, post.projected[1:], more)
     add_scaled(-1.0, more, follows)
+    if len(sway):
+        combine_rows(spread, prior.basis[1:], v)
+        for a in range(d):
+            sway[a] = v[a] = v[a] + own[TAU] * prior.psi[a] * follows[a]
+        if len(mixing):
+            combine_rows(v, mixing, sway)
     if len(prior.basis_covariance):
         multiply_vector(prior.basis_covariance, follows, more)
         variance += dot(follows, more)
     return max(variance, 0.0), follows[d - 1]
-
-
-@kernel
-def find_sway(own: Vector, prior: Prior, post: Posterior, z: VectorIn, out: Vector, work: Vector) -> None:
-    """After `find_mean`: θ's covariance times z, with the basis taken as known."""
-    (k, d), LD, L, mixing = post.projected[1:].shape, post.projected[1:], prior.basis[1:], prior.scaling.mixing
-    long, work = take_matrix(work, 3, d)
-    short, work = take_matrix(work, 2, k)
-    v, sway, follows, shared, spread = long[0], long[1], long[2], short[0], short[1]
-    copy(z, v)
-    if len(mixing):
-        multiply_vector(mixing, z, v)
-    for a in range(d):
-        sway[a] = own[TAU] * prior.psi[a] * v[a]
-    multiply_vector(post.precision, sway, follows)
-    for a in range(d):
-        follows[a] = v[a] - follows[a]
-    multiply_vector(L, follows, shared)
-    multiply_vector(post.code_covariance, shared, spread)
-    combine_rows(spread, LD, v)
-    combine_rows(spread, L, sway)
-    for a in range(d):
-        sway[a] += own[TAU] * prior.psi[a] * (follows[a] - v[a])
-    if len(mixing):
-        combine_rows(sway, mixing, out)
-    else:
-        copy(sway, out)
 
 
 @kernel

@@ -56,6 +56,28 @@ def find_task(slot: int, summaries: Matrix, unseen: Vector, prior: Prior, post: 
     return is_known
 
 
+def memo_size(d: int, k: int) -> int:
+    return 3 * (d + k + 8) ** 2
+
+
+@inline_kernel
+def recall_task(
+    slot: int, stamp: int, memo: Vector, summaries: Matrix, prior: Prior, work: Vector
+) -> tuple[Posterior, Vector, bool]:
+    """`find_task`, with the task's summary.
+
+    An event is mostly learned just after it was predicted, so the posterior stays in the `memo` under a stamp: the
+    number of the store's next change, or zero for none.
+    """
+    marks, memo = take(memo, 2)
+    unseen, memo = take(memo, summaries.shape[1])
+    post, is_known = take_posterior(memo, len(prior.psi), len(prior.basis) - 1)[0], True
+    if not (stamp > 0 and marks[0] == slot and marks[1] == stamp):
+        is_known = find_task(slot, summaries, unseen, prior, post, work)
+        marks[0], marks[1] = slot, stamp * is_known
+    return post, summaries[slot] if is_known else unseen, is_known
+
+
 @inline_kernel
 def freedom_of(own: Vector, prior: Prior) -> float:
     return max(min(own[FREEDOM] + prior.trust / 2.0, prior.pooled_dof + 1.0), 2.0)
@@ -113,7 +135,7 @@ def predict_scores(
                 multiply(Z[:count, :d], post.covariance, pulls[:count])
             for r in range(count if has_doubts else 0):
                 i, z = row_at(order, first + r), Z[r, :d]
-                variance, follows = find_doubt(own, prior, post, z, work) if is_few else (0.0, 0.0)
+                variance, follows = find_doubt(own, prior, post, z, work[:0], work) if is_few else (0.0, 0.0)
                 if len(out.follows):
                     out.follows[i] = follows if is_few else dot(z, follow)
                 if len(out.variances):

@@ -30,9 +30,9 @@ def add_tasks(summaries: Matrix, blocks: Matrix, b: Matrix, moments: Vector, wor
 
 
 @inline_kernel
-def _swap(totals: Matrix, row: int, a: int, shares: MatrixIn, old: Lanes, new: Lanes) -> None:
+def _swap(totals: Matrix, row: int, a: int, shares: tuple[float, float], old: Lanes, new: Lanes) -> None:
     count = totals.shape[1] - a
-    summed = load_first(totals, (row, a), count) - shares[0, row] * old + shares[1, row] * new
+    summed = load_first(totals, (row, a), count) - shares[0] * old + shares[1] * new
     store_first(totals, (row, a), summed, count)
 
 
@@ -47,11 +47,12 @@ def _exchange(totals: Matrix, shares: MatrixIn, old: VectorIn, new: VectorIn) ->
         u2, v2 = load_first(old, c, n - c), load_first(new, c, n - c)
         u3, v3 = load_first(old, e, n - e), load_first(new, e, n - e)
         for row in range(len(totals)):
-            _swap(totals, row, a, shares, u0, v0)
-            _swap(totals, row, b, shares, u1, v1)
+            own = shares[0, row], shares[1, row]
+            _swap(totals, row, a, own, u0, v0)
+            _swap(totals, row, b, own, u1, v1)
             if c < n:
-                _swap(totals, row, c, shares, u2, v2)
-                _swap(totals, row, e, shares, u3, v3)
+                _swap(totals, row, c, own, u2, v2)
+                _swap(totals, row, e, own, u3, v3)
 
 
 @kernel

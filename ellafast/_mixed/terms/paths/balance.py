@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from ...families.log_link import MOST_LIFT
+from ...families.log_link import lifts_of
 from ...layout import Prior
 from ...tasks.shards import Shard
 from .kernels.sites import TARGET
@@ -28,7 +28,7 @@ def measure_balance(shard: Shard, prior: Prior, common: np.ndarray) -> np.ndarra
     if prior.traits.is_quadratic:
         z = residuals / (sizes := np.sqrt(noises))
         return np.array([residuals, sizes, np.ones(len(z)), z * z, z * z * z]) @ rows.weights
-    scores = head.sites[TARGET] - residuals + rows.offsets.sum(0) + np.minimum(0.5 * variances * noises, MOST_LIFT)
+    scores = head.sites[TARGET] - residuals + rows.offsets.sum(0) + lifts_of(variances * noises)
     return np.array([rows.y, rows.exposures * np.exp(np.minimum(scores, 700.0))]) @ rows.weights
 
 
