@@ -95,7 +95,8 @@ import gc, sys, ellafast
 ellafast.ELLA(2).partial_fit([[1.0]], [1.0], 0)
 heavy = {"sklearn", "pandas", "polars", "narwhals", "matplotlib", "dask", "pooch", "tqdm", "psutil", "lightgbm"}
 print(sorted(heavy & set(sys.modules)))
-[loaded] = [kernel for kernel in gc.get_objects() if type(kernel).__name__ == "Kernel" and kernel.overloads]
+kernels = [kernel for kernel in gc.get_objects() if type(kernel).__name__ == "Kernel" and kernel.overloads]
+[loaded] = [kernel for kernel in kernels if not kernel.__name__.startswith("shelve")]
 def names(kernel):
     return [kernel.__name__, *(name for part in kernel.parts for name in names(part))]
 print(*names(loaded))

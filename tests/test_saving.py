@@ -84,7 +84,8 @@ def test_models_of_format_1_open_and_train_on(kind, tmp_path):
 def test_models_from_format_2_on_open_and_train_on(name):
     case, path = saved_models.CASES[name], saved_models.path_of(name)
     model = ellafast.load(path) if case.suffix == "ella" else pickle.loads(path.read_bytes())
-    same(case.output(model), np.load(path.with_suffix(".npy")), 1e-9)
+    # Where noises span seven powers of ten, rounding decides a variance's eighth digit, and differs between processors.
+    same(case.output(model), np.load(path.with_suffix(".npy")), 1e-7 if name == "skewed" else 1e-9)
     X, y, task = case.data
     before = model.score(X, y, task)
     assert model.partial_fit(X, y, task).score(X, y, task) > before - 0.05

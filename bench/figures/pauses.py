@@ -1,5 +1,6 @@
 """The longest pauses of a stream of single events, with calibrations in its calls and beside it."""
 
+import gc
 import json
 import time
 from typing import Any
@@ -35,6 +36,7 @@ def _stream(family: str, way: Any, events: int) -> np.ndarray:
 
 def pauses(family: str, way: Any, events: int) -> dict[str, float]:
     _stream(family, True, min(events, 5000))  # loads the kernels
+    gc.collect()  # or the imports would leave a full collection due
     times = _stream(family, way, events)
     return {"mean": times.mean(), "rare": float(np.percentile(times, 99.9)), "longest": times.max()}
 

@@ -15,7 +15,8 @@ from .._jit.workspace import flat, take, take_integers, take_matrix
 from .dense import copy, fill, multiply, multiply_packed, padded, triangle
 from .stack import GROUP, interleave, multiply_stack, pair_up
 
-_STACK_FROM = 6  # terms; fewer leave too many lanes idle
+_LEAST_TERMS, _LEAST_NUMBERS = 6, 600  # for a stack: fewer leave too many lanes idle, or do not repay laying it out
+MOST_SINGLE = 1e15  # nor may A or b be further from one, lest products leave the range of single precision
 _STRETCH = 64  # entries of each matrix that go into the stack at a time, through the first-level cache
 
 # The codes and packed curvatures of all the tasks that A is the sum of, or two empty matrices.
@@ -51,6 +52,15 @@ def _find_ratios(blocks: MatrixIn, ridge: MatrixIn, ratios: Matrix, work: Vector
         for j in range(k):
             ratios[i, j] = sizes[i] / sizes[j] if min(sizes[i], sizes[j]) > 1e-150 else 1.0
         ratios[i, i] = 0.0
+
+
+@kernel
+def _is_in_range(blocks: MatrixIn, ridge: MatrixIn) -> bool:
+    within = True
+    for i in range(len(ridge)):
+        for a in range(ridge.shape[1]):
+            within &= 1.0 / MOST_SINGLE < blocks[triangle(i) + i, triangle(a) + a] + ridge[i, a] < MOST_SINGLE
+    return within
 
 
 @kernel
@@ -91,7 +101,8 @@ def lay_out(tasks: OwnTasks, blocks: MatrixIn, ridge: MatrixIn, stacks: bool, wo
     diagonal, work = take_matrix(work, 0 if len(codes) else k, size + -size % _STRETCH + 8)
     places, work = take_integers(work, count)
     ratios, work = take_matrix(work, k, k)
-    stack, work = take_matrix(work, -(-count // GROUP) if stacks and count >= _STACK_FROM else 0, padded(size) * LANES)
+    stacks = stacks and count >= _LEAST_TERMS and matrices.size >= _LEAST_NUMBERS and _is_in_range(blocks, ridge)
+    stack, work = take_matrix(work, -(-count // GROUP) if stacks else 0, padded(size) * LANES)
     for t in range(count):
         places[t] = -1
     if len(diagonal):

@@ -6,7 +6,7 @@ from .._jit.interrupt import CHECK_EVERY, check_interrupt
 from .._jit.kernel import Matrix, MatrixIn, Vector, VectorIn, kernel
 from .._jit.simd import LANES, load, splat, store, total
 from .._jit.workspace import flat, take_matrix
-from .block_product import OwnTasks, lay_out, multiply_product, product_size
+from .block_product import MOST_SINGLE, OwnTasks, lay_out, multiply_product, product_size
 from .cholesky import solve_cholesky
 from .dense import add_scaled, copy, fill, padded
 from .intercepts import solve_intercepts
@@ -84,10 +84,11 @@ def iterate(
         copy(b[i], targets[i])
         copy(ridge[i], shifts[i])
     preconditioner, work = prepare(blocks, ridge, memory, work)
-    product, work = lay_out(tasks, blocks, ridge, True, work)
+    size = _inner(flat(targets), flat(targets))
+    product, work = lay_out(tasks, blocks, ridge, MOST_SINGLE**-2 < size < MOST_SINGLE**2, work)
     x, target, shift = flat(solution), flat(targets), flat(shifts)
     r, z, p, q = flat(residual), flat(guess), flat(direction), flat(image)
-    size, is_rough, checks, is_vouched = _inner(target, target), len(product.stack) > 0, True, False
+    is_rough, checks, is_vouched = len(product.stack) > 0, True, False
     # The energy is r·z. Rounding is in proportion to the `checked` one, and the direction was made for the `stepped`.
     energy, checked, stepped, reach = 0.0, math.inf, math.inf, _FIRST_REACH
     for iteration in range(60 + d * k // 8):

@@ -13,6 +13,8 @@ from .._jit.workspace import flat, take, take_matrix
 from .dense import fill, multiply_vector, padded, triangle
 from .factor import invert
 
+_FROM = 12  # coefficients; with fewer, the steps saved do not repay it, and all here is empty
+
 
 class Intercepts(NamedTuple):
     edges: Matrix  # each block's last row short of its corner, and halved in a diagonal block
@@ -21,8 +23,8 @@ class Intercepts(NamedTuple):
 
 @kernel
 def find_intercepts(blocks: MatrixIn, ridge: MatrixIn, work: Vector) -> tuple[Intercepts, Vector]:
-    k, last = len(ridge), ridge.shape[1] - 1
-    edges, work = take_matrix(work, len(blocks), padded(last + 1))
+    k, last = len(ridge) if ridge.shape[1] >= _FROM else 0, ridge.shape[1] - 1
+    edges, work = take_matrix(work, triangle(k), padded(last + 1))
     inverse, work = take_matrix(work, k, k)
     for i in range(k):
         for j in range(i + 1):
@@ -38,7 +40,7 @@ def find_intercepts(blocks: MatrixIn, ridge: MatrixIn, work: Vector) -> tuple[In
 @kernel
 def solve_intercepts(intercepts: Intercepts, d: int, residual: Matrix, x: Matrix, work: Vector) -> None:
     """Move the intercepts of x until they leave no residual of their own."""
-    (k, width), edges = residual.shape, intercepts.edges
+    k, width, edges = len(intercepts.inverse), residual.shape[1], intercepts.edges
     pulls, work = take(work, k)
     moves, work = take(work, k)
     for i in range(k):
@@ -59,7 +61,7 @@ def solve_intercepts(intercepts: Intercepts, d: int, residual: Matrix, x: Matrix
 @kernel
 def follow_others(intercepts: Intercepts, d: int, residual: MatrixIn, x: Matrix, work: Vector) -> None:
     """Set the intercepts of a step x for this residual, given the rest of it."""
-    (k, width), edges = residual.shape, intercepts.edges
+    k, width, edges = len(intercepts.inverse), residual.shape[1], intercepts.edges
     sums, work = take_matrix(work, k, LANES)
     pulls, work = take(work, k)
     moves, work = take(work, k)

@@ -30,8 +30,14 @@ def zeros(shape: tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
     except OSError as error:
         raise MemoryError(f"cannot allocate {size:,} bytes") from error
     with contextlib.suppress(OSError):
-        mapping.madvise(mmap.MADV_HUGEPAGE)
+        mapping.madvise(getattr(_threads, "pages", mmap.MADV_HUGEPAGE))
     return rows_over(mapping, shape[1:], dtype)[: shape[0]]
+
+
+def prefer_small_pages() -> None:
+    """For this thread's `zeros`, also as they grow. Huge ones are quicker in all, but each can take milliseconds."""
+    if sys.platform == "linux":
+        _threads.pages = mmap.MADV_NOHUGEPAGE
 
 
 def whole_pages(size: int) -> int:

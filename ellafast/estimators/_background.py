@@ -12,6 +12,7 @@ import atexit
 import collections
 import contextlib
 import functools
+import io
 import math
 import pickle
 import threading
@@ -26,6 +27,7 @@ from .._mixed.model import MixedModel
 from .._mixed.options import Options
 from .._mixed.stream.step import CalibrationDue
 from .._runtime.errors import HeldWarning, InputTypeError, holding_warnings, warn
+from .._runtime.memory import prefer_small_pages
 from .._store.snapshot import Snapshot
 from .._store.tasks import LEAST_GARBAGE
 
@@ -75,14 +77,31 @@ def _kept(value: Any) -> Any:
     return pickle.loads(pickle.dumps(value)) if hasattr(value, "__len__") or hasattr(value, "__array__") else value
 
 
-def _noted(method: str, arguments: tuple[Any, ...]) -> tuple[Any, ...] | None:
-    """A call, for later; or None if it cannot be copied."""
-    if method == "_learn_one" and type(arguments[0]) is list:  # many lists would bring on a full garbage collection
-        arguments = tuple(arguments[0]), *arguments[1:]
-    try:
-        return method, *_kept(arguments)
-    except (TypeError, AttributeError, pickle.PickleError):
-        return None
+class _Notary(pickle.Pickler):
+    """Notes calls for later. One that has only Python's own types becomes bytes, which the garbage collector ignores:
+    a backlog of rows would bring on full collections, each far longer than any other pause."""
+
+    def __init__(self) -> None:
+        super().__init__(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
+        self.file = file
+
+    def reducer_override(self, value: Any) -> Any:
+        raise pickle.PicklingError
+
+    def noted(self, method: str, arguments: tuple[Any, ...]) -> bytes | tuple[Any, ...] | None:
+        """None for a call that cannot be copied."""
+        self.file.seek(0)
+        self.file.truncate()
+        self.clear_memo()
+        try:
+            self.dump((method, *arguments))
+            return self.file.getvalue()
+        except pickle.PicklingError:
+            pass
+        try:
+            return method, *_kept(arguments)
+        except (TypeError, AttributeError, pickle.PickleError):
+            return None
 
 
 class _Job:
@@ -97,7 +116,8 @@ class _Job:
         grounds = model.grounds._replace(cases=model.grounds.cases.copy())
         parts = {"priors": model.priors, "fences": model.fences, "terms": model.copied_terms(), "grounds": grounds}
         self.model_on: Any = functools.partial(MixedModel, model.plan, model.seed, **parts)
-        self.calls: collections.deque[tuple[Any, ...]] = collections.deque()  # each stays until the twin has made it
+        self.calls: collections.deque[Any] = collections.deque()  # each stays until the twin has made it
+        self.notary = _Notary()
         self.warnings: list[HeldWarning] = []
         self.stand_ins_warnings: list[HeldWarning] = []
         self.error: str | None = None
@@ -151,7 +171,7 @@ class _Job:
         while True:
             self._check()
             if self.calls:
-                self._make(*self.calls[0])
+                self._make(*(pickle.loads(call) if type(call := self.calls[0]) is bytes else call))
                 self.calls.popleft()
                 self.is_catching_up = True
             else:
@@ -161,6 +181,7 @@ class _Job:
     def _run(self) -> None:
         try:
             assert self.snapshot is not None
+            prefer_small_pages()
             self.twin._state = self.model_on(self.snapshot.completed(self._in_turn))
             self.snapshot = self.model_on = None
             holding_warnings(self.warnings, self._follow)
@@ -227,7 +248,7 @@ class Background:
     def _stand_in(self, job: _Job, call: Callable[..., Any], method: str, arguments: tuple[Any, ...]) -> bool:
         """False for a call that cannot be taken without a calibration."""
         start = time.thread_time()
-        if (noted := _noted(method, arguments)) is None:
+        if (noted := job.notary.noted(method, arguments)) is None:
             return False
         job.is_open = True
         try:
