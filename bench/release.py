@@ -1,4 +1,4 @@
-"""An earlier release beside the checkout, in processes that take turns."""
+"""Earlier releases beside the checkout, in processes that take turns."""
 
 import contextlib
 import copy
@@ -16,11 +16,11 @@ import numpy as np
 
 from .measure import ROOT, SMALL, correlated_tasks, seconds, step_times
 
-RELEASE = "0277373"
+BOTH = FIRST, LATEST = "0277373", "c090987"
 _SERVE = f"import sys; sys.path.append({str(ROOT)!r}); import bench.release; bench.release.serve()"
 
 
-def unpacked(commit: str = RELEASE) -> Path:
+def unpacked(commit: str) -> Path:
     """A folder with that commit's package. A smoke run, which may lack the history, gets the checkout."""
     folder = ROOT / "build" / commit
     if not (SMALL or folder.is_dir()):

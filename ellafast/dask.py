@@ -22,7 +22,7 @@ from ._cluster.resident import WorkerLost, resident_shards
 from ._facade.persistent import Persistent
 from ._input.checks import NO_NUMBERS
 from ._input.clock import Timing
-from ._input.ids import key_of
+from ._input.ids import key_of, keys_of
 from ._input.labels import find_classes
 from ._input.libraries import ordered_levels
 from ._input.ranks import first_order
@@ -110,7 +110,7 @@ def _whole_tasks(frame: Any, task: Any) -> list[Any]:
 def _fit_ella(model: ELLA, frame: Any, reader: worker.Reader) -> Any:
     ids, tables = _summaries(frame, reader)[:2]
     state = model._new_state(reader.plan.schema, reader.plan.classes)
-    keys, records = list(map(key_of, ids)), tables["records"]
+    keys, records = keys_of(ids), tables["records"]
     if model.learner == "linear":
         state.summarizer.check_unique(records, ids)
     else:
@@ -145,7 +145,7 @@ def _fit_estimator(model: Any, frame: Any, reader: worker.Reader) -> Any:
     (ids, tables, weights, terms), data = _summaries(frame, reader), plan.new_store()
     if weights:
         WeightSurvey.merged(weights).check(is_first=True)
-    data.admit(ids, list(map(key_of, ids)))
+    data.admit(ids, keys_of(ids))
     data.replace(**tables)
     draft = Draft(plan, model._seed(), data, terms, tables["records"][:, WEIGHT].sum())
     has_rows = plan.keeping.has_rows

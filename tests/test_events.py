@@ -1,13 +1,17 @@
 """The step of a single row beside the general one, its shelves and its journal; and rows that owe their decay."""
 
 import copy
+import decimal
+import json
 import pickle
+import sys
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from ellafast import ELLAClassifier, ELLARegressor
+from ellafast._mixed.stream.kernels.frames import LAG
 from ellafast._store.rows import START
 from tests.models import same
 from tests.streams import fingerprint
@@ -157,3 +161,66 @@ def test_rows_that_owe_a_decay_are_still_dropped_under_a_clock():
     weights = learn_each(model, X[300:], y[300:], 0.92)._export()[1]["rows"][:, -1]
     assert 490 < len(weights) < 700
     np.testing.assert_allclose(weights, 0.92 ** np.arange(len(weights))[::-1], rtol=1e-11)
+
+
+def a_run_of_events(target, count):
+    """With tasks that come again, a new one, and one that turns wild."""
+    world = World(target, tasks=6)
+    (X, y), (more, targets) = world.draw(20), world.draw(10)
+    model = world.new(auto_refine=False, unknown_task="population").fit(X[X["task"] < 5], y[X["task"] < 5])
+    rows = more[:count].to_dict("records")
+    rows[7]["a"] = 1e9
+    return model, list(zip(rows, targets.tolist()))
+
+
+@pytest.mark.filterwarnings("ignore:.*far outside")
+@pytest.mark.parametrize("target", ["squared_error", "poisson", "three"])
+def test_an_event_is_undone_to_the_bit_however_old_the_copy_of_a(target, monkeypatch):
+    def fail(*arguments):
+        raise MemoryError
+
+    for count in range(8, 40, 3):
+        model, events = a_run_of_events(target, count + 1)
+        for event in events[:-1]:
+            model.learn_one(*event)
+        before, stepper = fingerprint(model), model._state.stepper
+        step = stepper.whole_step
+        with monkeypatch.context() as patch, pytest.raises(MemoryError):
+            patch.setattr(stepper, "whole_step", lambda *arguments, step=step: fail(step(*arguments)))
+            model.learn_one(*events[-1])
+        assert stepper.shelves.journal.marks[LAG] == count % 16
+        assert fingerprint(model) == before
+
+
+@pytest.mark.filterwarnings("ignore:.*far outside")
+@pytest.mark.parametrize("target", ["squared_error", "poisson", "two"])
+def test_what_is_learned_does_not_depend_on_what_was_asked_before(target):
+    (asked, events), (quiet, _) = a_run_of_events(target, 50), a_run_of_events(target, 50)
+    for i, (row, y) in enumerate(events):
+        for ask in [[asked.predict_one], [asked.sample_one], [asked.predict_one, asked.sample_one]][i % 3]:
+            ask(row if i % 4 else events[i - 1][0])
+        for model in (asked, quiet):
+            if i % 5 == 0:  # between the question and its event
+                model.learn_one(row, events[0][1])
+            model.learn_one(row, y)
+    assert fingerprint(asked) == fingerprint(quiet)
+
+
+def test_a_dict_is_read_whatever_its_order_and_keeps_its_references():
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)), columns=["price", "size", "rain"])
+    model, row = (
+        ELLARegressor().fit(X, X @ [1.0, 2.0, 4.0], np.arange(60) % 3),
+        {"price": 0.5, "size": -1.0, "rain": 1.0},
+    )
+    expected = model.predict(pd.DataFrame([row]), 0)[0]
+    twins = dict(reversed(row.items())), json.loads(json.dumps(row)), row | {"size": -1, "rain": True}
+    for twin in (row, *twins, row | {"price": np.float32(0.5)}):
+        assert model._find_events().expected(twin, 0) == pytest.approx(expected)
+    for odd in ("0.5", None, np.nan, 10**400, decimal.Decimal(1), np.timedelta64(1, "D"), [0.5]):
+        assert model._find_events().expected(row | {"price": odd}, 0) is None
+    assert model._find_events().expected({"price": 0.5, "size": -1.0, "snow": 1.0}, 0) is None
+    twin = {"rain": (cell := float("1.25")), "size": 0.0, "price": 0.0}
+    references = sys.getrefcount(cell)
+    for _ in range(100):
+        model.predict_one(twin, 0)
+    assert sys.getrefcount(cell) == references

@@ -179,10 +179,10 @@ def old_task(decay: float = 1.0) -> Timings:
 
 def bulk(shape: tuple[int, int, int, bool]) -> Timings:
     code = f"import sys; sys.path.append({str(ROOT)!r}); from bench.release import bulk_time; print(bulk_time{shape})"
-    packages = [str(ROOT), str(release.unpacked())] * 2
+    packages = [str(ROOT), str(release.unpacked(release.FIRST))] * 2
     times = [release.bulk_time(*shape)] * 4 if SMALL else [release.printed_by(package, code) for package in packages]
     what = f"`partial_fit`, {shape[0]} classes, {shape[1]:,} {'new' if shape[3] else 'known'} tasks × {shape[2]:,} rows"
-    yield what, min(times[::2]), f"commit {release.RELEASE}", min(times[1::2])
+    yield what, min(times[::2]), f"commit {release.FIRST}", min(times[1::2])
 
 
 def reads_during_refine() -> Timings:

@@ -15,7 +15,6 @@ ellafast.{model}.partial_fit(X, 1.0 * (X[:, 0] > 0), 0)
 """
 LINEAR = FIRST_TASK.format(features=12, model="ELLA(6)")
 COMPILE = "from ellafast.cli import main; assert main(['compile']) == 0"
-_EARLIER = "c090987"
 _PEAK = "\nprint(1024 * int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]))"
 _TRIVIAL = "import numba, scipy.linalg\n@numba.njit(cache=True)\ndef double(x):\n    return 2 * x\ndouble(1.0)\n"
 
@@ -79,9 +78,9 @@ def write(page: Page) -> None:
         "`ellafast compile`": COMPILE,
     }
     for name, code in {} if SMALL else cold.items():
-        packages = ROOT, release.unpacked(_EARLIER)
+        packages = ROOT, release.unpacked(release.LATEST)
         turns = [[cold_time(code, package) for package in packages] for _ in range(1 if code is COMPILE else 2)]
         now, then = map(min, zip(*turns))
         rows.append([f"cold cache: {name}", duration(now), duration(then), f"{now / then:.2f}"])
-    header = ["new process, to its first result", "time", f"commit {_EARLIER}", "ratio"]
+    header = ["new process, to its first result", "time", f"commit {release.LATEST}", "ratio"]
     page.table("performance.md", "startup", header, rows)

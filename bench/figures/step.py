@@ -1,5 +1,6 @@
 """One task: beside a textbook ELLA, beside the hardware's limit, and with default threads."""
 
+import contextlib
 import time
 import warnings
 
@@ -56,8 +57,8 @@ def least_work(name: str) -> tuple[float, float]:
         iterations = _cg_iterations(learner, d, k, rows, count)
         blocks, tasks = k * (k + 1) / 2, 0.75 * count
         share = tasks / blocks if tasks * (d + 2 * k) <= blocks * d else 1.0  # few tasks stand in for A
-        product = 2 * share * blocks * d * d
-        operations, passes = operations + iterations * (product + 2 * k * d * d), passes + share * iterations
+        product = share * blocks * d * d  # single precision halves the time of both arithmetic and reading
+        operations, passes = operations + iterations * (product + 2 * k * d * d), passes + share * iterations / 2
     return operations, passes * 8 * stored * (8 * stored > 2**20)
 
 
@@ -84,17 +85,20 @@ def _profiled(name: str) -> tuple[dict[str, float], float]:
     return {part: spent / sum(parts.values()) for part, spent in parts.items()}, sum(parts.values()) / min(plain)
 
 
-def beside_the_release(page: Page) -> None:
-    with release.timer(release.unpacked()) as old, release.timer(ROOT) as new:
-        best = {
-            name: np.min([[side(shape, PENALTIES) for side in (old, new)] for _ in range(1 if SMALL else 12)], axis=0)
-            for name, shape in SHAPES.items()
-        }
-    rows = [[name, duration(then), duration(now), f"{then / now:.2f}×"] for name, (then, now) in best.items()]
-    rows.append(
-        ["geometric mean", "", "", f"{np.exp(np.mean([np.log(then / now) for then, now in best.values()])):.2f}×"]
+def beside_the_releases(page: Page) -> None:
+    with contextlib.ExitStack() as stack:
+        sides = [stack.enter_context(release.timer(folder)) for folder in (*map(release.unpacked, release.BOTH), ROOT)]
+        turns = range(1 if SMALL else 20)
+        best = [
+            np.min([[side(shape, PENALTIES) for side in sides] for _ in turns], axis=0) for shape in SHAPES.values()
+        ]
+    speedups = np.array(best)[:, :-1] / np.array(best)[:, -1:]
+    rows = [[name, duration(times[-1])] for name, times in zip(SHAPES, best)] + [["geometric mean", ""]]
+    for row, ratios in zip(rows, [*speedups, np.exp(np.log(speedups).mean(axis=0))]):
+        row += [f"{ratio:.2f}×" for ratio in ratios]
+    page.table(
+        "performance.md", "release", ["shape", "now", *(f"speedup over {commit}" for commit in release.BOTH)], rows
     )
-    page.table("performance.md", "release", ["shape", f"commit {release.RELEASE}", "now", "speedup"], rows)
 
 
 def facade_time() -> float:
@@ -136,7 +140,7 @@ def write(page: Page) -> None:
         parts,
         f"Alone, the facade takes {duration(facade_time())}.",
     )
-    beside_the_release(page)
+    beside_the_releases(page)
     figure, (ax,) = new_axes(width=6.5, height=3)
     for offset, column, label in [(-0.2, 1, "textbook ELLA"), (0.2, 2, "ellafast")]:
         bars = ax.barh(

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._input.ids import key_of
+from .._input.ids import keys_of
 from .._mixed.calibration.nonlinear import bend
 from .._mixed.calibration.nonlinear.rows import TaskRows
 from .._mixed.calibration.nonlinear.search import Bends
@@ -42,7 +42,7 @@ def bent(draft: Draft, remote: Shards, options: Options) -> Draft:
 
     plan, ids = old.with_curves(bends.curves), draft.data.index.ids
     store = plan.new_store()
-    store.admit(ids, list(map(key_of, ids)))
+    store.admit(ids, keys_of(ids))
     for slots, tables in zip(remote.slots, remote.map(_lay_out, old, bends, bend.codes_of(chosen))):
         for name, table in tables.items():
             store.table(name)[slots] = table

@@ -43,6 +43,10 @@ class Groups(NamedTuple):
         return repeated
 
 
+def keys_of(ids: list[Any]) -> list[Any]:
+    return ids if set(map(type, ids)) <= PLAIN_IDS else list(map(key_of, ids))
+
+
 def key_of(task: Any) -> Any:
     """The value by which an id is matched: 7, np.int32(7) and 7.0 share one, as do equal dates."""
     if type(task) in PLAIN_IDS:

@@ -21,10 +21,18 @@ def exp(x: Lanes) -> Lanes:
 
 
 @inline_kernel
-def log1p(x: Lanes) -> Lanes:
+def _log1p_to_one(x: Lanes) -> Lanes:
     """For x in [0, 1], as 2 atanh(x / (2 + x))."""
     z = x / (2.0 + x)
     return polynomial(z * z, _ATANH_SERIES) * z
+
+
+@inline_kernel
+def log1p(x: Lanes) -> Lanes:
+    """For x from 0 on. Saturates past 1e300."""
+    whole = min(1.0 + x, 1e300)
+    n = binary_exponent(whole)
+    return n * math.log(2) + _log1p_to_one(where_less(n, 1.0, x, whole * power_of_two(0.0 - n) - 1.0))
 
 
 @inline_kernel
@@ -32,4 +40,4 @@ def log(x: Lanes) -> Lanes:
     """Saturates outside [1e-300, 1e300]. Near 1 its error is small absolutely, not relatively."""
     x = min(max(x, 1e-300), 1e300)
     n = binary_exponent(x)
-    return n * math.log(2) + log1p(x * power_of_two(0.0 - n) - 1.0)
+    return n * math.log(2) + _log1p_to_one(x * power_of_two(0.0 - n) - 1.0)

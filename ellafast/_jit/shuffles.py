@@ -65,7 +65,7 @@ def totals(typing_context: Any, first: Any, second: Any, third: Any, fourth: Any
         def folded(left: Any, right: Any, bit: int) -> Any:
             return builder.fadd(*_swapped(builder, left, right, bit))
 
-        sums = folded(folded(*args[:2], 1), folded(*args[2:], 1), 2)
+        sums = folded(folded(args[0], args[1], 1), folded(args[2], args[3], 1), 2)
         return sums if LANES == 4 else builder.fadd(sums, _pick(builder, sums, sums, (n ^ 4 for n in range(LANES))))
 
     return LANES_TYPE(*[LANES_TYPE] * 4), generate
@@ -90,8 +90,8 @@ def pair(typing_context: Any, first: Any, second: Any) -> Any:
     """Two registers in one, in single precision. A lane holds the bits of a number from each. Zero is two zeros."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        halves = (builder.fptrunc(value, _SINGLES) for value in args)
-        return builder.bitcast(_pick(builder, *halves, (n // 2 + n % 2 * LANES for n in range(2 * LANES))), DOUBLES)
+        left, right = (builder.fptrunc(value, _SINGLES) for value in args)
+        return builder.bitcast(_pick(builder, left, right, (n // 2 + n % 2 * LANES for n in range(2 * LANES))), DOUBLES)
 
     return LANES_TYPE(LANES_TYPE, LANES_TYPE), generate
 

@@ -9,7 +9,7 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .._jit.elementary import exp, log, log1p
+from .._jit.elementary import exp, log1p
 from .._jit.interrupt import CHECK_EVERY, check_interrupt
 from .._jit.kernel import Matrix, MatrixIn, Vector, VectorIn, inline_kernel, kernel
 from .._jit.simd import LANES, Lanes, broadcast, load, load_first, splat, store, store_first, total, where_less
@@ -84,7 +84,7 @@ def logistic_link(label: float, scores: Vector, targets: VectorIn, exposures: Ve
         store_first(scores, r, w * (against * where_less(wrongness, 0.0, other, likelier)), count)
         store_first(weights, r, w * (other * likelier), count)
     if multiplies:
-        loss += where_less(growth, 1.0, log1p(growth), log(1.0 + growth))
+        loss += log1p(growth)
     return total(loss)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from .._input.checks import NO_INTEGERS, NO_NUMBERS, check_finite
 from .._input.clock import Clock
 from .._input.design import Design, gather_rows, raise_for
-from .._input.ids import key_of
+from .._input.ids import keys_of
 from .._input.schema import Schema, Source, Table
 from .._jit.clock import CHECKS, python_lap
 from .._linalg.solvers import task_work_size
@@ -17,7 +17,7 @@ from .._runtime.memory import own_scratch, zeros
 from .._runtime.status import NOT_FINITE
 from .._runtime.threads import CHUNK_EFFORT, chunks, run_all
 from .._store.merge import merge_records
-from .._store.ranges import merge_amounts
+from .._store.ranges import merge_amounts, merge_ranges
 from .._store.records import record_width
 from .._store.rows import COUNT, START
 from .._store.tasks import TaskStore
@@ -236,14 +236,9 @@ class DataPlan:
 
     def merge(self, store: TaskStore, ids: list[Any], tables: dict[str, np.ndarray]) -> None:
         """Take in the tables of other rows, of tasks that may be known. None may have stored rows or stand-ins."""
-        earlier, slots = len(store), store.admit(ids, list(map(key_of, ids)))
+        earlier, slots = len(store), store.admit(ids, keys_of(ids))
         merge_records(store.table("records"), slots, np.array(tables["records"]), own_scratch(self.d * self.d + 32))
-        known, ranges = slots[slots < earlier], store.table("ranges")
-        lows, highs = np.hsplit(ranges[known], 2)
-        ranges[slots] = tables["ranges"]
-        ranges[known] = np.hstack(
-            [np.minimum(lows, ranges[known, : self.d]), np.maximum(highs, ranges[known, self.d :])]
-        )
+        merge_ranges(store.table("ranges"), earlier, slots, np.array(tables["ranges"]))
         if self.family.has_amounts:
             merge_amounts(store.table("amounts"), slots, np.array(tables["amounts"]))
 

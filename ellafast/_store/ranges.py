@@ -69,3 +69,12 @@ def merge_amounts(amounts: Matrix, slots: IntegersIn, incoming: MatrixIn) -> Non
     for t in range(len(slots)):
         amounts[slots[t], GRAIN] = common_grain(amounts[slots[t], GRAIN], incoming[t, GRAIN])
         amounts[slots[t], EXPOSURE] += incoming[t, EXPOSURE]
+
+
+@kernel
+def merge_ranges(ranges: Matrix, known: int, slots: IntegersIn, incoming: MatrixIn) -> None:
+    """Slots from `known` on are new."""
+    for t in range(len(slots)):
+        for a in range(ranges.shape[1]):
+            own, other = ranges[slots[t], a] if slots[t] < known else incoming[t, a], incoming[t, a]
+            ranges[slots[t], a] = min(own, other) if 2 * a < ranges.shape[1] else max(own, other)

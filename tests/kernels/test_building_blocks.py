@@ -9,13 +9,15 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from ellafast._input.batch import Batch
+from ellafast._jit.elementary import log1p
 from ellafast._jit.kernel import Matrix, MatrixIn, Vector, kernel
-from ellafast._jit.simd import LANES
+from ellafast._jit.simd import LANES, load, store
 from ellafast._linalg import block_product, cg, columns, dense, factor, glm
 from ellafast._linalg.block_product import lay_out, multiply_product
 from ellafast._linalg.lasso import encode
+from ellafast._linalg.preconditioner import ITERATIONS
 from ellafast._linalg.solvers import find_solver, task_work_size
-from ellafast._linalg.standardised import Features
+from ellafast._linalg.standardised import Features, add_weighted_rows, score_rows
 from ellafast._linalg.sums import accumulate
 from ellafast._mixed.families import FAMILIES
 from ellafast._mixed.tasks.kernels.laplace import derive_block
@@ -47,6 +49,47 @@ def test_product(seed, rows, columns, depth):
     expected = C - 2 * A @ B
     dense.add_product(C, -2.0, A, B, False)
     np.testing.assert_allclose(C, expected, atol=1e-11)
+    dense.multiply(A, B, C := np.full_like(C, np.nan))
+    np.testing.assert_allclose(C, A @ B, atol=1e-11)
+
+
+@given(seeds, st.integers(1, 35))
+def test_a_packed_matrix_times_a_vector(seed, n):
+    rng = np.random.default_rng(seed)
+    M, x, out = random_curvature(rng, n), rng.normal(size=n), np.full(n, np.nan)
+    dense.multiply_packed(packed(M), x, out)
+    np.testing.assert_allclose(out, M @ x, atol=1e-12)
+
+
+@given(seeds, st.integers(1, 20), st.sampled_from([-7.0, -np.inf, np.nan]))
+def test_largest(seed, n, value):
+    x = (rng := np.random.default_rng(seed)).normal(size=n)
+    x[rng.integers(n)] = value
+    np.testing.assert_equal(dense.largest(x), np.abs(x).max())
+
+
+@given(seeds, st.integers(0, 35), st.integers(1, 21), st.booleans(), st.booleans())
+def test_products_with_rows_that_are_standardised_on_the_way(seed, p, n, has_units, has_intercept):
+    rng = np.random.default_rng(seed)
+    X, centre, scale = 1e6 * has_units + rng.normal(size=(n, p)), np.full(p, 1e6), rng.uniform(0.5, 2, p)
+    rows, features = np.c_[X, np.full(n, np.nan)], Features(p, *((centre, scale) if has_units else (NONE, NONE)))
+    Z = np.c_[(X - centre) * scale if has_units else X, np.ones((n, int(has_intercept)))]
+    theta, weights, scores = rng.normal(size=Z.shape[1]), rng.normal(size=n), np.full(n, np.nan)
+    score_rows(rows, features, theta, scores)
+    np.testing.assert_allclose(scores, Z @ theta, atol=1e-12)
+    add_weighted_rows(weights, rows, features, summed := theta.copy())
+    np.testing.assert_allclose(summed, theta + weights @ Z, atol=1e-12)
+
+
+def test_log1p_keeps_its_digits_at_every_size():
+    @kernel
+    def apply(x: Vector) -> None:
+        for at in range(0, len(x), LANES):
+            store(x, at, log1p(load(x, at)))
+
+    x = np.append(10.0 ** np.linspace(-290, 290, 2036), [0.0, np.nextafter(1, 0), 1.0, 3.0])
+    apply(found := x.copy())
+    np.testing.assert_allclose(found, np.log1p(x), rtol=1e-15)
 
 
 @given(seeds, st.integers(1, 19), st.integers(1, 300), st.booleans(), st.sampled_from([0.0, 1e9]))
@@ -183,6 +226,34 @@ def test_cg_on_a_large_system_with_either_preconditioner_and_beyond_single_preci
     assert (memory[4] < 0) == (ridge < 1)
 
 
+def steps_to_solve(shift):
+    """On features that lie so far from zero, and a constant."""
+    rng, d, k, solver = np.random.default_rng(0), 40, 8, find_solver("cg")
+    blocks, b, A = np.zeros((k * (k + 1) // 2, d * (d + 1) // 2)), np.zeros((k, d)), 0.0
+    for s in rng.normal(size=(24, k)):
+        X = naive.with_constant(shift + 0.3 * rng.normal(size=d - 1) + rng.normal(size=(200, d - 1)))
+        D = X.T @ X / len(X) + 1e-2 * np.eye(d)
+        accumulate(blocks, b, s, packed(D), D @ rng.normal(size=d), 1.0)
+        A = A + np.kron(np.outer(s, s), D)
+    L, memory, scratch = np.zeros((k, d)), np.zeros(solver.memory_size(d, k)), np.full(solver.work_size(d, k), np.nan)
+    assert cg.iterate((np.zeros((0, 0)),) * 2, blocks, b, np.full_like(b, 1e-3), L, memory, scratch)
+    assert np.linalg.norm(A @ L.ravel() + (1e-3 * L - b).ravel()) < 1e-8 * np.linalg.norm(b)
+    return memory[ITERATIONS]
+
+
+@pytest.mark.parametrize("shift", [3.0, 100.0, 1e4])
+def test_cg_converges_where_single_precision_cancels(shift):
+    assert steps_to_solve(shift) <= 4 * steps_to_solve(0.0)
+
+
+def test_the_product_in_single_precision_is_near_the_exact_one():
+    for d, k in [(13, 4), (16, 6), (29, 9), (31, 3)]:
+        (blocks, b, A), x = random_system(np.random.default_rng(0), d, k, 20), np.zeros((k, d + -d % LANES))
+        x[:, :d], y, room = b, np.full_like(x, np.nan), np.full(block_product.product_size(d, k), np.nan)
+        times_a(lay_out, multiply_product)((blocks[:0], blocks[:0]), blocks, np.ones((k, d)), x, y, True, room)
+        assert 1e-9 < np.abs(y[:, :d].ravel() - A @ b.ravel()).max() / np.abs(y).max() < 1e-6 and not y[:, d:].any()
+
+
 @given(seeds, st.integers(1, 19), st.integers(1, 9), st.integers(1, 12), st.booleans())
 def test_the_block_product_keeps_each_components_digits(seed, d, k, tasks, by_terms):
     rng = np.random.default_rng(seed)
@@ -195,7 +266,7 @@ def test_the_block_product_keeps_each_components_digits(seed, d, k, tasks, by_te
     x[:, :d] = rng.normal(size=(k, d)) * 10.0 ** rng.uniform(-8, 8, (k, 1))
     terms = (codes, np.array([*map(packed, curvatures)])) if by_terms else (blocks[:0], blocks[:0])
     product = times_a(lay_out, multiply_product)
-    product(terms, blocks, np.zeros((k, d)), x, y, np.full(block_product.product_size(d, k), np.nan))
+    product(terms, blocks, np.zeros((k, d)), x, y, False, np.full(block_product.product_size(d, k), np.nan))
     A = sum(np.kron(np.outer(s, s), D) for s, D in zip(codes, curvatures))
     sizes = np.sqrt(np.diag(A).reshape(k, d).sum(axis=1))
     error = np.abs(y[:, :d] - (A @ x[:, :d].ravel()).reshape(k, d)).max(axis=1)
@@ -209,9 +280,15 @@ def times_a(lay_out, multiply_product):
 
     @kernel
     def run(
-        terms: block_product.OwnTasks, blocks: MatrixIn, ridge: MatrixIn, x: Matrix, y: Matrix, work: Vector
+        terms: block_product.OwnTasks,
+        blocks: MatrixIn,
+        ridge: MatrixIn,
+        x: Matrix,
+        y: Matrix,
+        roughly: bool,
+        work: Vector,
     ) -> None:
-        product, work = lay_out(terms, blocks, ridge, True, work)
-        multiply_product(product, ridge.shape[1], x, y, len(x) & 1 == 0, False, work)
+        product, work = lay_out(terms, blocks, ridge, roughly, work)
+        multiply_product(product, ridge.shape[1], x, y, len(x) & 1 == 0, roughly, work)
 
     return run

@@ -6,9 +6,9 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import betainc, betaln, xlogy
 
-from ..._jit.elementary import exp, log, log1p
+from ..._jit.elementary import exp, log1p
 from ..._jit.kernel import Number, Vector, VectorIn, inline_kernel, kernel
-from ..._jit.simd import LANES, load_first, splat, store_first, total, where_less
+from ..._jit.simd import LANES, load_first, splat, store_first, total
 from ..._linalg import lanes
 from ..layout import Prior, Scaling, Traits
 from .dispersed import Dispersed
@@ -28,7 +28,7 @@ def negative_binomial_link(
         mean = load_first(exposures, r, count) * exp(min(score, 300.0))
         more = excess * mean
         damping = 1.0 / (1.0 + more)
-        loss += w * ((y + 1.0 / excess) * where_less(more, 1.0, log1p(min(more, 1.0)), log(1.0 + more)) - y * score)
+        loss += w * ((y + 1.0 / excess) * log1p(more) - y * score)
         store_first(scores, r, w * (mean - y) * damping, count)
         store_first(weights, r, w * (mean * damping) * ((1.0 + excess * y) * damping), count)
     return total(loss)
