@@ -17,7 +17,7 @@ FAMILIES = {"two": "logistic", "three": "softmax"}
 NAMES = ["(intercept)", *"abc"]
 # In standard errors, how far calibration may stop short of the optimum. A softmax's classes settle slowly.
 SLACK, SOFTMAX_SLACK = 0.03, 0.15
-LEVEL_SLACKS = {("gamma", ("week",)): 0.04}  # it stops at 0.036
+LEVEL_SLACKS = {("gamma", ("week",)): 0.04}  # it stops at 0.036; five more passes leave 0.007, and ten 0.0001
 
 
 @functools.cache

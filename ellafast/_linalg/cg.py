@@ -16,6 +16,7 @@ TOLERANCE = 7e-9
 # Single precision is relied on to take the residual's square down by the first of these, and once it has been seen to
 # do so within the second, by the third. Where it falls short of the last, it is of no use.
 _FIRST_REACH, _FAITHFUL, _LATER_REACH, _LEAST_REACH = 1e-11, 1.2, 1e-7, 1e-3
+_EXACT_SOLVES = 12.0  # that do without single precision after it has fallen short
 CG_FROM = 150  # unknowns, from which CG is usually quicker than Cholesky; see `python -m bench solvers`
 
 
@@ -85,7 +86,9 @@ def iterate(
         copy(ridge[i], shifts[i])
     preconditioner, work = prepare(blocks, ridge, memory, work)
     size = _inner(flat(targets), flat(targets))
-    product, work = lay_out(tasks, blocks, ridge, MOST_SINGLE**-2 < size < MOST_SINGLE**2, work)
+    stacks = memory[RESTING] >= 0.0 and MOST_SINGLE**-2 < size < MOST_SINGLE**2
+    memory[RESTING] = min(memory[RESTING] + 1.0, 0.0)
+    product, work = lay_out(tasks, blocks, ridge, stacks, work)
     x, target, shift = flat(solution), flat(targets), flat(shifts)
     r, z, p, q = flat(residual), flat(guess), flat(direction), flat(image)
     is_rough, checks, is_vouched = len(product.stack) > 0, True, False
@@ -122,6 +125,8 @@ def iterate(
             else:
                 reach, stepped = max(reach, 100.0 * energy / checked), math.inf
                 is_rough &= energy < _LEAST_REACH * checked
+                if energy > _LATER_REACH * checked:
+                    memory[RESTING] = -_EXACT_SOLVES
         if checks:
             checked = energy if iteration else max(energy, whole)
         checks = roughly and (energy < reach * checked or (is_small and not is_vouched))
@@ -151,9 +156,9 @@ def solve_cg_on_tasks(
     else:
         before = memory[ITERATIONS]
         converged = iterate(tasks, blocks, b, ridge, L, memory, work)
-        if b.size >= CG_FROM:
-            cost = (memory[ITERATIONS] - before) / (b.size / 6.0)  # in factorisations
-            memory[RESTING] = min(16.0 * max(cost - 1.0, 0.0), 32.0)
+        cost = (memory[ITERATIONS] - before) / (b.size / 6.0)  # in factorisations
+        if b.size >= CG_FROM and cost > 1.0:
+            memory[RESTING] = min(16.0 * (cost - 1.0), 32.0)
         if converged:
             return True
         memory[DUE] = 0.0

@@ -17,7 +17,8 @@ from .dense import add_scaled, dot, fill, multiply, multiply_vector, padded, tri
 from .factor import invert
 from .intercepts import Intercepts, find_intercepts, follow_others
 
-SOLVES, DUE, ITERATIONS, RESTING = range(4)  # the counters that open the memory
+# The counters that open the memory. The last is of the solves left to Cholesky, or if negative to double precision.
+SOLVES, DUE, ITERATIONS, RESTING = range(4)
 _LONGEST_WAIT = 250
 _INVERSE_FROM = 12  # coefficients; with fewer, the eigenvectors cost next to nothing
 _SLIGHT, _NO_LONGER_SLIGHT = 1.0, 3.0  # the ridge, over the least eigenvalue of the rest

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
 
+from ellafast import ELLA
 from ellafast._input.batch import Batch
 from ellafast._jit.elementary import log1p
 from ellafast._jit.kernel import Matrix, MatrixIn, Vector, kernel
@@ -244,6 +245,16 @@ def steps_to_solve(shift):
 @pytest.mark.parametrize("shift", [3.0, 100.0, 1e4])
 def test_cg_converges_where_single_precision_cancels(shift):
     assert steps_to_solve(shift) <= 4 * steps_to_solve(0.0)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_stream_gives_up_single_precision_where_that_costs_steps():
+    rng, model = np.random.default_rng(0), ELLA(8, solver="cg")
+    components = rng.normal(size=(8, 30))
+    for t in range(120):
+        Z = rng.normal(size=(60, 30))
+        model.partial_fit(Z + 100, Z @ (rng.normal(size=8) @ components) + rng.normal(size=60), t)
+    assert model._state.basis.view(model._state.store.shared).memory[ITERATIONS] < 17 * 120  # kept on, it takes 22
 
 
 def test_the_product_in_single_precision_is_near_the_exact_one():
