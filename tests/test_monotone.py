@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.optimize import nnls
+from scipy.optimize import lsq_linear
 from sklearn.base import clone
 
 import ellafast
@@ -61,7 +61,7 @@ def test_the_projection_is_the_nearest_point_that_obeys(seed):
     theta, offsets = 3 * rng.normal(size=d), rng.uniform(0, 1, count) * (seed % 2)
     # Lawson and Hanson's least distance, on whitened coefficients.
     E, f = np.vstack([(G @ root).T, -(G @ theta + offsets)]), np.eye(d + 1)[-1]
-    residual = E @ nnls(E, f, maxiter=1000)[0] - f
+    residual = E @ lsq_linear(E, f, (0, np.inf), "bvls", tol=1e-14).x - f
     expected = theta - root @ residual[:-1] / residual[-1]
     project(G, offsets, root @ root.T, theta, np.empty(projection_work(count, d)))
     np.testing.assert_allclose(theta, expected, atol=1e-4)
@@ -347,3 +347,10 @@ def test_bad_values_in_the_column_are_still_caught(groups):
     for task in range(world.tasks):
         model.forget(task)
     assert_falls(world, model, X[:3])
+
+
+def test_equal_rows_behind_their_task_get_equal_predictions():
+    world = PricedWorld("squared_error", (), 15, 0, timed=True)
+    X, y = world.draw(30)
+    found = world.new().fit(X, y).predict(X.iloc[np.tile(np.arange(len(X)), 9)]).reshape(9, -1)
+    assert (found == found[0]).all()

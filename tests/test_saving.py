@@ -73,9 +73,10 @@ def test_models_of_format_1_open_and_train_on(kind, tmp_path):
     model = load(kind, FIXTURES / f"format1_{kind.name}.ella")
     with np.load(FIXTURES / f"format1_{kind.name}.npz") as stored:
         X, y, task, before, after = (stored[name] for name in ("X", "y", "task", "before", "after"))
-    same(kind.output(model, X, task), before, 1e-9)
+    tolerance = 1e-8 if kind.name == "cg" else 1e-9  # its file owes a solve, which is only as exact as CG
+    same(kind.output(model, X, task), before, tolerance)
     model = as_todays_format(model, tmp_path, learner=getattr(model, "learner", None))
-    same(kind.output(model, X, task), before, 1e-9)
+    same(kind.output(model, X, task), before, tolerance)
     trained = error_of(kind.output(model.partial_fit(X, y, task), X, task), y)
     assert trained <= 1.01 * error_of(after, y) and trained < error_of(before, y)
 

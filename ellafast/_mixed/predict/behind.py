@@ -20,6 +20,11 @@ def smoothed(model: MixedModel, paths: Paths, X: np.ndarray, slots: np.ndarray) 
     behind = np.flatnonzero((slots >= 0) & (filters[slots, STARTED] > 0) & (steps < filters[slots, STEP]))
     if not len(behind):
         return [NOTHING] * heads
+    twins = originals = behind[:0]
+    if model.constraint:  # the smoother rounds equal rows differently, which would turn a flat line by an ulp
+        keys = np.ascontiguousarray(np.column_stack([slots[behind], X[behind]]))
+        _, firsts, kinds = np.unique(keys.view(f"V{keys[0].nbytes}").ravel(), return_index=True, return_inverse=True)
+        twins, originals, behind = behind, behind[firsts[kinds]], behind[firsts]
     behind, out = behind[np.argsort(slots[behind], kind="stable")], np.full((heads, len(X), 2), -1.0)
     tasks, starts = np.unique(slots[behind], return_index=True)
     starts = np.append(starts, len(behind))
@@ -27,4 +32,5 @@ def smoothed(model: MixedModel, paths: Paths, X: np.ndarray, slots: np.ndarray) 
         rows, counts = behind[starts[run.start] : starts[run.stop]], np.diff(starts[run.start : run.stop + 1])
         shard = model.plan.shard(store, tasks[run].astype(np.int64))
         out[:, rows] = look_back(shard, paths, model.certain_priors, paths.slope_scores(store), X[rows], counts)
+    out[:, twins] = out[:, originals]
     return list(out)
