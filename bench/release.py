@@ -9,8 +9,9 @@ import subprocess
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from .measure import ROOT, SMALL, correlated_tasks, seconds, step_times
 
 BOTH = FIRST, LATEST = "0277373", "c090987"
 _SERVE = f"import sys; sys.path.append({str(ROOT)!r}); import bench.release; bench.release.serve()"
+_tasks_of = functools.lru_cache(1)(correlated_tasks)
 
 
 def unpacked(commit: str) -> Path:
@@ -30,33 +32,18 @@ def unpacked(commit: str) -> Path:
     return ROOT if SMALL else folder
 
 
-def serve() -> None:
-    """For each line of a shape and penalties: the mean step over the second half of the best of some streams."""
+def step_time(learner: str, d: int, k: int, rows: int, count: int, penalties: dict[str, float]) -> float:
+    """The mean step over the second half of the best of some streams."""
     from ellafast import ELLA
 
-    warnings.simplefilter("ignore")
-    for (learner, d, k, rows, count), penalties in map(json.loads, sys.stdin):
-        tasks, times, end = correlated_tasks(learner, d, k, rows, count), [], time.perf_counter() + 0.1 * (not SMALL)
-        while len(times) < 2 or time.perf_counter() < end:
-            times.append(step_times(ELLA(k, learner=learner, **penalties), tasks)[count // 2 :].mean())
-        print(min(times), flush=True)
+    tasks, times, end = _tasks_of(learner, d, k, rows, count), [], time.perf_counter() + 0.02 * (not SMALL)
+    while not times or time.perf_counter() < end:
+        times.append(step_times(ELLA(k, learner=learner, **penalties), tasks)[count // 2 :].mean())
+    return min(times)
 
 
-@contextlib.contextmanager
-def timer(package: Path) -> Iterator[Callable[..., float]]:
-    """A function that asks `serve`, with ellafast from that folder."""
-    command, environment = [sys.executable, "-P", "-c", _SERVE], os.environ | {"PYTHONPATH": str(package)}
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment) as child:
-
-        def ask(*question: object) -> float:
-            print(json.dumps(question), file=child.stdin, flush=True)
-            return float(child.stdout.readline())
-
-        yield ask
-
-
-def bulk_time(classes: int, tasks: int, rows: int, are_new: bool) -> float:
-    """Of one `partial_fit` of a classifier that has learned as many tasks and rows."""
+@functools.lru_cache(1)
+def _classifier_and_call(classes: int, tasks: int, rows: int, are_new: bool) -> tuple[Any, tuple[np.ndarray, ...]]:
     from ellafast import ELLAClassifier
 
     rng = np.random.default_rng(0)
@@ -66,11 +53,37 @@ def bulk_time(classes: int, tasks: int, rows: int, are_new: bool) -> float:
         task, X = np.repeat(first + np.arange(tasks), rows), rng.normal(size=(tasks * rows, 12))
         return X, np.digitize(rng.logistic((X * thetas[task]).sum(1)), [0] if classes == 2 else [-1, 1]), task
 
-    model, call = ELLAClassifier(auto_refine=False).fit(*draw(0)), draw(tasks * are_new)
-    return min(seconds(functools.partial(copy.deepcopy(model).partial_fit, *call)) for _ in range(5))
+    return ELLAClassifier(auto_refine=False).fit(*draw(0)), draw(tasks * are_new)
 
 
-def printed_by(package: str, code: str) -> float:
-    """The number that the code prints, with ellafast from that folder."""
-    command, environment = [sys.executable, "-P", "-c", code], os.environ | {"PYTHONPATH": package}
-    return float(subprocess.run(command, stdout=subprocess.PIPE, env=environment, check=True).stdout)
+def bulk_time(classes: int, tasks: int, rows: int, are_new: bool) -> float:
+    """Of one `partial_fit` of a classifier that has learned as many tasks and rows."""
+    model, call = _classifier_and_call(classes, tasks, rows, are_new)
+    return min(seconds(functools.partial(copy.deepcopy(model).partial_fit, *call)) for _ in range(2))
+
+
+def serve() -> None:
+    """Answer each line, which names a function here and its arguments."""
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # a virtual machine's cores may be slow at different times
+    warnings.simplefilter("ignore")
+    for name, *arguments in map(json.loads, sys.stdin):
+        print(globals()[name](*arguments), flush=True)
+
+
+@contextlib.contextmanager
+def beside(commits: Sequence[str]) -> Iterator[Callable[..., np.ndarray]]:
+    """A function that times one here, with each commit's package and then the checkout's: the best of so many turns."""
+    command, pipes = [sys.executable, "-P", "-c", _SERVE], {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with contextlib.ExitStack() as stack:
+        environments = [os.environ | {"PYTHONPATH": str(folder)} for folder in (*map(unpacked, commits), ROOT)]
+        children = [stack.enter_context(subprocess.Popen(command, **pipes, text=True, env=own)) for own in environments]
+
+        def ask(child: Any, question: str) -> float:
+            print(question, file=child.stdin, flush=True)
+            return float(child.stdout.readline())
+
+        def in_turns(turns: int, function: Callable[..., float], *arguments: object) -> np.ndarray:
+            question = json.dumps([function.__name__, *arguments])
+            return np.min([[ask(child, question) for child in children] for _ in range(1 if SMALL else turns)], axis=0)
+
+        yield in_turns

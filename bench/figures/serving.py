@@ -14,7 +14,7 @@ from ellafast import ELLAClassifier, ELLARegressor
 from ellafast.datasets import make_synthetic
 
 from .. import release
-from ..measure import ROOT, SMALL, duration, in_new_process, in_turns, resident_bytes
+from ..measure import SMALL, duration, in_new_process, in_turns, resident_bytes
 from ..report import Page
 
 EVENTS = 400 if SMALL else 1_000_000
@@ -178,11 +178,10 @@ def old_task(decay: float = 1.0) -> Timings:
 
 
 def bulk(shape: tuple[int, int, int, bool]) -> Timings:
-    code = f"import sys; sys.path.append({str(ROOT)!r}); from bench.release import bulk_time; print(bulk_time{shape})"
-    packages = [str(ROOT), str(release.unpacked(release.FIRST))] * 2
-    times = [release.bulk_time(*shape)] * 4 if SMALL else [release.printed_by(package, code) for package in packages]
+    with release.beside([release.FIRST]) as timed:
+        then, now = timed(12, release.bulk_time, *shape)
     what = f"`partial_fit`, {shape[0]} classes, {shape[1]:,} {'new' if shape[3] else 'known'} tasks × {shape[2]:,} rows"
-    yield what, min(times[::2]), f"commit {release.FIRST}", min(times[1::2])
+    yield what, now, f"commit {release.FIRST}", then
 
 
 def reads_during_refine() -> Timings:

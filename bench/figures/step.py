@@ -1,6 +1,5 @@
 """One task: beside a textbook ELLA, beside the hardware's limit, and with default threads."""
 
-import contextlib
 import time
 import warnings
 
@@ -10,7 +9,7 @@ from ellafast import ELLA, profile
 from ellafast._linalg.solvers import fastest_solver
 
 from .. import release
-from ..measure import ROOT, SMALL, correlated_tasks, duration, in_new_process, seconds, step_times
+from ..measure import SMALL, correlated_tasks, duration, in_new_process, seconds, step_times
 from ..report import Page, new_axes
 
 PENALTIES = {"mu": 1e-3, "lam": 1e-4, "ridge": 1e-2}
@@ -86,12 +85,8 @@ def _profiled(name: str) -> tuple[dict[str, float], float]:
 
 
 def beside_the_releases(page: Page) -> None:
-    with contextlib.ExitStack() as stack:
-        sides = [stack.enter_context(release.timer(folder)) for folder in (*map(release.unpacked, release.BOTH), ROOT)]
-        turns = range(1 if SMALL else 20)
-        best = [
-            np.min([[side(shape, PENALTIES) for side in sides] for _ in turns], axis=0) for shape in SHAPES.values()
-        ]
+    with release.beside(release.BOTH) as in_turns:
+        best = [in_turns(40, release.step_time, *shape, PENALTIES) for shape in SHAPES.values()]
     speedups = np.array(best)[:, :-1] / np.array(best)[:, -1:]
     rows = [[name, duration(times[-1])] for name, times in zip(SHAPES, best)] + [["geometric mean", ""]]
     for row, ratios in zip(rows, [*speedups, np.exp(np.log(speedups).mean(axis=0))]):
