@@ -74,7 +74,7 @@ def _quickest(results: Results, name: str, title: str) -> Result:
     return min(found, key=lambda result: result["fit"] if "loss" in result else math.inf)
 
 
-def _publish(page: Page, found: dict[str, dict[str, Result]], limit: float) -> None:
+def _publish(page: Page, found: dict[str, dict[str, Result]]) -> None:
     def cell(name: str, title: str, field: str) -> str:
         if "loss" not in (result := found[name][title]):
             return result["missing"]
@@ -86,9 +86,9 @@ def _publish(page: Page, found: dict[str, dict[str, Result]], limit: float) -> N
     for field in ("loss", "fit", "add"):
         titles = [title for title in next(iter(found.values())) if (field, title) != ("add", "ellafast, streamed")]
         rows, note = [[title, *(cell(name, title, field) for name in found)] for title in titles], ""
-        if field != "loss":
-            pairs = [(own["GPBoost"], own["ellafast"]) for own in found.values()]
-            ratios = [rival.get(field, rival.get("limit", limit)) / ours.get(field, np.nan) for rival, ours in pairs]
+        pairs = [(own["GPBoost"], own["ellafast"]) for own in found.values()]
+        if field != "loss" and all(field in ours and rival.keys() & {field, "limit"} for rival, ours in pairs):
+            ratios = [rival.get(field, rival.get("limit")) / ours[field] for rival, ours in pairs]
             marks = ["over " * (field not in rival) for rival, _ in pairs]
             rows.append(["GPBoost over ellafast", *(f"{mark}{ratio:,.0f}×" for mark, ratio in zip(marks, ratios))])
             note = f"The geometric mean of the last row is {np.exp(np.mean(np.log(ratios))):,.0f}×."
@@ -112,4 +112,4 @@ def write(page: Page, only: Collection[str], reuse: bool, limit: float) -> None:
             stages = functools.partial(METHODS[key][1], train, test, set(train.y) <= {0, 1})
             results.measure(name, key, stages, 1.2 * first.get("fit", math.inf) + 1)
     titles = dict.fromkeys(title for title, _ in METHODS.values())
-    _publish(page, {name: {title: _quickest(results, name, title) for title in titles} for name in sets}, limit)
+    _publish(page, {name: {title: _quickest(results, name, title) for title in titles} for name in sets})

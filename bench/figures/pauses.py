@@ -57,7 +57,7 @@ def write(page: Page, events: int | None = None) -> None:
     note = (
         f"{events:,} events of {max(events // 100, 2):,} tasks and {_FEATURES} features, each predicted and then "
         "learned, with no rest. The calibration is the longest pause under `True`, the default. Under `False` there "
-        "is none, so its pauses are those of the machine and of growing storage."
+        "is none, so its pauses are those of the machine, of growing storage and of packing kept rows."
     )
     header = ["loss", "`auto_refine`", "mean event", "99.9th percentile", "longest pause", "share of a calibration"]
     page.table("performance.md", "pauses", header, rows, note)
