@@ -123,7 +123,7 @@ def timed():
 
 
 def test_path_filter(benchmark, timed):
-    benchmark(timed.rows.filter, timed.head, timed.lines.own, timed.prior, timed.common, True, None)
+    benchmark(timed.rows.filter, timed.head, timed.lines.own, timed.prior, timed.common, True, 0.0)
 
 
 def test_path_solve(benchmark, timed):
