@@ -69,7 +69,7 @@ def test_the_projection_is_the_nearest_point_that_obeys(seed):
 
 @pytest.mark.filterwarnings("ignore:.*far outside all")
 @pytest.mark.parametrize(
-    "seed", [*range(15), 139, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(15, 139))]
+    "seed", [seed if seed < 16 or seed == 139 else pytest.param(seed, marks=pytest.mark.slow) for seed in range(160)]
 )
 def test_nothing_rises_at_any_moment_of_a_stream(seed, tmp_path):
     rng = np.random.default_rng(seed)
